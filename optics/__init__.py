@@ -1,0 +1,45 @@
+"""The category of optics, and its interpreter in JAX."""
+
+from optics.batching import Copies, Unroll
+from optics.context import Comb, Context
+from optics.diagram import Box, Diagram, braid, identity
+from optics.interpreter import Snapshot, Taps
+from optics.iteration import Iteration, Stateful
+from optics.optic import Continuation, Discard, K, Lens, Optic, State
+from optics.para import Para
+from optics.part import Part
+from optics.program import Program, compile
+from optics.sources import Key, LinearSchedule, Noise, Normal, Schedule, Uniform
+from optics.wires import WireError
+
+__all__ = [
+    "Box",
+    "Comb",
+    "Context",
+    "Continuation",
+    "Copies",
+    "Diagram",
+    "Discard",
+    "Iteration",
+    "K",
+    "Key",
+    "Lens",
+    "LinearSchedule",
+    "Noise",
+    "Normal",
+    "Optic",
+    "Para",
+    "Part",
+    "Program",
+    "Schedule",
+    "Snapshot",
+    "State",
+    "Stateful",
+    "Taps",
+    "Uniform",
+    "Unroll",
+    "WireError",
+    "braid",
+    "compile",
+    "identity",
+]

@@ -1,0 +1,53 @@
+"""Batching, as combinators on continuations: many copies side by side, and n steps as one."""
+
+import operator
+
+import equinox as eqx
+
+from optics.diagram import Wrapper
+from optics.part import Part, children
+from optics.wires import WireError
+
+
+class Batch(Wrapper):
+    """Runs a continuation `size` times on the same inputs, and stacks what it sends back."""
+
+    @property
+    def size(self) -> int:
+        raise NotImplementedError
+
+    def __check_init__(self) -> None:
+        kind = type(self).__name__
+        if self.inner.cod:
+            raise WireError(f"{kind} takes a continuation, but {self.inner} has the outputs {list(self.cod)}")
+        if self.size < 1:
+            raise ValueError(f"{kind} needs a count of at least 1, found {self.size}")
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({self.inner}, {self.size})"
+
+
+class Unroll(Batch):
+    """`steps` steps as one. Memory and noise inside run on just as they would step by step."""
+
+    steps: int = eqx.field(static=True, converter=operator.index)
+
+    @property
+    def size(self) -> int:
+        return self.steps
+
+
+class Copies(Batch):
+    """`copies` copies side by side, each with memory and noise of its own."""
+
+    copies: int = eqx.field(static=True, converter=operator.index)
+
+    @property
+    def size(self) -> int:
+        return self.copies
+
+
+def span(part: Part) -> int:
+    """How many innermost steps one step of `part` stands for."""
+    inside = max(map(span, children(part)), default=1)
+    return inside * part.size if isinstance(part, Batch) else inside

@@ -1,0 +1,45 @@
+"""Array access for tight loops.
+
+NumPy-style indexing in JAX wraps negative indices and writes through a scatter, which keeps a
+loop out of a single kernel. These take one index that is known to be in range.
+"""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+SHORT = 16
+"""Axes up to this length are unrolled, so that a reduction fuses with what feeds it."""
+
+
+def read(array: Any, index: Any) -> Array:
+    """`array[index]`"""
+    return jax.lax.dynamic_index_in_dim(array, index, 0, keepdims=False, allow_negative_indices=False)
+
+
+def write(array: Any, index: Any, value: Any) -> Array:
+    """`array.at[index].set(value)`"""
+    return jax.lax.dynamic_update_index_in_dim(array, value, index, 0, allow_negative_indices=False)
+
+
+def columns(array: Array) -> list[Array]:
+    """The slices along the last axis."""
+    return [jax.lax.index_in_dim(array, i, -1, keepdims=False) for i in range(array.shape[-1])]
+
+
+def _reduce(pairwise: Callable[..., Array], whole: Callable[..., Array], array: Array) -> Array:
+    return functools.reduce(pairwise, columns(array)) if array.shape[-1] <= SHORT else whole(array, axis=-1)
+
+
+def largest(array: Array) -> Array:
+    """The maximum along the last axis."""
+    return _reduce(jax.lax.max, jnp.max, array)
+
+
+def total(array: Array) -> Array:
+    """The sum along the last axis."""
+    return _reduce(jax.lax.add, jnp.sum, array)

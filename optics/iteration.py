@@ -1,0 +1,69 @@
+"""Iterations, and boxes with memory."""
+
+from collections.abc import Callable
+from typing import Any
+
+from jax import Array
+
+from optics.diagram import Box
+from optics.optic import FromFunctions
+
+
+class Stateful(Box):
+    """A box with memory: a `Para` closed by an `Iteration`, written as one class.
+
+    `forward(memory, *x)` gives (residual, y), and `backward(residual, *y')` gives
+    (new memory, x'). With no input wires it is an iteration.
+    """
+
+    def initial(self, *key_and_requests: Any, **_: Any) -> Any:
+        """(key, *requests) → the memory at the start; see `Box.request`."""
+        raise NotImplementedError
+
+
+class Iteration(FromFunctions, Stateful):
+    """An iteration context on (X, X'): it emits an X and absorbs the X' that comes back.
+
+    `emit(memory)` gives x, and `absorb(memory, *x')` gives the next memory. By default it emits
+    its memory and keeps what comes back. This is the triple (M, x0, i) with
+    x0 = (initial, emit(initial)) and i = absorb, then emit. `iteration >> optic` and
+    `iteration @ iteration` are iterations again.
+
+    >>> import optics
+    >>> doubling = Iteration(1, name="number") >> optics.Continuation(lambda x: 2 * x)
+    >>> program = optics.compile(doubling)
+    >>> int(program.run(program.init(seed=0), steps=10).memory["number"])
+    1024
+
+    Args:
+        initial: the first memory, or a function from a random key to it.
+    """
+
+    start: Any
+
+    def __init__(
+        self,
+        initial: Any,
+        emit: Callable[..., Any] | None = None,
+        absorb: Callable[..., Any] | None = None,
+        **options: Any,
+    ) -> None:
+        super().__init__(emit or _itself, absorb or _latest, dom=0, **options)
+        self.start = initial
+
+    def initial(self, key: Array, *_: Any) -> Any:
+        return self.start(key) if callable(self.start) else self.start
+
+    def forward(self, memory: Any) -> tuple[Any, Any]:
+        return memory, self.first(memory)
+
+    def backward(self, memory: Any, *feedback: Any) -> tuple[Any, None]:
+        return self.maps[1](memory, *feedback), None
+
+
+def _itself(memory: Any) -> Any:
+    return memory
+
+
+def _latest(_: Any, *feedback: Any) -> Any:
+    return feedback[0] if len(feedback) == 1 else feedback

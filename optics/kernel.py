@@ -1,0 +1,92 @@
+"""Keeping a loop of small operations in one CPU kernel.
+
+XLA's CPU runtime launches a kernel for each fused operation, at about 50 ns each. It compiles a
+whole loop as one kernel only if the body touches under a kilobyte, so a step that grows a little
+becomes thirty times slower. `one_kernel` asks for that treatment for any loop that can have it, with
+the attribute that XLA's own pass sets. It changes the speed and never the meaning.
+"""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any, TypeVar
+
+import jax
+import jax.numpy as jnp
+from jax.experimental.xla_metadata import set_xla_metadata
+from jax.extend.core import Jaxpr, jaxprs_in_params
+
+C = TypeVar("C")
+T = TypeVar("T")
+
+LARGEST = 4000
+"""Arrays with more elements than this are better left to XLA's threads and libraries."""
+
+_STRUCTURE = {"while", "scan", "cond", "jit", "closed_call", "custom_jvp_call", "custom_vmap_call"}
+_IN_PLACE = {"dynamic_slice", "dynamic_update_slice", "xla_metadata_value", "optimization_barrier"}
+_SIMPLE = set(
+    """abs add add_any and argmax argmin atan2 broadcast_in_dim ceil clamp clz concatenate convert_element_type
+    cos cumsum div eq erf erf_inv exp expm1 floor gather ge gt integer_pow iota is_finite le log log1p logistic
+    lt max min mul ne neg not or pad pow reduce_and reduce_max reduce_min reduce_or reduce_sum rem reshape rev
+    round rsqrt select_n shift_left shift_right_arithmetic shift_right_logical sign sin slice split sqrt square
+    squeeze stack stop_gradient sub tan tanh tile transpose unstack xor dot_general""".split()  # noqa: SIM905
+)
+
+
+def compiler_options() -> dict[str, Any]:
+    """Without this analysis, JAX 0.10 copies a table at each step that both reads and writes it."""
+    return {"xla_cpu_copy_insertion_use_region_analysis": True}
+
+
+def _fits(jaxpr: Jaxpr) -> bool:
+    """Whether XLA's single-kernel emitter supports every operation, and gains from it."""
+    for equation in jaxpr.eqns:
+        name = equation.primitive.name
+        if name in _STRUCTURE:
+            if not all(map(_fits, jaxprs_in_params(equation.params))):
+                return False
+        elif name not in _IN_PLACE:
+            arrays: list[Any] = equation.outvars if name in ("gather", "slice") else equation.outvars + equation.invars
+            if name not in _SIMPLE or any(array.aval.size > LARGEST for array in arrays):
+                return False
+            if name == "dot_general" and min(array.aval.ndim for array in arrays) > 1:
+                return False
+    return True
+
+
+def one_kernel(loop: Callable[[Callable[..., Any], C], T], body: Callable[..., Any], carry: C) -> T:
+    """`loop(body, carry)`, as a single kernel where that is possible."""
+    if jax.default_backend() != "cpu":
+        return loop(body, carry)
+    # JAX 0.12 declines a loop whose body could run in parallel, unless the body is one call.
+    tag_body = jax.__version_info__ >= (0, 12)
+    closed, shapes = jax.make_jaxpr(partial(loop, partial(_tagged, body) if tag_body else body), return_shape=True)(
+        carry
+    )
+
+    def plain(constants: list[Any], carried: list[Any]) -> list[Any]:
+        return jax.core.eval_jaxpr(closed.jaxpr, constants, *carried)
+
+    def witnessed(constants: list[Any], carried: list[Any]) -> tuple[list[Any], Any]:
+        # JAX 0.10 aborts if the optimiser leaves an input of the kernel unused, so read them.
+        # The loop itself uses what it carries, and reading a large buffer here would copy it.
+        unsure = constants + [x for x in carried if x.size == 1]
+        return plain(constants, carried), sum(x[(0,) * x.ndim].astype(jnp.float32) for x in unsure)
+
+    @jax.custom_batching.custom_vmap
+    def fused(*inputs: list[Any]) -> list[Any]:
+        return _tagged(witnessed, *inputs)[0]
+
+    @fused.def_vmap
+    def batched(size: int, mapped: list[Any], *inputs: list[Any]) -> tuple[list[Any], list[bool]]:
+        axes = tuple([0 if is_mapped else None for is_mapped in group] for group in mapped)
+        outputs = jax.vmap(plain, axes, axis_size=size)(*inputs)
+        return outputs, [True] * len(outputs)
+
+    constants, carried = [jnp.asarray(x) for x in closed.consts], jax.tree.leaves(carry)
+    readable = all(x.size and not jnp.issubdtype(x.dtype, jax.dtypes.prng_key) for x in constants + carried)
+    outputs = (fused if readable and _fits(closed.jaxpr) else plain)(constants, carried)
+    return jax.tree.structure(shapes).unflatten(outputs)
+
+
+def _tagged(function: Callable[..., T], *inputs: Any) -> T:
+    return set_xla_metadata(jax.jit(function)(*inputs), xla_cpu_small_call="true", inlineable="false")

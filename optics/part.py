@@ -1,0 +1,123 @@
+"""Named parts of a syntax tree: finding them and swapping them."""
+
+from __future__ import annotations
+
+import copy
+from collections import Counter
+from collections.abc import Callable, Iterator
+from typing import Any, ClassVar, Self, TypeVar
+
+import equinox as eqx
+import jax
+
+P = TypeVar("P", bound="Part")
+
+
+class Part(eqx.Module):
+    """An immutable node of the syntax tree.
+
+    A named part scopes the parts that it holds, so the `choice` inside `model` has the path
+    `model/choice`. Composition itself has no name and adds nothing to a path.
+    """
+
+    label: str | None = eqx.field(static=True, kw_only=True, default=None)
+    role: ClassVar[str] = ""
+    """The name that a part of this class has until it is given another."""
+
+    @property
+    def name(self) -> str:
+        return self.label or self.role
+
+    def named(self, name: str) -> Part:
+        """This part under another name, which also scopes everything inside it."""
+        if not isinstance(name, str) or not name or "/" in name:
+            raise ValueError(f"a name must be a non-empty string without '/', found {name!r}")
+        return replace(self, label=name)
+
+    @property
+    def parts(self) -> dict[str, Part]:
+        """Every named part, under its own name if that is unique and under its path if not."""
+        found: dict[str, Part] = {}
+        for path, part in walk(self):
+            found.setdefault(path, part)
+        return {key: found[path] for path, key in _keys(list(found)).items()}
+
+    def swap(self, **replacements: Part) -> Self:
+        """A copy with the named parts replaced. Each new part takes the name of its slot.
+
+        >>> from optics import Lens, State
+        >>> double, negate = Lens(lambda x: 2 * x, name="map"), Lens(lambda x: -x)
+        >>> (State(3) >> double).swap(map=negate).get()
+        -3
+        """
+        keys = _keys([path for path, _ in walk(self)])
+        paths = {path: path for path in keys} | {key: path for path, key in keys.items()}
+        for key in replacements:
+            if key not in paths:
+                raise ValueError(f"no part is named {key!r}; the parts are: {', '.join(keys.values())}")
+        slots = {paths[key]: new for key, new in replacements.items()}
+        for path in slots:
+            for outer in slots:
+                if path.startswith(outer + "/"):
+                    raise ValueError(f"{path!r} lies inside {outer!r}; swap one and then the other")
+
+        def visit(part: Part, scope: str) -> Part:
+            path = join(scope, part.name)
+            if part.name and path in slots:
+                part.admit(slots[path])
+                return slots[path].named(part.name)
+            return rebuild(part, lambda child: visit(child, path))
+
+        return visit(self, "")  # type: ignore[return-value]
+
+    def admit(self, other: Any) -> None:
+        """Raise unless `other` can take this part's place."""
+        if not isinstance(other, Part):
+            raise TypeError(f"{self.name!r} must be swapped for a part, found {type(other).__name__}")
+
+
+def _keys(paths: list[str]) -> dict[str, str]:
+    names = {path: path.rpartition("/")[2] for path in paths}
+    counts = Counter(names.values())
+    return {path: name if counts[name] == 1 else path for path, name in names.items()}
+
+
+def join(scope: str, name: str) -> str:
+    return f"{scope}/{name}" if scope and name else scope or name
+
+
+def replace(node: Any, **fields: Any) -> Any:
+    """A copy with other fields. Equinox's constructor would search every leaf, in time O(size)."""
+    changed = copy.copy(node)
+    for name, value in fields.items():
+        object.__setattr__(changed, name, value)
+    return changed
+
+
+def contents(part: Part, *kinds: type) -> tuple[list[Any], Any]:
+    """`part` flattened as far as the parts that it holds directly, and any objects of `kinds`."""
+    return jax.tree.flatten(part, is_leaf=lambda x: x is not part and isinstance(x, (Part, *kinds)))
+
+
+def children(part: Part) -> list[Part]:
+    return [leaf for leaf in contents(part)[0] if isinstance(leaf, Part)]
+
+
+def rebuild(part: P, visit: Callable[[Part], Part]) -> P:
+    """`part` with `visit` applied to each part that it holds directly."""
+    leaves, structure = contents(part)
+    return structure.unflatten([visit(leaf) if isinstance(leaf, Part) else leaf for leaf in leaves])
+
+
+def rewrite(part: Part, rule: Callable[[Part], Part]) -> Any:
+    """Apply `rule` to every node, from the leaves up."""
+    return rule(rebuild(part, lambda child: rewrite(child, rule)))
+
+
+def walk(part: Part, scope: str = "") -> Iterator[tuple[str, Part]]:
+    """The named parts in and including `part`, with their paths."""
+    path = join(scope, part.name)
+    if part.name:
+        yield path, part
+    for child in children(part):
+        yield from walk(child, path)

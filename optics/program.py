@@ -1,0 +1,124 @@
+"""A closed diagram, compiled."""
+
+import operator
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from optics import interpreter, streams
+from optics.diagram import Diagram
+from optics.indexing import read
+from optics.initialisation import init
+from optics.interpreter import Snapshot, Taps
+from optics.kernel import compiler_options, one_kernel
+from optics.resolution import resolve
+from optics.wires import WireError
+
+BLOCK_WORDS = 4096
+"""About how many random words are drawn at a time: few enough to stay in the fastest cache."""
+
+MOST_STEPS = 2**30
+"""The most steps in one call of the compiled loop, which counts them in 32 bits."""
+
+
+class Compiled:
+    """A pytree made ready for compiled functions.
+
+    Its floats and arrays are their arguments, and the rest is their cache key. Two trees that
+    differ only in numbers therefore share every compilation.
+    """
+
+    def __init__(self, tree: Any) -> None:
+        leaves, structure = jax.tree.flatten(tree)
+        numeric = [isinstance(leaf, float) or eqx.is_array(leaf) for leaf in leaves]
+        self._numbers = jax.device_put([x if number else None for x, number in zip(leaves, numeric, strict=True)])
+        self._skeleton = structure, tuple(None if number else x for x, number in zip(leaves, numeric, strict=True))
+
+    def call(self, function: Callable[..., Any], *arguments: Any, **static: Any) -> Any:
+        """`function(tree, *arguments, **static)`, compiled."""
+        return _call(function, self._skeleton, tuple(static.items()), self._numbers, *arguments)
+
+
+@partial(jax.jit, static_argnums=(0, 1, 2), compiler_options=compiler_options())
+def _call(function: Callable[..., Any], skeleton: Any, static: Any, numbers: list[Any], *arguments: Any) -> Any:
+    structure, rest = skeleton
+    tree = structure.unflatten([other if x is None else x for x, other in zip(numbers, rest, strict=True)])
+    return function(tree, *arguments, **dict(static))
+
+
+class Program(Compiled):
+    """A closed diagram as `init` and `run`. Wire errors are raised before anything is compiled."""
+
+    def __init__(self, diagram: Diagram) -> None:
+        if not isinstance(diagram, Diagram):
+            raise TypeError(f"expected a diagram, found {type(diagram).__name__}")
+        if diagram.dom or diagram.cod:
+            raise WireError(
+                f"only a closed diagram runs, but {diagram} has the inputs {list(diagram.dom)} "
+                f"and the outputs {list(diagram.cod)}"
+            )
+        self.diagram = resolve(diagram)
+        super().__init__(self.diagram)
+
+    def init(self, seed: int = 0) -> Snapshot:
+        if not 0 <= operator.index(seed) < 2**32:
+            raise ValueError(f"seed must be from 0 to 2**32 - 1, found {seed}")
+        return self.call(init, np.uint32(seed))
+
+    def step(self, snapshot: Snapshot) -> Snapshot:
+        """One step without compiling, so that a box can print or stop in a debugger."""
+        return interpreter.step(self.diagram, snapshot, interpreter.samples_now(self.diagram, snapshot))[0]
+
+    def run(self, snapshot: Snapshot, steps: int, until: Callable[[dict[str, Any]], Array] | None = None) -> Snapshot:
+        """`steps` steps, or fewer if the memory meets `until`, which is a pytree or a function."""
+        if operator.index(steps) < 0:
+            raise ValueError(f"steps must not be negative, found {steps}")
+        if until is not None and not isinstance(until, eqx.Module | jax.tree_util.Partial):
+            until = jax.tree_util.Partial(until)
+        for done in range(0, steps, MOST_STEPS):
+            snapshot = self.call(advance, snapshot, np.int32(min(MOST_STEPS, steps - done)), until)
+        return snapshot
+
+    def record(self, snapshot: Snapshot, steps: int, pick: Callable[[Taps], Any]) -> tuple[Snapshot, Any]:
+        """`steps` steps, stacking what `pick` takes from the wires of each."""
+        return self.call(_record, snapshot, steps=steps, pick=pick)
+
+
+def _record(diagram: Diagram, snapshot: Snapshot, steps: int, pick: Callable[[Taps], Any]) -> tuple[Snapshot, Any]:
+    return interpreter.scan(diagram, snapshot, steps, lambda _, taps: pick(taps))
+
+
+def advance(diagram: Diagram, snapshot: Snapshot, steps: Any, until: Callable[..., Array] | None = None) -> Snapshot:
+    """The loop behind `Program.run`: draw a block of noise, step through it, and repeat."""
+    noises = streams.declared(diagram, snapshot.stream)
+    block = max(1, BLOCK_WORDS // max(4, sum(noise.words * key.size // 2 for noise, key in noises)))
+
+    def unfinished(left: Array, memory: dict[str, Any]) -> Array:
+        return left > 0 if until is None else (left > 0) & ~until(memory)
+
+    def one_block(carry: tuple[Array, Snapshot]) -> tuple[Array, Snapshot]:
+        left, start = carry
+        samples, count = streams.draw(noises, start.clock, block), jnp.minimum(left, block)
+
+        def one_step(carry: tuple[Array, dict[str, Any]]) -> tuple[Array, dict[str, Any]]:
+            i, memory = carry
+            now = jax.tree.map(lambda x: read(x, i), samples)
+            return i + 1, interpreter.step(diagram, Snapshot(memory, start.clock.plus(i), start.stream), now)[0].memory
+
+        taken, memory = one_kernel(
+            partial(jax.lax.while_loop, lambda c: unfinished(count - c[0], c[1])), one_step, (jnp.int32(0), start.memory)
+        )
+        return left - taken, Snapshot(memory, start.clock.plus(taken), start.stream)
+
+    return jax.lax.while_loop(lambda c: unfinished(c[0], c[1].memory), one_block, (jnp.int32(steps), snapshot))[1]
+
+
+def compile(diagram: Diagram) -> Program:
+    """Check a closed diagram and make it ready to run."""
+    return Program(diagram)

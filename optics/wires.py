@@ -1,0 +1,79 @@
+"""Wires: their names, their types, and the error for two that do not fit."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+Wires = tuple[str, ...]
+
+
+class WireError(TypeError):
+    """Two boxes were joined by a wire that one of them cannot use."""
+
+
+class Signal(NamedTuple):
+    """A value in transit, with the path of the box that sent it."""
+
+    value: Any
+    source: str
+
+
+def wires(names: int | str | Iterable[str]) -> Wires:
+    """Wire names from a count, from one name or from several."""
+    if isinstance(names, int):
+        return ("x",) * names
+    return (names,) if isinstance(names, str) else tuple(names)
+
+
+def pack(values: Sequence[Any]) -> Any:
+    """No wire as None, one bare, several as a tuple."""
+    return tuple(values) if len(values) > 1 else values[0] if values else None
+
+
+def unpack(packed: Any, names: Wires, box: str) -> list[Any]:
+    if len(names) <= 1:
+        return [packed] * len(names)
+    if not isinstance(packed, tuple | list) or len(packed) != len(names):
+        raise WireError(f"{box!r} must give one value for each of {list(names)}, but gave {describe(packed)}")
+    return list(packed)
+
+
+def _leaf_type(leaf: Any) -> str:
+    if isinstance(leaf, int | float | complex):
+        leaf = np.asarray(leaf)
+    if not hasattr(leaf, "dtype"):
+        return type(leaf).__name__
+    dtype = jax.dtypes.canonicalize_dtype(leaf.dtype, allow_extended_dtype=True)
+    return f"{dtype}[{','.join(map(str, leaf.shape))}]"
+
+
+def describe(value: Any) -> str:
+    """The type of a value, such as `(float32[3], int32[])`."""
+    if value is None:
+        return "nothing"
+    if isinstance(value, type):
+        return value.__name__
+    if isinstance(value, dict):
+        return "{" + ", ".join(f"{key}: {describe(value[key])}" for key in sorted(value)) + "}"
+    if isinstance(value, tuple | list):
+        name = type(value).__name__ if hasattr(value, "_fields") else ""
+        return f"{name}({', '.join(map(describe, value))})"
+    return _leaf_type(value)
+
+
+def same_type(expected: Any, found: Any) -> bool:
+    """Whether `found` is an instance of a class, or has the shapes and dtypes of a pytree."""
+    if isinstance(expected, type):
+        return isinstance(found, expected)
+    (left, left_tree), (right, right_tree) = jax.tree.flatten(expected), jax.tree.flatten(found)
+    return left_tree == right_tree and list(map(_leaf_type, left)) == list(map(_leaf_type, right))
+
+
+def check_types(box: str, names: Wires, expected: Sequence[Any], signals: Sequence[Signal]) -> None:
+    for name, wanted, (value, source) in zip(names, expected, signals, strict=False):
+        if wanted is not None and not same_type(wanted, value):
+            raise WireError(
+                f"on the wire {name!r}, {source!r} sends {describe(value)} but {box!r} takes {describe(wanted)}"
+            )

@@ -32,9 +32,7 @@ class Diagram(Part):
             return NotImplemented
         first, second = _factors(self, Sequential), _factors(other, Sequential)
         if len(self.cod) != len(other.dom):
-            raise WireError(
-                f"{first[-1]} gives the wires {list(self.cod)}, but {second[0]} takes {list(other.dom)}"
-            )
+            raise WireError(f"{first[-1]} gives the wires {list(self.cod)}, but {second[0]} takes {list(other.dom)}")
         return replace(Sequential(), factors=first + second)
 
     def __matmul__(self, other: Diagram) -> Diagram:

@@ -82,7 +82,7 @@ def forward(diagram: Diagram, frame: Frame, inputs: list[Signal]) -> tuple[Any, 
             frame.taps.forward[name] = {wire: x.value for wire, x in zip(diagram.dom, inputs, strict=True)}
             memory = [frame.running(diagram).memory[name]] if isinstance(diagram, Stateful) else []
             residual, outputs = _pair(name, _apply(name, diagram.forward, memory, inputs), "residual, output")
-            return residual, [Signal(y, name) for y in unpack(outputs, diagram.cod, name)]
+            return (residual, inputs), [Signal(y, name) for y in unpack(outputs, diagram.cod, name)]
     raise TypeError(f"expected a diagram, found {type(diagram).__name__}")
 
 
@@ -109,7 +109,8 @@ def backward(diagram: Diagram, frame: Frame, residual: Any, feedback: list[Signa
             name = diagram.name
             check_types(name, diagram.cod, diagram.accepts_back, feedback)
             frame.taps.backward[name] = {wire: y.value for wire, y in zip(diagram.cod, feedback, strict=True)}
-            sent = _apply(name, diagram.backward, [residual], feedback)
+            residual, inputs = residual
+            sent = _apply(name, diagram.backward, [residual], feedback, inputs)
             if isinstance(diagram, Stateful):
                 memory, sent = _pair(name, sent, "memory, feedback")
                 frame.written[name] = _conform(name, frame.running(diagram).memory[name], memory, feedback)
@@ -126,15 +127,18 @@ def _senders(signals: Sequence[Signal]) -> str:
     return " and ".join(f"{describe(value)} from {source!r}" for value, source in signals)
 
 
-def _apply(name: str, function: Callable[..., Any], own: list[Any], signals: list[Signal]) -> Any:
+def _apply(
+    name: str, function: Callable[..., Any], own: list[Any], signals: list[Signal], earlier: Sequence[Signal] = ()
+) -> Any:
+    """One pass of a box. An error in it is reported with what the box was sent, and by whom."""
     try:
         return function(*own, *(signal.value for signal in signals))
     except WireError:
         raise
     except (TypeError, ValueError, IndexError, AttributeError, AssertionError) as error:
-        if not signals:
+        if not signals and not earlier:
             raise
-        raise WireError(f"{name!r} cannot take {_senders(signals)}: {error}") from error
+        raise WireError(f"{name!r} cannot take {_senders([*earlier, *signals])}: {error}") from error
 
 
 def _pair(name: str, result: Any, expected: str) -> tuple[Any, Any]:

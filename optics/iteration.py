@@ -39,7 +39,7 @@ class Iteration(FromFunctions, Stateful):
         initial: the first memory, or a function from a random key to it.
     """
 
-    start: Any
+    start: Any = None
 
     def __init__(
         self,

@@ -85,7 +85,7 @@ def one_kernel(loop: Callable[[Callable[..., Any], C], T], body: Callable[..., A
     constants, carried = [jnp.asarray(x) for x in closed.consts], jax.tree.leaves(carry)
     readable = all(x.size and not jnp.issubdtype(x.dtype, jax.dtypes.prng_key) for x in constants + carried)
     outputs = (fused if readable and _fits(closed.jaxpr) else plain)(constants, carried)
-    return jax.tree.structure(shapes).unflatten(outputs)
+    return jax.tree.unflatten(jax.tree.structure(shapes), outputs)
 
 
 def _tagged(function: Callable[..., T], *inputs: Any) -> T:

@@ -53,7 +53,7 @@ def _call(function: Callable[..., Any], skeleton: Any, static: Any, numbers: lis
 
 
 class Program(Compiled):
-    """A closed diagram as `init` and `run`. Wire errors are raised before anything is compiled."""
+    """A closed diagram as `init` and `run`."""
 
     def __init__(self, diagram: Diagram) -> None:
         if not isinstance(diagram, Diagram):
@@ -65,6 +65,7 @@ class Program(Compiled):
             )
         self.diagram = resolve(diagram)
         super().__init__(self.diagram)
+        _call.eval_shape(_one_step, self._skeleton, (), self._numbers)
 
     def init(self, seed: int = 0) -> Snapshot:
         if not 0 <= operator.index(seed) < 2**32:
@@ -90,6 +91,12 @@ class Program(Compiled):
         return self.call(_record, snapshot, steps=steps, pick=pick)
 
 
+def _one_step(diagram: Diagram) -> None:
+    """Traced and never compiled, to raise any wire error."""
+    snapshot = init(diagram, 0)
+    interpreter.step(diagram, snapshot, interpreter.samples_now(diagram, snapshot))
+
+
 def _record(diagram: Diagram, snapshot: Snapshot, steps: int, pick: Callable[[Taps], Any]) -> tuple[Snapshot, Any]:
     return interpreter.scan(diagram, snapshot, steps, lambda _, taps: pick(taps))
 
@@ -112,7 +119,9 @@ def advance(diagram: Diagram, snapshot: Snapshot, steps: Any, until: Callable[..
             return i + 1, interpreter.step(diagram, Snapshot(memory, start.clock.plus(i), start.stream), now)[0].memory
 
         taken, memory = one_kernel(
-            partial(jax.lax.while_loop, lambda c: unfinished(count - c[0], c[1])), one_step, (jnp.int32(0), start.memory)
+            partial(jax.lax.while_loop, lambda c: unfinished(count - c[0], c[1])),
+            one_step,
+            (jnp.int32(0), start.memory),
         )
         return left - taken, Snapshot(memory, start.clock.plus(taken), start.stream)
 

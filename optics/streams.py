@@ -66,7 +66,7 @@ def draw(noises: list[tuple[Noise, Array]], clock: Clock, steps: int) -> dict[st
         lanes.append(np.tile(np.arange(pairs, dtype=np.uint32), key.size // 2))
     high, low = clock.plus(jnp.arange(steps))
 
-    def words(key: Array, lane: Array) -> Array:
+    def words(key: Array, lane: Any) -> Array:
         return threefry_2x32((key[0], key[1]), jnp.stack([low, high << LANE_BITS | lane]))
 
     # One call serves every box, because each call of Threefry is slow to compile.

@@ -67,8 +67,7 @@ def same_type(expected: Any, found: Any) -> bool:
     """Whether `found` is an instance of a class, or has the shapes and dtypes of a pytree."""
     if isinstance(expected, type):
         return isinstance(found, expected)
-    (left, left_tree), (right, right_tree) = jax.tree.flatten(expected), jax.tree.flatten(found)
-    return left_tree == right_tree and list(map(_leaf_type, left)) == list(map(_leaf_type, right))
+    return jax.tree.flatten(jax.tree.map(_leaf_type, expected)) == jax.tree.flatten(jax.tree.map(_leaf_type, found))
 
 
 def check_types(box: str, names: Wires, expected: Sequence[Any], signals: Sequence[Signal]) -> None:

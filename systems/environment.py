@@ -1,0 +1,173 @@
+"""Environments as contexts: the comb that runs episodes of any simulator around an agent."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple, Protocol, runtime_checkable
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from optics import Box, Comb, Diagram, Stateful
+from systems.ledger import Ledger
+from systems.spaces import Discrete, Spaces
+
+
+class Feedback(NamedTuple):
+    """What comes back along the action wire.
+
+    `observation` is where the step led, also when the episode ended there. `terminated` says that
+    there is no future, and `truncated` only that time ran out. `valid` is false where the
+    simulation has lost the system, so that the step must not be learnt from.
+    """
+
+    reward: Array
+    observation: Any
+    terminated: Array
+    truncated: Array
+    valid: Any = True
+
+    @property
+    def over(self) -> Array:
+        return self.terminated | self.truncated
+
+
+class Simulator(eqx.Module):
+    """The pure functions of one kind of system."""
+
+    @property
+    def spaces(self) -> Spaces:
+        raise NotImplementedError
+
+    @property
+    def time_limit(self) -> int | None:
+        raise NotImplementedError
+
+    @property
+    def terminates(self) -> bool:
+        """Whether a step can end an episode before the time limit."""
+        raise NotImplementedError
+
+    @property
+    def noises(self) -> tuple[Any, Any]:
+        """The noise that `reset` needs, and that `step` needs."""
+        return None, None
+
+    def blank(self) -> Any:
+        """Any value of the state's type."""
+        raise NotImplementedError
+
+    def reset(self, state: Any, noise: Any) -> Any:
+        """A start. Large buffers that it leaves as they are in `state` cost nothing."""
+        raise NotImplementedError
+
+    def step(self, state: Any, action: Array, noise: Any) -> tuple[Any, Array, Array]:
+        """The next state, the reward, and whether the episode terminated."""
+        raise NotImplementedError
+
+    def observe(self, state: Any) -> Any:
+        return state
+
+    def true_state(self, state: Any) -> Any:
+        """What reports show as the state."""
+        return state
+
+    def valid(self, state: Any) -> Any:
+        return True
+
+    def nominal(self) -> Simulator:
+        """The system as it is evaluated, without any aids to training."""
+        return self
+
+
+class Episode(NamedTuple):
+    """The environment's memory. A finished episode stays here until the next step begins."""
+
+    state: Any
+    elapsed: Array
+    over: Array
+    reward: Array
+    ledger: Ledger
+
+
+class Environment(Comb):
+    """The context for an agent (observation, nothing) → (action, feedback).
+
+    It starts a new episode whenever the last one is over, and enforces the time limit.
+    """
+
+    simulator: Simulator
+    role = "environment"
+
+    def sides(self) -> tuple[Diagram, Diagram, int]:
+        start_noise, step_noise = self.simulator.noises
+        return Observe(self.simulator, start_noise), Respond(self.simulator, step_noise), 1
+
+
+def select(condition: Array, if_true: Any, if_false: Any) -> Any:
+    """`where` over pytrees. It passes over the leaves that both sides share."""
+    return jax.tree.map(lambda a, b: a if a is b else jnp.where(condition, a, b), if_true, if_false)
+
+
+class Observe(Stateful):
+    """The maps x0 and i of the context."""
+
+    simulator: Simulator
+    noise: Any
+    dom, cod = (), ("observation", "episode")
+
+    def initial(self, *_: Any) -> Episode:
+        return Episode(self.simulator.blank(), jnp.int32(0), jnp.bool(True), jnp.zeros(()), Ledger.empty())
+
+    def forward(self, episode: Episode) -> tuple[None, tuple[Any, Episode]]:
+        state = select(episode.over, self.simulator.reset(episode.state, self.noise), episode.state)
+        episode = episode._replace(state=state, elapsed=jnp.where(episode.over, 0, episode.elapsed))
+        return None, (self.simulator.observe(state), episode)
+
+    def backward(self, _residual: None, _observation: Any, episode: Episode) -> tuple[Episode, None]:
+        return episode, None
+
+
+class Respond(Box):
+    """The map k of the context."""
+
+    simulator: Simulator
+    noise: Any
+    dom, cod = ("action", "episode"), ()
+
+    @property
+    def accepts(self) -> tuple[Any, ...]:
+        space = self.simulator.spaces.action
+        if isinstance(space, Discrete):
+            return (jax.ShapeDtypeStruct((), jnp.int32),)
+        return (jax.ShapeDtypeStruct((space.size,), float),)
+
+    def request(self) -> tuple[Spaces, None]:
+        return self.simulator.spaces, None
+
+    def forward(self, action: Array, episode: Episode) -> tuple[tuple[Array, Episode], None]:
+        return (action, episode), None
+
+    def backward(self, residual: tuple[Array, Episode]) -> tuple[Feedback, Episode]:
+        action, episode = residual
+        simulator, limit = self.simulator, self.simulator.time_limit
+        state, reward, terminated = simulator.step(episode.state, action, self.noise)
+        elapsed = episode.elapsed + 1
+        truncated = jnp.bool(False) if limit is None else elapsed >= limit
+        feedback = Feedback(reward, simulator.observe(state), terminated, truncated, simulator.valid(state))
+        return feedback, Episode(state, elapsed, feedback.over, reward, episode.ledger.add(reward, feedback.over))
+
+
+@runtime_checkable
+class System(Protocol):
+    """Anything that an algorithm can be run on."""
+
+    def environment(self) -> Environment: ...
+
+
+def environment(system: System) -> Environment:
+    """The context of a system."""
+    if not isinstance(system, System):
+        raise TypeError(f"expected a system, as systems.make and systems.from_gymnasium give, found {system!r}")
+    return system.environment()

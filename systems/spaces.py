@@ -1,0 +1,31 @@
+"""What an environment shows and what it accepts."""
+
+from typing import Any, NamedTuple
+
+
+class Discrete(NamedTuple):
+    """The integers from 0 to size − 1."""
+
+    size: int
+
+    def __str__(self) -> str:
+        return f"one of {self.size}"
+
+
+class Continuous(NamedTuple):
+    """Real vectors of this length."""
+
+    size: int
+
+    def __str__(self) -> str:
+        return f"a real vector of length {self.size}"
+
+
+class Spaces(NamedTuple):
+    """An environment's request to its agent, from which the learner sizes its parameters.
+
+    Each is a `Discrete` or a `Continuous`, unless a box on the way has put a space of its own there.
+    """
+
+    observation: Any
+    action: Any

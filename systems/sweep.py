@@ -1,0 +1,46 @@
+"""Known dynamics as a context: every state at once, and no sampling."""
+
+from typing import Any, NamedTuple
+
+import equinox as eqx
+
+from optics import Box, Diagram
+from systems.environment import Environment
+from systems.spaces import Spaces
+
+EVERY: Any = ...
+"""In place of an observation: all the states of a finite MDP at once."""
+
+
+class Situation(NamedTuple):
+    """An observation and the action taken there, or None to leave the action open."""
+
+    observation: Any
+    action: Any = None
+
+
+class Sweep(Environment):
+    """The context of dynamic programming. The agent never acts, and its experience is every state.
+
+    The simulator only gives the spaces, and the episodes on which the policy is evaluated.
+    """
+
+    def around(self, inner: Diagram) -> Diagram:
+        return EveryState(self.simulator.spaces).named(self.name)
+
+    def sides(self) -> tuple[Diagram, Diagram, int]:
+        raise TypeError("a sweep has no agent inside it; join the whole diagrams with @ instead")
+
+
+class EveryState(Box):
+    spaces: Spaces = eqx.field(static=True)
+    dom, cod = ("policy",), ()
+
+    def request(self) -> Spaces:
+        return self.spaces
+
+    def forward(self, policy: Any) -> tuple[None, None]:
+        return None, None
+
+    def backward(self, _: None) -> Situation:
+        return Situation(EVERY)

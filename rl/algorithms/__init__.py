@@ -1,0 +1,1 @@
+"""Algorithms: each is a function from a system to a closed diagram."""

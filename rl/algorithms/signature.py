@@ -1,0 +1,48 @@
+"""Continuous-time control of delay systems, on the signature of the recent history.
+
+`rl.control.defaults.Defaults` describes the settings. All of them follow from the plant unless given.
+"""
+
+from optics import Diagram
+from rl.control.defaults import Defaults
+from rl.control.heads import Linear
+from rl.control.models import Critic
+from rl.control.policies import Actor, ValueGradient
+from systems.delay import DelaySystem
+
+
+def value_gradient(
+    system: DelaySystem,
+    depth: int | None = None,
+    window: float | None = None,
+    foresight: float | None = None,
+    exploration: float = 1.0,
+    spread: float = 0.12,
+) -> Diagram:
+    """A critic on the signature, and the control u = ½ R⁻¹ gᵀ ∇V.
+
+    >>> import systems
+    >>> value_gradient(systems.make("reactor"))
+    update(model >> environment(history(agent)))
+    """
+    default = Defaults(system, depth, window, foresight, exploration, spread)
+    if system.sensor.observe is not None:
+        raise ValueError("value_gradient needs to observe the state itself, to follow gᵀ∇V; use ctac")
+    policy = ValueGradient(default.controls(), system.field, system.state_cost, system.control_cost)
+    model = Critic(Linear(), policy, default.bellman(), default.scales.value)
+    return default.update()(model >> default.interaction())
+
+
+def ctac(
+    system: DelaySystem,
+    depth: int | None = None,
+    window: float | None = None,
+    foresight: float | None = None,
+    exploration: float = 1.0,
+    spread: float = 0.12,
+) -> Diagram:
+    """Continuous-time actor-critic: a critic and an actor, both on the signature."""
+    default = Defaults(system, depth, window, foresight, exploration, spread)
+    policy, actor = Actor(default.controls(), default.scales.curvature), Linear(degree=2, smooth=1).named("actor")
+    model = Critic(Linear(), policy, default.bellman(), default.scales.value, actor, default.noise)
+    return default.update()(model >> default.interaction())

@@ -1,0 +1,1 @@
+"""The parts for continuous control of delay systems."""

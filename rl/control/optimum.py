@@ -1,0 +1,181 @@
+"""The optimal open-loop control of a delay system: the yardstick for the learners.
+
+Multiple shooting: every substep's cubic is an unknown, tied to the earlier ones by the simulator's
+own substep, so an unstable plant is no harder than a stable one. Each round solves the sparse
+optimality conditions of a linear-quadratic model, with a barrier for the control bounds.
+"""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from scipy import sparse
+from scipy.sparse.linalg import splu
+
+from optics.program import Compiled
+from rl.control.scales import scales
+from systems.delay import DelaySystem
+from systems.integrator import Integrator
+from systems.simulation import Trajectory
+
+MOST_ROUNDS = 300
+
+MOST_ENTRIES = 10**8
+"""Of the second derivatives, over all substeps."""
+
+
+class NoOptimum(ValueError):
+    """The problem is too large, or the search did not converge."""
+
+
+def optimal_control(plant: DelaySystem) -> Trajectory:
+    """The controls of least cost over the horizon, with their states and `.cost`.
+
+    The optimum is a local one if the plant is nonlinear. It knows the whole state, without noise.
+
+    >>> import systems
+    >>> round(optimal_control(systems.make("reactor")).cost, 4)
+    0.0237
+    """
+    if not isinstance(plant, DelaySystem):
+        raise TypeError(f"optimal_control takes a DelaySystem, found {type(plant).__name__}")
+    with jax.enable_x64(), np.errstate(all="ignore"):
+        problem = _Shooting(plant)
+        unknowns = _minimise(problem)
+        _, costs = problem.evaluate(unknowns)
+    cubics, controls = np.split(unknowns * problem.unit, [problem.ties])
+    ends = cubics.reshape(plant.steps, -1, 4, plant.states)[:, -1].sum(1) + plant.set_point
+    times, costs = np.arange(plant.steps + 1) * plant.dt, costs.reshape(plant.steps, -1).sum(1) * problem.cost_unit
+    return Trajectory(times, np.vstack([plant.start, ends]), controls.reshape(plant.steps, -1), costs)
+
+
+class _Model(NamedTuple):
+    gradient: np.ndarray
+    hessian: Any
+    jacobian: Any
+
+
+class _Shooting:
+    """The problem in natural units. Its unknowns are all the cubics, then all the controls."""
+
+    def __init__(self, plant: DelaySystem) -> None:
+        integrator, natural, n, m = plant.integrator, scales(plant), plant.states, plant.controls
+        count, backs = plant.steps * integrator.substeps, sorted({1, *integrator.reach})
+        if (entries := count * (4 * n * len(backs) + m) ** 2) > MOST_ENTRIES:
+            raise NoOptimum(
+                f"optimal_control would need {entries:,} second derivatives, and the limit is {MOST_ENTRIES:,}; "
+                "use a shorter horizon or a longer dt"
+            )
+        self.ties, self.cost_unit = count * 4 * n, natural.value
+        self.unit = np.concatenate([np.tile(natural.state, 4 * count), np.tile(natural.noise, plant.steps)])
+        self.low, self.high = (np.tile(side / natural.noise, plant.steps) for side in plant.control_bounds)
+        self._compiled, self._backs = Compiled(integrator), tuple(backs)
+
+        # Each substep reads earlier cubics and its control. Those before t = 0 are known.
+        index = np.arange(count)[:, None] - np.array(backs)
+        known = integrator.history[np.clip(index + len(integrator.history), 0, len(integrator.history) - 1)]
+        cubics = np.where(index[..., None] < 0, -1, index[..., None] * 4 * n + np.arange(4 * n)).reshape(count, -1)
+        controls = self.ties + np.arange(count)[:, None] // integrator.substeps * m + np.arange(m)
+        self._places = np.hstack([cubics, controls])
+        self._known = np.hstack([known.reshape(count, -1), np.zeros((count, m))])
+
+    def _call(self, unknowns: np.ndarray, derivatives: bool) -> Any:
+        inputs = np.where(self._places < 0, self._known, (unknowns * self.unit)[self._places])
+        return jax.device_get(self._compiled.call(_substeps, inputs, backs=self._backs, derivatives=derivatives))
+
+    def evaluate(self, unknowns: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """How far each cubic is from what the dynamics give, and each substep's cost."""
+        cubics, costs = self._call(unknowns, derivatives=False)
+        return cubics.ravel() / self.unit[: self.ties] - unknowns[: self.ties], costs / self.cost_unit
+
+    def model(self, unknowns: np.ndarray) -> _Model:
+        (jacobians, gradients), hessians = self._call(unknowns, derivatives=True)
+        places, size = self._places, len(unknowns)
+        own = np.arange(self.ties).reshape(len(places), -1)
+
+        def assemble(blocks: np.ndarray, rows: np.ndarray, height: int) -> Any:
+            rows, columns = np.broadcast_arrays(rows[:, :, None], places[:, None, :])
+            kept = (rows >= 0) & (columns >= 0) & (blocks != 0)
+            return sparse.csc_array((blocks[kept], (rows[kept], columns[kept])), (height, size))
+
+        unit, ties = sparse.diags_array(self.unit), sparse.diags_array(1 / self.unit[: self.ties])
+        return _Model(
+            np.bincount(places[places >= 0], gradients[places >= 0], size) * self.unit / self.cost_unit,
+            unit @ assemble(hessians, places, size) @ unit / self.cost_unit,
+            ties @ assemble(jacobians, own, self.ties) @ unit - sparse.eye_array(self.ties, size),
+        )
+
+
+def _substeps(integrator: Integrator, inputs: Array, backs: tuple[int, ...], derivatives: bool) -> Any:
+    def substep(inputs: Array, index: Array) -> tuple[Array, Array]:
+        cubics, control = jnp.split(inputs, [len(inputs) - integrator.field.controls])
+        segments = dict(zip(backs, cubics.reshape(len(backs), 4, -1), strict=True))
+        position = jnp.where(index == 0, integrator.start, segments[1].sum(0))
+        _, cubic, stages = integrator.substep(index, position, control, segments.__getitem__)
+        return cubic.ravel(), jnp.append(stages.ravel(), control)
+
+    def cost(terms: Array) -> Array:
+        stages, control = jnp.split(terms, [len(terms) - integrator.field.controls])
+        return integrator.cost(stages.reshape(4, -1), control)
+
+    def values(inputs: Array, index: Array) -> tuple[Array, Array]:
+        cubic, terms = substep(inputs, index)
+        return cubic, cost(terms)
+
+    def slopes(inputs: Array, index: Array) -> Any:
+        """The cost is quadratic in `terms`, which gives the Gauss–Newton Hessian."""
+        (by_cubic, by_terms), (_, terms) = jax.jacfwd(substep)(inputs, index), substep(inputs, index)
+        return (by_cubic, jax.grad(cost)(terms) @ by_terms), by_terms.T @ jax.hessian(cost)(terms) @ by_terms
+
+    return jax.vmap(slopes if derivatives else values)(inputs, jnp.arange(len(inputs)))
+
+
+def _minimise(problem: _Shooting) -> np.ndarray:
+    """Sequential quadratic programming with a primal–dual barrier, and a line search on an exact penalty."""
+    bounds = np.concatenate([problem.low, problem.high])
+    finite, size = np.isfinite(bounds), len(problem.unit)
+    pick = sparse.eye_array(len(problem.low), size, k=problem.ties)
+    sides = sparse.vstack([pick, -pick]).tocsr()[finite]
+    edges = np.concatenate([problem.low, -problem.high])[finite]
+    margin = np.minimum(0.1, (problem.high - problem.low) / 2)
+    unknowns = np.append(np.zeros(problem.ties), np.clip(0, problem.low + margin, problem.high - margin))
+    barrier = 0.1 / max(1, len(edges))
+    duals, penalties = barrier / (sides @ unknowns - edges), np.zeros(problem.ties)
+
+    def merit(point: np.ndarray) -> float:
+        gaps, costs = problem.evaluate(point)
+        return costs.sum() + penalties @ np.abs(gaps) - barrier * np.log(sides @ point - edges).sum()
+
+    for _ in range(MOST_ROUNDS):
+        (gaps, costs), model, slack = problem.evaluate(unknowns), problem.model(unknowns), sides @ unknowns - edges
+        gradient = model.gradient - sides.T @ (barrier / slack)
+        hessian = model.hessian + sides.T @ sparse.diags_array(duals / slack) @ sides
+        system = sparse.block_array([[hessian, model.jacobian.T], [model.jacobian, None]], format="csc")
+        if not (np.isfinite(system.data).all() and np.isfinite(gaps).all()):
+            break
+        step, multipliers = np.split(splu(system).solve(-np.concatenate([gradient, gaps])), [size])
+        penalties = np.maximum(1.5 * np.abs(multipliers), (penalties + 1.5 * np.abs(multipliers)) / 2)
+        promised = penalties @ np.abs(gaps) - gradient @ step
+        tolerance = 1e-8 * costs.sum() + 1e-14
+        if promised < tolerance and np.abs(gaps).max() < 1e-7 and barrier * len(edges) < tolerance:
+            return unknowns
+
+        moved = sides @ step
+        length, before = _inside(slack, moved), merit(unknowns)
+        while (
+            length > 1e-8
+            and not merit(unknowns + length * step) <= before - 1e-4 * length * promised + 1e-3 * tolerance
+        ):
+            length /= 2
+        dual_step = (barrier - duals * moved) / slack - duals
+        unknowns, duals = unknowns + length * step, duals + _inside(duals, dual_step) * dual_step
+        if promised < max(tolerance, 10 * barrier * len(edges)):
+            barrier = max(barrier / 5, tolerance / (2 * len(edges) + 1))
+    raise NoOptimum("optimal_control found no optimum; the plant may blow up whatever the control, or return NaN")
+
+
+def _inside(positive: np.ndarray, step: np.ndarray) -> float:
+    """The longest share of `step`, up to 1, that keeps `positive` safely so."""
+    return float(np.min(-0.99 * positive[step < 0] / step[step < 0], initial=1.0))

@@ -1,0 +1,41 @@
+"""Optics that go around the sampled step in continuous control, to steady its target."""
+
+from typing import Any
+
+import jax.numpy as jnp
+from jax import Array
+
+from optics import Box
+from rl.parts.experience import Transition
+from rl.parts.policies import Policy
+
+
+class Unexplored(Box):
+    """Takes the known cost of straying from the policy out of the target, which is no fault of the policy."""
+
+    role = "correction"
+    dom, cod = ("policy", "experience"), ("experience",)
+
+    def forward(self, policy: Policy, experience: Transition) -> tuple[Array, Transition]:
+        return policy(experience.observation).advantage(experience.exploration), experience
+
+    def backward(self, advantage: Array, value: Array) -> tuple[None, Array]:
+        return None, value - advantage
+
+
+class Attainable(Box):
+    """Keeps a value within what is possible.
+
+    A cost-to-go is never negative, and never far above what it would cost to stay at the window's
+    furthest point. `ceiling` is that cost at a distance of one unit.
+    """
+
+    ceiling: float
+    role = "bound"
+    dom = cod = ("situation",)
+
+    def forward(self, situation: Any) -> tuple[Array, Any]:
+        return situation.observation.reach, situation
+
+    def backward(self, reach: Array, value: Array) -> Array:
+        return jnp.clip(value, -self.ceiling * (reach + 0.1), 0)

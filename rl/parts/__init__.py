@@ -1,0 +1,1 @@
+"""The parts that all algorithms are made of."""

@@ -1,0 +1,111 @@
+"""The Bellman optic, in its two factors: a step, and a choice.
+
+Forward, they follow the system: from a situation to where it leads. Backward, they carry a value
+from there to here. `optic >> values` is therefore the Bellman operator applied to `values`.
+"""
+
+from typing import Any
+
+import equinox as eqx
+import jax.numpy as jnp
+from jax import Array
+
+from optics import Box, Diagram, identity
+from optics.indexing import largest, read, total
+from rl.parts.experience import Transition
+from rl.parts.numbers import fraction
+from rl.parts.policies import Policy
+from systems.dynamics import Dynamics
+from systems.environment import Feedback
+from systems.sweep import EVERY, Situation
+
+
+def backup(reward: Any, discount: Any, value: Any) -> Array:
+    """r + γ·v"""
+    return reward + discount * value
+
+
+class SampledStep(Box):
+    """The step that was experienced. Its future counts unless the episode terminated.
+
+    (transition, value) → (next situation, next value)
+    """
+
+    discount: Any = eqx.field(converter=fraction("discount"))
+    role = "step"
+    dom, cod = ("experience",), ("situation",)
+    accepts = (Transition,)
+
+    def forward(self, transition: Transition) -> tuple[Feedback, Situation]:
+        return transition.feedback, Situation(transition.feedback.observation, transition.next_action)
+
+    def backward(self, feedback: Feedback, value: Array) -> Array:
+        return backup(feedback.reward, self.discount, jnp.where(feedback.terminated, 0, value))
+
+
+class ExpectedStep(Box):
+    """The step under known dynamics: it asks for the value of every state, and averages.
+
+    (situation, value) → (every state, their values)
+    """
+
+    dynamics: Dynamics
+    discount: Any = eqx.field(converter=fraction("discount"))
+    role = "step"
+    dom, cod = ("experience",), ("situation",)
+
+    def forward(self, here: Situation | Transition) -> tuple[Situation, Situation]:
+        return Situation(here.observation, here.action), Situation(EVERY)
+
+    def backward(self, here: Situation, values: Array) -> Array:
+        action_values = backup(self.dynamics.rewards, self.discount, self.dynamics.expect(values))
+        return action_values[tuple(index for index in here if index is not None)]
+
+
+class Choice(Box):
+    """How a situation's value follows from the values of its actions.
+
+    (policy ⊗ situation, value) → (the situation with its action open, a value for each action)
+    """
+
+    role = "choice"
+    dom, cod = ("policy", "situation"), ("situation",)
+    accepts = (None, Situation)
+
+    def choose(self, values: Array, policy: Policy, situation: Situation) -> Array:
+        """Reduce the last axis of `values`."""
+        raise NotImplementedError
+
+    def forward(self, policy: Policy, situation: Situation) -> tuple[tuple[Policy, Situation], Situation]:
+        return (policy, situation), Situation(situation.observation)
+
+    def backward(self, residual: tuple[Policy, Situation], values: Array) -> tuple[None, Array]:
+        return None, self.choose(values, *residual)
+
+
+class Max(Choice):
+    """max over a of Q(s, a)"""
+
+    def choose(self, values: Array, policy: Policy, situation: Situation) -> Array:
+        return largest(values)
+
+
+class Expectation(Choice):
+    """Σ π(a | s) Q(s, a), under the policy on the wire."""
+
+    def choose(self, values: Array, policy: Policy, situation: Situation) -> Array:
+        return total(policy(situation.observation).probabilities * values)
+
+
+class Taken(Choice):
+    """Q(s, a) for the action that the agent has committed to."""
+
+    def choose(self, values: Array, policy: Policy, situation: Situation) -> Array:
+        if situation.action is None:
+            raise TypeError("the next action is unknown; swap the agent for rl.CommittedAgent()")
+        return read(values, situation.action)
+
+
+def bellman(step: Diagram, choice: Diagram) -> Diagram:
+    """The Bellman optic on action values: a step, then a choice, which also gets the policy."""
+    return identity("policy") @ step >> choice

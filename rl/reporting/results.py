@@ -1,0 +1,93 @@
+"""The result of a run, as numbers beside their yardsticks."""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from rich.table import Table
+from rich.text import Text
+
+from rl.running.evaluation import Evaluation
+from systems.delay import DelaySystem
+from systems.simulation import Trajectory, simulate
+
+MOST_ROWS = 64
+"""A longer table shows only its summary and its failed seeds."""
+
+
+@dataclass(frozen=True)
+class Result:
+    """An evaluated run, and the system that it was on."""
+
+    title: str
+    system: Any
+    evaluation: Evaluation
+
+    @property
+    def is_cost(self) -> bool:
+        return isinstance(self.system, DelaySystem)
+
+    @cached_property
+    def yardsticks(self) -> dict[str, Trajectory]:
+        """For a delay system, the trajectories without control and, if one is found, with the best."""
+        if not self.is_cost:
+            return {}
+        from rl.control.optimum import NoOptimum, optimal_control
+
+        try:
+            return {"optimum": optimal_control(self.system), "uncontrolled": simulate(self.system)}
+        except NoOptimum:
+            return {"uncontrolled": simulate(self.system)}
+
+    @property
+    def scores(self) -> np.ndarray:
+        """Each seed's mean cost, or its mean return."""
+        return (self.evaluation.costs if self.is_cost else self.evaluation.returns).mean(1)
+
+    def as_json(self) -> dict[str, Any]:
+        """A failed seed has the return None."""
+        evaluation, run = self.evaluation, self.evaluation.run
+        return {
+            "seeds": list(run.seeds),
+            "returns": [_finite(x) for x in evaluation.returns.mean(1)],
+            "steps": run.steps.tolist(),
+            "episodes": run.episodes.tolist(),
+            "cut": evaluation.cut.sum(1).tolist(),
+            "failures": {str(seed): where for seed, where in evaluation.failures.items()},
+            "seconds": run.seconds,
+        } | {f"{name}_cost": _finite(trajectory.cost) for name, trajectory in self.yardsticks.items()}
+
+    def table(self) -> Table:
+        evaluation, run, failures = self.evaluation, self.evaluation.run, self.evaluation.failures
+        caption = f"Trained in {run.seconds:.1f} s, with compiling."
+        table = Table(title=Text(self.title), caption=caption, min_width=48)
+        steps = "steps" if run.anatomy.environments else "sweeps"
+        for heading in "seed", "cost" if self.is_cost else "return", steps, "episodes":
+            table.add_column(heading, justify="right")
+        notes = {seed: f"failed {where}" for seed, where in failures.items()}
+        for seed, cut in zip(run.seeds, evaluation.cut, strict=True):
+            if cut.any():
+                notes[seed] = f"{cut.sum()} of {cut.size} episodes cut at {evaluation.max_steps:,} steps"
+        if notes:
+            table.add_column("note")
+        for seed, score, taken, episodes in zip(run.seeds, self.scores, run.steps, run.episodes, strict=True):
+            if len(run.seeds) <= MOST_ROWS or seed in notes:
+                cells = str(seed), number(score), f"{taken:,}", f"{episodes:,}"
+                table.add_row(*cells, *([notes[seed]] if seed in notes else []))
+        table.add_section()
+        if len(run.seeds) > 1:
+            table.add_row("mean", number(self.scores.mean()), style="bold")
+            table.add_row("worst", number(self.scores.max() if self.is_cost else self.scores.min()))
+        for name, trajectory in self.yardsticks.items():
+            table.add_row(name, "blows up" if trajectory.failed_at else number(trajectory.cost))
+        return table
+
+
+def number(value: float) -> str:
+    return "failed" if math.isnan(value) else f"{value:.5g}"
+
+
+def _finite(value: float) -> float | None:
+    return float(value) if math.isfinite(value) else None

@@ -1,0 +1,95 @@
+"""A learnt policy as a plain function, for anyone's control loop."""
+
+from typing import Any
+
+import equinox as eqx
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from optics import Continuation, Diagram, Snapshot, State, interpreter
+from optics.initialisation import init
+from optics.part import rewrite
+from optics.program import Compiled
+from optics.resolution import resolve
+from rl.control.history import History
+from rl.running.anatomy import Anatomy, final_policy
+from systems.environment import Feedback
+from systems.spaces import Discrete
+
+
+class Controller:
+    """`control(x)` gives the action for the latest observation. Call it once for each step.
+
+    It runs the same agent as training did, so it keeps its own window of history. Until `reset`
+    says otherwise, the past is the plant's own history, moved to meet the first observation.
+    """
+
+    def __init__(self, anatomy: Anatomy, snapshot: Snapshot) -> None:
+        self._space, self._agent = anatomy.simulator.spaces.observation, anatomy.interaction.inner
+        self._learner, self._trained = anatomy.learner, snapshot
+        self.reset()
+
+    def reset(self, history: Any = None) -> None:
+        """Start a new episode.
+
+        Args:
+            history: the observations before the first, as a constant or a function of t < 0.
+        """
+        agent = self._agent
+        if history is not None:
+            if not any(isinstance(part, History) for part in agent.parts.values()):
+                raise ValueError("this controller keeps no window, so it takes no history")
+            agent = rewrite(agent, lambda part: part.after(history) if isinstance(part, History) else part)
+        self._compiled = Compiled(final_policy(self._learner, self._trained).values + (agent,))
+        self._memory: tuple[Snapshot, np.ndarray] | None = None
+
+    def __call__(self, observation: Any) -> Any:
+        observation = self._checked(observation)
+        if self._memory is None:
+            snapshot, action = self._compiled.call(_first, observation)
+        else:
+            snapshot, action = self._compiled.call(_next, *self._memory, observation)
+        self._memory = snapshot, observation
+        return int(action) if action.dtype == jnp.int32 else np.array(action, float)
+
+    def _checked(self, observation: Any) -> np.ndarray:
+        given, size = np.asarray(observation), self._space.size
+        if isinstance(self._space, Discrete):
+            if given.shape or given.dtype.kind not in "iu" or not 0 <= given < size:
+                raise ValueError(f"the observation must be an integer from 0 to {size - 1}, found {observation!r}")
+            return given.astype(np.int32)
+        if given.size != size or given.dtype.kind not in "iuf" or not np.isfinite(given).all():
+            raise ValueError(f"the observation must be {size} finite numbers, found {observation!r}")
+        return given.astype(float).reshape(size)
+
+
+class _Outcome(eqx.Module):
+    """The environment's answer to any action: the observation that the caller brought next."""
+
+    observation: Array
+
+    def __call__(self, action: Array) -> Feedback:
+        return Feedback(jnp.zeros(()), self.observation, jnp.bool(False), jnp.bool(False))
+
+
+def _closed(parts: tuple[Any, ...], observation: Array, following: Array) -> Diagram:
+    *policies, agent = parts
+    outcome = Continuation(_Outcome(following), dom="action", name="outcome")
+    return resolve(State(*policies, observation) >> agent >> outcome)
+
+
+def _action(diagram: Diagram, snapshot: Snapshot) -> tuple[Snapshot, Array]:
+    return snapshot, interpreter.peek(diagram, snapshot).forward["outcome"]["action"]
+
+
+def _first(parts: tuple[Any, ...], observation: Array) -> tuple[Snapshot, Array]:
+    diagram = _closed(parts, observation, observation)
+    return _action(diagram, init(diagram, 0))
+
+
+def _next(parts: tuple[Any, ...], snapshot: Snapshot, previous: Array, observation: Array) -> tuple[Snapshot, Array]:
+    """Finish the previous step, now that its outcome is known, and begin this one."""
+    diagram = _closed(parts, previous, observation)
+    snapshot = interpreter.step(diagram, snapshot, interpreter.samples_now(diagram, snapshot))[0]
+    return _action(_closed(parts, observation, observation), snapshot)

@@ -1,0 +1,154 @@
+"""Evaluation: the final policy, without exploration, on fresh episodes."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from optics import Diagram, Snapshot, Taps, interpreter
+from optics.initialisation import init
+from optics.program import advance
+from optics.resolution import resolve
+from rl.running.anatomy import final_policy
+from rl.running.seeds import count, in_parallel
+from rl.running.training import Run
+from systems.plant import Plant
+
+OBSERVE, RESPOND = "environment/observe", "environment/respond"
+
+MOST_RECORDED = 10**9
+"""The most steps, over all seeds and episodes, whose states are kept."""
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Evaluation:
+    """Each array starts with the axes (seeds, episodes).
+
+    Attributes:
+        returns: the undiscounted sum of rewards, or NaN for a seed that failed.
+        lengths: in steps.
+        cut: whether the episode was still going at `max_steps`.
+    """
+
+    returns: np.ndarray
+    lengths: np.ndarray
+    cut: np.ndarray
+    max_steps: int
+    run: Run
+
+    @property
+    def costs(self) -> np.ndarray:
+        return -self.returns
+
+    @property
+    def failures(self) -> dict[int, str]:
+        """For each seed that failed, in training or here, the step at which it did."""
+        broken = np.where(np.isnan(self.returns), self.lengths, np.inf).min(1)
+        steps = zip(self.run.seeds, broken, strict=True)
+        found = {seed: f"at step {step:,.0f} of evaluation" for seed, step in steps if step < np.inf}
+        return found | {seed: f"at step {step:,} of training" for seed, step in self.run.failures.items()}
+
+    @cached_property
+    def _recorded(self) -> list[np.ndarray]:
+        """The same episodes again, step by step."""
+        steps = int(self.lengths.max())
+        if self.lengths.size * steps > MOST_RECORDED:
+            raise ValueError(f"{self.lengths.size * steps:,} steps are too many to keep; evaluate fewer episodes")
+        before, actions, rewards, after = _each_seed(self.run, _record, self.returns.shape[1], steps=steps)
+        last = np.minimum(np.arange(steps), self.lengths[..., None] - 1)
+        after, actions = (
+            np.take_along_axis(x, last.reshape(last.shape + (1,) * (x.ndim - 3)), 2) for x in (after, actions)
+        )
+        return [np.concatenate([before[:, :, :1], after], 2), actions, np.where(last < np.arange(steps), 0, rewards)]
+
+    @property
+    def states(self) -> np.ndarray:
+        """Shaped (seeds, episodes, steps + 1, ...). A shorter episode repeats its last state."""
+        return self._recorded[0]
+
+    @property
+    def actions(self) -> np.ndarray:
+        """Shaped (seeds, episodes, steps, ...). A shorter episode repeats its last action."""
+        return self._recorded[1]
+
+    @property
+    def rewards(self) -> np.ndarray:
+        """Shaped (seeds, episodes, steps), and zero after an episode's end."""
+        return self._recorded[2]
+
+    def __repr__(self) -> str:
+        notes = [f"mean return {self.returns.mean():.6g}"]
+        if self.cut.any():
+            notes.append(f"{self.cut.sum()} of {self.cut.size} episodes cut at {self.max_steps:,} steps")
+        notes += [f"seed {seed} failed {where}" for seed, where in self.failures.items()]
+        return f"Evaluation({'; '.join(notes)})"
+
+
+def evaluate(run: Run, episodes: int | None = None, max_steps: int | None = None) -> Evaluation:
+    """Run each seed's final policy without exploration.
+
+    >>> import rl, systems
+    >>> run = rl.train(rl.value_iteration(systems.make("CliffWalking-v1")), steps=20)
+    >>> evaluate(run)
+    Evaluation(mean return -13)
+
+    Args:
+        episodes: for each seed. By default 100, or 1 for a delay system without measurement noise.
+        max_steps: where to cut an episode. By default the system's time limit, or else 10,000.
+    """
+    if not isinstance(run, Run):
+        raise TypeError(f"evaluate takes the result of rl.train, found {type(run).__name__}")
+    simulator = run.anatomy.simulator
+    if episodes is None:
+        episodes = 1 if isinstance(simulator, Plant) and simulator.sensor.deviation is None else 100
+    max_steps = count((simulator.time_limit or 10_000) if max_steps is None else max_steps, "max_steps", most=2**30)
+    returns, lengths, over = _each_seed(run, _play, count(episodes, "episodes", most=10**7), np.int32(max_steps))
+    failed = ~np.isfinite(returns) | np.isin(run.seeds, list(run.failures))[:, None]
+    return Evaluation(np.where(failed, np.nan, returns.astype(float)), lengths, ~over & ~failed, max_steps, run)
+
+
+def _each_seed(run: Run, function: Any, episodes: int, *arguments: Any, **static: Any) -> list[np.ndarray]:
+    compiled = run.anatomy.with_policy(run.anatomy.nominal())
+
+    def work(state: Any) -> Any:
+        return jax.device_get(compiled.call(function, state.snapshot, *arguments, episodes=episodes, **static))
+
+    return [np.stack(arrays) for arrays in zip(*in_parallel(work, run.states), strict=True)]
+
+
+def _episodes(parts: tuple[Diagram, Diagram], trained: Snapshot, episodes: int, play: Any) -> Any:
+    """`play(diagram, start)` for each episode. Their streams differ from each other and from training's."""
+    learner, interaction = parts
+    diagram = resolve(final_policy(learner, trained) >> interaction)
+    start = init(diagram, trained.stream[0])
+    numbers = jnp.arange(1, episodes + 1, dtype=jnp.uint32)
+    return jax.lax.map(lambda n: play(diagram, start._replace(stream=start.stream.at[1].set(n))), numbers)
+
+
+def _ended(memory: dict[str, Any]) -> Array:
+    ledger = memory[OBSERVE].ledger
+    return (ledger.episodes > 0) | ~jnp.isfinite(ledger.running)
+
+
+def _play(parts: tuple[Diagram, Diagram], trained: Snapshot, max_steps: Array, episodes: int) -> Any:
+    def play(diagram: Diagram, start: Snapshot) -> tuple[Array, Array, Array]:
+        episode = advance(diagram, start, max_steps, _ended).memory[OBSERVE]
+        return episode.ledger.totals[0] + episode.ledger.running, episode.elapsed, episode.over
+
+    return _episodes(parts, trained, episodes, play)
+
+
+def _record(parts: tuple[Diagram, Diagram], trained: Snapshot, episodes: int, steps: int) -> Any:
+    show = parts[1].parts["environment"].simulator.true_state  # type: ignore[attr-defined]
+
+    def pick(_: Any, taps: Taps) -> tuple[Array, ...]:
+        given, returned = taps.forward[RESPOND], taps.backward[OBSERVE]["episode"]
+        return show(given["episode"].state), given["action"], returned.reward, show(returned.state)
+
+    return _episodes(parts, trained, episodes, lambda diagram, start: interpreter.scan(diagram, start, steps, pick)[1])

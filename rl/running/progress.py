@@ -1,0 +1,62 @@
+"""A progress bar that appears only when work turns out to be long."""
+
+import sys
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+PATIENCE = 1.0
+"""Seconds before the bar appears."""
+
+
+@contextmanager
+def progress_bar(description: str, show: bool | None) -> Iterator[Callable[[float], None]]:
+    """Gives a function that adds a share of the whole. By default, only terminals and notebooks get a bar."""
+    done, lock, finished = [0.0], threading.Lock(), threading.Event()
+
+    def advance(share: float) -> None:
+        with lock:
+            done[0] += share
+
+    def draw() -> None:
+        if finished.wait(PATIENCE):
+            return
+        from rich.console import Console
+        from rich.progress import Progress
+
+        bar: Any = Progress(console=Console(stderr=True), transient=show is None, redirect_stdout=False)
+        with bar:
+            task = bar.add_task(description, total=1.0)
+            while not finished.wait(0.1):
+                bar.update(task, completed=done[0])
+            bar.update(task, completed=done[0])
+
+    artist = threading.Thread(target=draw, daemon=True)
+    if show or (show is None and (sys.stderr.isatty() or "ipykernel" in sys.modules)):
+        artist.start()
+    try:
+        yield advance
+    finally:
+        finished.set()
+        if artist.is_alive():
+            artist.join()
+
+
+class Pace:
+    """Sizes the chunks of a long loop so that each takes about a fifth of a second.
+
+    That keeps the progress bar and Ctrl-C alive. No result may depend on the size.
+    """
+
+    def __init__(self, first: int) -> None:
+        self.size = first
+
+    @contextmanager
+    def timing(self, size: int) -> Iterator[None]:
+        began = time.perf_counter()
+        yield
+        if size >= self.size:
+            growth = min(32.0, max(0.5, 0.2 / (time.perf_counter() - began)))
+            self.size = min(2**30, max(1, round(size * growth)))

@@ -1,0 +1,72 @@
+import json
+import subprocess
+import sys
+
+import pytest
+
+from rl.cli import main
+
+
+@pytest.fixture
+def command(capsys):
+    def run(line):
+        with pytest.raises(SystemExit) as stop:
+            main(line.split())
+        return (stop.value.code, *capsys.readouterr())
+
+    return run
+
+
+def test_run_prints_one_json_object(command):
+    status, out, _ = command("run q-learning CliffWalking-v1 --seeds 3 --episodes 600 --set step-size=0.5 --json")
+    result = json.loads(out)
+    assert (status, result["returns"], result["episodes"]) == (0, [-13] * 3, [600] * 3)
+
+
+def test_run_prints_a_table_and_settings_reach_the_system(command, tmp_path):
+    picture = tmp_path / "curve.png"
+    status, out, _ = command(
+        f"run sarsa FrozenLake-v1 --seeds 2 --steps 30000 --set is_slippery=false --plot {picture}"
+    )
+    assert status == 0
+    assert [line.replace("│", " ").split() for line in out.splitlines() if "worst" in line] == [["worst", "1"]]
+    assert picture.read_bytes().startswith(b"\x89PNG")
+
+
+def test_solve(command):
+    assert json.loads(command("solve CliffWalking-v1 --discount 1 --json")[1])["values"][36] == -13
+    assert "6.32746" in command("solve Taxi-v4")[1]
+
+
+def test_list(command):
+    _, out, _ = command("list")
+    assert all(name in out for name in ("expected-sarsa", "ctac", "Taxi-v4", "mackey-glass"))
+
+
+@pytest.mark.parametrize(
+    ("line", "hint"),
+    [
+        ("run q-lerning Taxi-v4", "q-learning"),
+        ("run sarsa Taxy", "Taxi-v4"),
+        ("run sarsa Taxi-v4 --set stepsize=1", "step_size"),
+        ("run sarsa Taxi-v4 --set discount", "NAME=VALUE"),
+        ("run sarsa Taxi-v4 --set discount=2", "from 0 to 1"),
+        ("run sarsa Taxi-v4 --set discount=high", "must be a number"),
+        ("run sarsa Taxi-v4 --steps 1 --episodes 1", "not both"),
+        ("run sarsa Taxi-v4 --plot nowhere/plot.png", "folder that exists"),
+        ("run sarsa Taxi-v4 --seeds many", "--seeds"),
+        ("run sarsa reactor", "value_gradient or ctac"),
+        ("run ctac reactor --set dt=-1", "dt must be positive"),
+        ("solve FrozenLake-v1 --set map_name=5x5", "5x5"),
+        ("solve reactor --discount 0.9", "takes no discount"),
+    ],
+)
+def test_a_mistake_is_one_line_and_status_2(command, line, hint):
+    status, out, err = command(line)
+    assert (status, out, err.count("\n")) == (2, "", 1)
+    assert hint in err
+
+
+def test_help_does_not_import_jax():
+    done = subprocess.run([sys.executable, "-X", "importtime", "-m", "rl", "--help"], capture_output=True, text=True)
+    assert (done.returncode, "demo" in done.stdout, "jax" in done.stderr) == (0, True, False)

@@ -1,0 +1,108 @@
+import jax
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from scipy import sparse
+from scipy.optimize import linprog
+
+import rl
+import systems
+from systems import MDP
+from tests.systems.test_mdp import random_arrays
+
+
+def policy_values(mdp, policy, discount):
+    rows = np.arange(mdp.states) * mdp.actions + policy
+    matrix = np.eye(mdp.states) - discount * mdp.continuing()[rows].toarray()
+    return np.linalg.solve(matrix, mdp.dynamics.rewards.ravel()[rows])
+
+
+@pytest.mark.parametrize(
+    ("name", "discount", "value"),
+    [
+        ("CliffWalking-v1", 1, -13),
+        ("CliffWalking-v1", 0.9, -7.458134),
+        ("FrozenLake-v1", 0.99, 0.542026),
+        ("FrozenLake-v1", 1, 14 / 17),
+        ("FrozenLake8x8-v1", 0.99, 0.414640),
+        ("FrozenLake8x8-v1", 1, 1),
+        ("Taxi-v4", 1, 7.93),
+        ("Taxi-v4", 0.99, 6.327464),
+    ],
+)
+def test_gymnasiums_tables_have_their_known_values_and_the_policy_earns_them(name, discount, value):
+    mdp = systems.make(name)
+    solution = rl.solve(mdp, discount, tol=1e-7)
+    assert solution.values @ mdp.start == pytest.approx(value, abs=6e-7)
+    np.testing.assert_allclose(policy_values(mdp, solution.policy, discount), solution.values, atol=1e-6)
+    assert solution.error_bound == np.inf if discount == 1 else solution.error_bound <= 1e-7
+    assert not jax.config.jax_enable_x64
+
+
+@settings(max_examples=20)
+@given(st.integers(0, 10**6), st.sampled_from([0, 0.5, 0.9, 0.999]), st.sampled_from([1e-1, 1e-6]), st.booleans())
+def test_the_bound_holds_against_a_linear_program(seed, discount, tol, ends):
+    transitions, rewards = random_arrays(seed, 6, 3, 6)
+    solution = rl.solve(MDP.from_arrays(transitions, 10 * rewards, terminal=[0] * ends), discount, tol)
+    if ends:
+        transitions[0], rewards[0] = 0, 0
+    constraints = discount * transitions.reshape(18, 6) - np.repeat(np.eye(6), 3, axis=0)
+    truth = linprog(np.ones(6), constraints, -10 * rewards.ravel(), bounds=(None, None)).x
+    assert np.abs(solution.values - truth).max() <= solution.error_bound + 1e-8
+    assert solution.error_bound <= tol
+
+
+def test_a_flat_change_does_not_mean_that_the_values_have_arrived():
+    solution = rl.solve(MDP.from_arrays(np.full((2, 1, 2), 0.5), [[1], [3]]), discount=0.9)
+    np.testing.assert_allclose(solution.values, [19, 21], atol=1e-6)
+
+
+@pytest.mark.parametrize("discount", [0, 0.9, 0.999999])
+@pytest.mark.parametrize("reward", [0, 2])
+def test_equal_rewards_and_exact_ties(discount, reward):
+    solution = rl.solve(MDP.from_arrays(np.full((3, 2, 3), 1 / 3), np.full((3, 2), reward)), discount, tol=1e-2)
+    np.testing.assert_allclose(solution.values, reward / (1 - discount), atol=1e-2)
+
+
+def test_a_tolerance_below_rounding_stops_and_owns_up():
+    transitions, rewards = random_arrays(0, 6, 3, 6)
+    solution = rl.solve(MDP.from_arrays(transitions, 1e12 * rewards), 0.99)
+    assert 1e-6 < solution.error_bound < 1e-12 * np.abs(solution.values).max()
+
+
+def deterministic(successors, rewards):
+    return MDP.from_arrays(np.eye(len(successors))[successors], rewards)
+
+
+@pytest.mark.parametrize(
+    "mdp",
+    [
+        deterministic([[0]], [[1]]),
+        deterministic([[1, 2], [0, 2], [2, 2]], [[3, 0], [-1, 0], [0, 0]]),
+        deterministic([[0, 1], [1, 2], [2, 0]], [[0, 0], [0, 0], [0, 1e-3]]),
+        deterministic([[1], [0]], [[-1], [0]]),
+        MDP.from_arrays([[[0, 0.5, 0.5]], [[0, 1, 0]], [[0, 0, 1]]], [[0], [-1], [0]]),
+    ],
+    ids=["loop", "beside an exit", "among free waits", "of costs", "reached by chance"],
+)
+def test_a_cycle_that_pays_or_costs_for_ever_is_an_error_at_discount_one(mdp):
+    with pytest.raises(ValueError, match="unbounded"):
+        rl.solve(mdp, discount=1)
+
+
+def test_waiting_does_not_let_a_state_keep_a_reward_and_dodge_its_cost():
+    solution = rl.solve(deterministic([[1, 0], [2, 2], [2, 2]], [[1, 0], [-2, -2], [0, 0]]), discount=1)
+    assert (solution.values.tolist(), solution.policy[0]) == ([0, -2, 0], 1)
+
+
+def test_a_reward_that_can_wait_is_still_collected():
+    solution = rl.solve(deterministic([[0, 1], [2, 2], [1, 1]], [[0, 1], [0, 0], [0, 0]]), discount=1)
+    assert (solution.values.tolist(), solution.policy[0]) == ([1, 0, 0], 1)
+
+
+def test_a_large_sparse_ring_with_one_crowded_row():
+    size = 200_000
+    ring = sparse.eye_array(size, k=1, format="lil")
+    ring[size - 1, :100_000] = 1e-5
+    np.testing.assert_allclose(rl.solve(MDP.from_arrays(ring, np.ones((size, 1))), 0.5).values, 2, atol=1e-6)

@@ -171,3 +171,16 @@ def environment(system: System) -> Environment:
     if not isinstance(system, System):
         raise TypeError(f"expected a system, as systems.make and systems.from_gymnasium give, found {system!r}")
     return system.environment()
+
+
+def advice(system: Any) -> str:
+    """What would work on a system, for the refusal of something that does not. A system may have its own `advice`."""
+    if hasattr(system, "advice"):
+        return system.advice
+    if hasattr(system, "delays"):
+        return "for a delay system, use value_gradient or ctac"
+    if not isinstance(system, System):
+        return "see systems.make"
+    if all(isinstance(space, Discrete) for space in system.environment().simulator.spaces):
+        return "to learn from samples, use q_learning"
+    return "to learn from samples, use ppo"

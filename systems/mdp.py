@@ -9,15 +9,13 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from systems.arguments import SUM_TOLERANCE
 from systems.dynamics import Dynamics
-from systems.environment import Environment
+from systems.environment import Environment, advice
 from systems.sampling import Sampler
 
 if TYPE_CHECKING:
     from scipy.sparse import csr_array
-
-SUM_TOLERANCE = 1e-5
-"""How far probabilities may be from summing to 1, as single precision leaves them."""
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -38,6 +36,7 @@ class MDP:
     terminated: np.ndarray
     start: np.ndarray
     time_limit: int | None = None
+    advice = "for a finite MDP, use value_iteration or q_learning"
 
     @staticmethod
     def from_arrays(
@@ -140,8 +139,7 @@ class MDP:
 def finite(system: Any, user: str) -> MDP:
     """`system`, if it is a finite MDP."""
     if not isinstance(system, MDP):
-        hint = "for a delay system, use value_gradient or ctac" if hasattr(system, "delays") else "see systems.make"
-        raise TypeError(f"{user} needs a finite MDP, found {system!r}; {hint}")
+        raise TypeError(f"{user} needs a finite MDP with known dynamics, found {system!r}; {advice(system)}")
     return system
 
 

@@ -23,7 +23,10 @@ class Sweep(Environment):
     """The context of dynamic programming. The agent never acts, and its experience is every state.
 
     The simulator only gives the spaces, and the episodes on which the policy is evaluated.
+    `default_steps` is the budget of a run that is given none.
     """
+
+    default_steps: int = eqx.field(static=True, default=1000)
 
     def around(self, inner: Diagram) -> Diagram:
         return EveryState(self.simulator.spaces).named(self.name)

@@ -1,14 +1,24 @@
-"""Planning with known dynamics. One step of these diagrams is one sweep over the states."""
+"""Planning with known dynamics. One step of these diagrams is one improvement of the values at every state."""
+
+from dataclasses import replace
+from typing import Any
 
 from optics import Diagram
 from rl.parts.agents import Agent
-from rl.parts.bellman import ExpectedStep, Max
-from rl.parts.models import StateModel
-from rl.parts.policies import EpsilonGreedy
+from rl.parts.bellman import Expectation, ExpectedStep, Max, bellman
+from rl.parts.memory import Timer
+from rl.parts.models import Model, StateModel
+from rl.parts.planning import ChainModel, Sweeps
+from rl.parts.policies import EpsilonGreedy, Fixed
+from rl.parts.quadratic import LinearFeedback, Quadratic, QuadraticMax
 from rl.parts.updates import StepSize
 from rl.parts.values import Table
+from systems.linear import LinearQuadratic, linear
 from systems.mdp import MDP, finite
 from systems.sweep import Sweep
+
+MOST_SWEEPS = 10_000
+"""Policy iteration gives up on the values of one policy after this many sweeps, and improves it."""
 
 
 def value_iteration(system: MDP, discount: float = 0.99) -> Diagram:
@@ -16,3 +26,59 @@ def value_iteration(system: MDP, discount: float = 0.99) -> Diagram:
     mdp = finite(system, "value_iteration")
     model = StateModel(Table(per_action=False), EpsilonGreedy(0), Max(), ExpectedStep(mdp.dynamics, discount))
     return StepSize(1) >> model >> Sweep(mdp.sampler)(Agent())
+
+
+def q_value_iteration(system: MDP, discount: float = 0.99) -> Diagram:
+    """Q(s, a) becomes E[r + γ max Q(s', ·)], at every state and action."""
+    mdp = finite(system, "q_value_iteration")
+    model = Model(Table(), EpsilonGreedy(0), bellman(ExpectedStep(mdp.dynamics, discount), Max()))
+    return StepSize(1) >> model >> Sweep(mdp.sampler)(Agent())
+
+
+def policy_evaluation(system: MDP, discount: float = 0.99, policy: Any = None) -> Diagram:
+    """V(s) becomes E[r + γ V(s')] under a fixed policy, at every state.
+
+    Args:
+        policy: an action for each state, or probabilities shaped (S, A). By default, uniform.
+    """
+    mdp = finite(system, "policy_evaluation")
+    model = StateModel(Table(per_action=False), Fixed(mdp, policy), Expectation(), ExpectedStep(mdp.dynamics, discount))
+    return StepSize(1) >> model >> Sweep(mdp.sampler)(Agent())
+
+
+def modified_policy_iteration(system: MDP, discount: float = 0.99, sweeps: int = 20) -> Diagram:
+    """The greedy policy is evaluated for a few sweeps, and then made greedy again."""
+    mdp = finite(system, "modified_policy_iteration")
+    step = ExpectedStep(mdp.dynamics, discount)
+    model = StateModel(Table(per_action=False), EpsilonGreedy(0), Expectation(), step, Sweeps(sweeps))
+    return StepSize(1) >> model >> Sweep(mdp.sampler)(Agent())
+
+
+def policy_iteration(system: MDP, discount: float = 0.99) -> Diagram:
+    """The greedy policy is evaluated until its values settle, and then made greedy again."""
+    return modified_policy_iteration(finite(system, "policy_iteration"), discount, MOST_SWEEPS)
+
+
+def backward_induction(system: MDP, discount: float = 1.0, horizon: int | None = None) -> Diagram:
+    """The best values and actions for each step of a finite horizon, from the last to the first.
+
+    One step solves the whole problem. The values are shaped (horizon + 1, S).
+
+    Args:
+        horizon: by default the system's time limit, or else 100.
+    """
+    mdp = finite(system, "backward_induction")
+    timer = Timer((mdp.time_limit or 100) if horizon is None else horizon)
+    step, episodes = ExpectedStep(mdp.dynamics, discount), replace(mdp, time_limit=timer.horizon).sampler
+    model = ChainModel(Table(per_action=False), EpsilonGreedy(0), Max(), step, timer.horizon)
+    return StepSize(1) >> model >> Sweep(episodes, default_steps=1)(timer(Agent()))
+
+
+def lqr(system: LinearQuadratic, discount: float = 1.0) -> Diagram:
+    """Value iteration on quadratic values, which is the Riccati recursion.
+
+    The values are the matrix W of V(x) = xᵀWx, which is minus the Riccati equation's solution.
+    """
+    n = linear(system, "lqr").states
+    model = StateModel(Quadratic(), LinearFeedback(n), QuadraticMax(n), ExpectedStep(system.dynamics, discount))
+    return StepSize(1) >> model >> Sweep(system)(Agent())

@@ -1,10 +1,12 @@
-"""Tabular temporal-difference control. The three differ only in their choice and their agent."""
+"""Tabular learning from one step at a time. The first three differ only in their choice and their agent."""
 
-from optics import Diagram, Schedule
+from typing import Any
+
+from optics import Diagram, Discard, Schedule
 from rl.parts.agents import Agent, CommittedAgent
 from rl.parts.bellman import Expectation, Max, SampledStep, Taken, bellman
-from rl.parts.models import Model
-from rl.parts.policies import EpsilonGreedy
+from rl.parts.models import DoubleModel, Model
+from rl.parts.policies import EpsilonGreedy, Fixed
 from rl.parts.updates import StepSize
 from rl.parts.values import Table
 from systems.environment import System, environment
@@ -33,3 +35,22 @@ def sarsa(system: System, discount: Number = 0.99, step_size: Number = 0.1, epsi
     """Q(s, a) moves toward r + γ Q(s', a'), and a' is then taken."""
     model = Model(Table(), EpsilonGreedy(epsilon), bellman(SampledStep(discount), Taken()))
     return StepSize(step_size) >> model >> environment(system)(CommittedAgent())
+
+
+def double_q_learning(
+    system: System, discount: Number = 0.99, step_size: Number = 0.1, epsilon: Number = 0.1
+) -> Diagram:
+    """Q-learning with two tables: one picks the best next action, and the other values it."""
+    model = DoubleModel(Table(), EpsilonGreedy(epsilon), bellman(SampledStep(discount), Expectation()))
+    updates = StepSize(step_size).named("first") @ StepSize(step_size).named("second")
+    return updates >> model >> environment(system)(Agent())
+
+
+def td(system: System, discount: Number = 0.99, step_size: Number = 0.01, policy: Any = None) -> Diagram:
+    """V(s) moves toward r + γ V(s'), under a fixed policy.
+
+    Args:
+        policy: an action for each state, or probabilities shaped (S, A). By default, uniform.
+    """
+    model = Model(Table(per_action=False), Fixed(system, policy), Discard("policy") @ SampledStep(discount))
+    return StepSize(step_size) >> model >> environment(system)(Agent())

@@ -4,7 +4,7 @@ Forward, they follow the system: from a situation to where it leads. Backward, t
 from there to here. `optic >> values` is therefore the Bellman operator applied to `values`.
 """
 
-from typing import Any
+from typing import Any, Protocol
 
 import equinox as eqx
 import jax.numpy as jnp
@@ -15,7 +15,6 @@ from optics.indexing import largest, read, total
 from rl.parts.experience import Transition
 from rl.parts.numbers import fraction
 from rl.parts.policies import Policy
-from systems.dynamics import Dynamics
 from systems.environment import Feedback
 from systems.sweep import EVERY, Situation
 
@@ -43,13 +42,22 @@ class SampledStep(Box):
         return backup(feedback.reward, self.discount, jnp.where(feedback.terminated, 0, value))
 
 
+class KnownDynamics(Protocol):
+    """Expected rewards, and the expectation of a value function one step on, in the same representation."""
+
+    @property
+    def rewards(self) -> Any: ...
+
+    def expect(self, values: Array) -> Any: ...
+
+
 class ExpectedStep(Box):
     """The step under known dynamics: it asks for the value of every state, and averages.
 
     (situation, value) → (every state, their values)
     """
 
-    dynamics: Dynamics
+    dynamics: KnownDynamics
     discount: Any = eqx.field(converter=fraction("discount"))
     role = "step"
     dom, cod = ("experience",), ("situation",)
@@ -104,6 +112,13 @@ class Taken(Choice):
         if situation.action is None:
             raise TypeError("the next action is unknown; swap the agent for rl.CommittedAgent()")
         return read(values, situation.action)
+
+
+class Zero(Choice):
+    """0, whatever the values are. This is the zero continuation, so nothing is bootstrapped."""
+
+    def choose(self, values: Array, policy: Policy, situation: Situation) -> Array:
+        return jnp.zeros(values.shape[:-1], values.dtype)
 
 
 def bellman(step: Diagram, choice: Diagram) -> Diagram:

@@ -3,11 +3,12 @@
 from collections.abc import Callable
 from typing import Any
 
+import equinox as eqx
 import jax
 import jax.numpy as jnp
 from jax import Array
 
-from optics import Box, Diagram
+from optics import Box, Continuation, Diagram, Uniform
 from optics.indexing import read
 from optics.initialisation import request
 from rl.parts.experience import Correction, Transition
@@ -44,6 +45,7 @@ class StateModel(Box):
     """The model of dynamic programming, which keeps a value for each state.
 
     Its Bellman optic has the two factors the other way round, and its policy looks one step ahead.
+    With `evaluation`, the optic is applied to the values again and again, under the same policy.
 
     δ = (choice >> step >> values)(policy, s) − values(s)
     """
@@ -52,6 +54,7 @@ class StateModel(Box):
     policy: Diagram
     choice: Diagram
     step: Diagram
+    evaluation: Diagram | None = None
     role = "model"
     dom, cod = ("parameters",), ("policy",)
 
@@ -64,16 +67,69 @@ class StateModel(Box):
         return (parameters, policy), policy
 
     def backward(self, residual: tuple[Any, Policy], experience: Transition | Situation) -> Correction:
-        return correction(self.values, self.choice >> self.step, *residual, Situation(experience.observation))
+        (parameters, policy), here = residual, Situation(experience.observation)
+        optic, future = self.choice >> self.step, Values(self.values, parameters)
+        if self.evaluation is not None:
+            future = self.evaluation.get(optic, policy, future)
+        return toward((optic >> future)(policy, here)[1], self.values, parameters, here)
+
+
+class DoubleModel(Box):
+    """Two estimates of the same values, which act together. A coin picks the one that learns.
+
+    Its Bellman optic gets the greedy policy of that one and the values of the other, so the
+    errors that make an action look best are not the errors in its value.
+    """
+
+    values: Diagram
+    policy: Diagram
+    bellman: Diagram
+    noise: Any = eqx.field(default_factory=Uniform)
+    role = "model"
+    dom, cod = ("first", "second"), ("policy",)
+
+    def request(self, spaces: Spaces) -> tuple[Callable[[Array], Any], ...]:
+        return (request(self.values, spaces)[0],) * 2
+
+    def joined(self, first: Any, second: Any) -> Any:
+        """What a run reports as its values."""
+        return jax.tree.map(lambda x, y: (x + y) / 2, first, second)
+
+    def forward(self, first: Any, second: Any) -> tuple[tuple[Any, Any], Policy]:
+        mean = Continuation(_Mean(Values(self.values, first), Values(self.values, second)))
+        return (first, second), self.policy.get(mean)
+
+    def backward(self, residual: tuple[Any, Any], experience: Transition) -> tuple[Correction, Correction]:
+        def learning(own: Any, other: Any) -> Correction:
+            greedy = self.policy.get(Values(self.values, own)).greedy()
+            _, target = (self.bellman >> Values(self.values, other))(greedy, experience)
+            return toward(target, self.values, own, experience)
+
+        first, second, heads = learning(*residual), learning(*residual[::-1]), self.noise < 0.5
+        error = jnp.where(heads, first.error, second.error)
+        return first._replace(error=jnp.where(heads, error, 0)), second._replace(error=jnp.where(heads, 0, error))
+
+
+class _Mean(eqx.Module):
+    first: Diagram
+    second: Diagram
+
+    def __call__(self, situation: Situation) -> Array:
+        return (self.first(situation) + self.second(situation)) / 2
 
 
 def correction(
     values: Diagram, bellman: Diagram, parameters: Any, policy: Policy, experience: Transition | Situation
 ) -> Correction:
     _, target = (bellman >> Values(values, parameters))(policy, experience)
-    value, pull_back = values.split(parameters, experience.observation)
+    return toward(target, values, parameters, experience)
+
+
+def toward(target: Array, values: Diagram, parameters: Any, here: Transition | Situation) -> Correction:
+    """The correction that moves the value of `here` toward `target`."""
+    value, pull_back = values.split(parameters, here.observation)
     if value.shape == target.shape:
         prediction, slope = value, jnp.ones_like(value)
     else:
-        prediction, slope = read(value, experience.action), jax.nn.one_hot(experience.action, len(value))
+        prediction, slope = read(value, here.action), jax.nn.one_hot(here.action, len(value))
     return Correction(jax.lax.stop_gradient(target) - prediction, pull_back(slope)[0])

@@ -7,12 +7,16 @@ from typing import Any
 
 import equinox as eqx
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from optics import Box, Diagram
-from optics.indexing import SHORT, columns, largest, total
+from optics.indexing import SHORT, columns, largest, read, total
 from rl.parts.numbers import fraction
-from systems.sweep import Situation
+from systems.arguments import distributions, indices, reals
+from systems.environment import System, advice, environment
+from systems.spaces import Discrete
+from systems.sweep import EVERY, Situation
 
 
 class Policy(eqx.Module):
@@ -83,3 +87,57 @@ class EpsilonGreedy(PolicyBox):
 
     def forward(self, values: Diagram) -> tuple[None, Policy]:
         return None, EpsilonGreedyPolicy(values, self.epsilon)
+
+
+class Weighted(eqx.Module):
+    """Each action with its own probability."""
+
+    probabilities: Array
+
+    def sample(self, uniform: Array) -> Array:
+        running = self.probabilities.cumsum()
+        return (running[:-1] < uniform * running[-1]).sum(dtype=jnp.int32)
+
+
+class GivenPolicy(Policy):
+    """Probabilities shaped (S, A), or (A,) for the same in every state. None of its randomness is exploration."""
+
+    probabilities: Any
+
+    def __call__(self, observation: Any) -> Weighted:
+        whole = observation is EVERY or self.probabilities.ndim == 1
+        return Weighted(self.probabilities if whole else read(self.probabilities, observation))
+
+    def greedy(self) -> Policy:
+        return self
+
+
+class Fixed(PolicyBox):
+    """The same policy, whatever the values are.
+
+    Args:
+        policy: an action for each state, or probabilities shaped (S, A). By default, uniform.
+    """
+
+    policy: GivenPolicy
+
+    def __init__(self, system: System, policy: Any = None) -> None:
+        observations, actions = environment(system).simulator.spaces
+        if not isinstance(actions, Discrete) or not (policy is None or isinstance(observations, Discrete)):
+            raise TypeError(
+                f"a fixed policy needs finitely many states and actions, found {system!r}; {advice(system)}"
+            )
+        if policy is None:
+            self.policy = GivenPolicy(np.full(actions.size, 1 / actions.size))
+            return
+        shape = observations.size, actions.size
+        expected = f"{shape[0]} actions, or probabilities shaped {shape}"
+        given = reals(policy, "policy", expected, 1, 2)
+        if given.shape != shape[: given.ndim]:
+            raise ValueError(f"policy must be {expected}, found the shape {given.shape}")
+        if given.ndim == 1:
+            given = indices(given, "policy", actions.size)[:, None] == np.arange(actions.size)
+        self.policy = GivenPolicy(distributions(given.astype(float), "policy"))
+
+    def forward(self, values: Diagram) -> tuple[None, Policy]:
+        return None, self.policy

@@ -13,6 +13,7 @@ import numpy as np
 from jax import Array
 
 from optics import Diagram, Snapshot
+from optics.part import walk
 from optics.program import advance
 from rl.running.anatomy import Anatomy
 from rl.running.progress import Pace
@@ -36,12 +37,15 @@ class Seed(NamedTuple):
 
 
 def budget(anatomy: Anatomy, steps: int | None, episodes: int | None) -> tuple[int | None, int | None]:
+    """The steps or the episodes to train for. A part may set the default by having `default_steps`."""
     simulators = anatomy.environments.values()
     if steps is not None and episodes is not None:
         raise ValueError(f"give steps or episodes, not both; found steps={steps} and episodes={episodes}")
     if steps is not None:
         return count(steps, "steps", least=0), None
     if episodes is None:
+        if wishes := [part.default_steps for _, part in walk(anatomy.diagram) if hasattr(part, "default_steps")]:
+            return max(wishes), None
         if any(isinstance(simulator, Plant) for simulator in simulators):
             return None, 1000
         return 1_000_000 if simulators else 1000, None

@@ -13,6 +13,7 @@ import jax
 import numpy as np
 
 from optics import Diagram, Snapshot
+from optics.part import walk
 from rl.running.anatomy import Anatomy
 from rl.running.budget import Seed, budget, spend
 from rl.running.progress import Pace, progress_bar
@@ -60,11 +61,18 @@ class Run:
 
     @cached_property
     def values(self) -> Any:
-        """The learnt parameters. A table is shaped (seeds, states, actions), or (seeds, states) for V."""
-        if len(self.anatomy.updates) != 1:
-            raise ValueError(f"of the updates {list(self.anatomy.updates)}, pick one with run.memory(path)")
-        ((path, update),) = self.anatomy.updates.items()
-        return update.parameters(self.memory(path))
+        """The learnt parameters. A table is shaped (seeds, states, actions), or (seeds, states) for V.
+
+        A model that takes the parameters of several updates makes them one with its method `joined`.
+        """
+        updates = self.anatomy.updates
+        learnt = [update.parameters(self.memory(path)) for path, update in updates.items()]
+        for _, part in walk(self.diagram):
+            if hasattr(part, "joined") and len(part.dom) == len(learnt):  # type: ignore[attr-defined]
+                return part.joined(*learnt)
+        if len(learnt) != 1:
+            raise ValueError(f"of the updates {list(updates)}, pick one with run.memory(path)")
+        return learnt[0]
 
     @cached_property
     def curve(self) -> Curve:

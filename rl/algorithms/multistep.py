@@ -1,0 +1,43 @@
+"""Tabular learning from several steps at a time. These differ in what they remember, and in their choice."""
+
+from optics import Diagram
+from rl.algorithms.temporal_difference import Number
+from rl.parts.agents import Agent, CommittedAgent
+from rl.parts.bellman import SampledStep, Taken, Zero
+from rl.parts.multistep import LONGEST, MultiStepModel, SerialStepSize, Traces, Window
+from rl.parts.policies import EpsilonGreedy
+from rl.parts.values import Table
+from systems.arguments import whole
+from systems.environment import System, environment
+
+
+def n_step_sarsa(
+    system: System, discount: Number = 0.99, step_size: Number = 0.1, epsilon: Number = 0.1, n: int = 4
+) -> Diagram:
+    """Q(s, a) moves toward the next n rewards, and the value of the action taken after them."""
+    model = MultiStepModel(Table(), EpsilonGreedy(epsilon), SampledStep(discount), Taken())
+    window = Window(whole(n, "n", most=LONGEST))
+    return SerialStepSize(step_size) >> model >> window >> environment(system)(CommittedAgent())
+
+
+def sarsa_lambda(
+    system: System, discount: Number = 0.99, step_size: Number = 0.1, epsilon: Number = 0.1, trace_decay: Number = 0.8
+) -> Diagram:
+    """SARSA's error also moves the episode's earlier pairs, by γλ less for each step back."""
+    model = MultiStepModel(Table(), EpsilonGreedy(epsilon), SampledStep(discount), Taken())
+    return SerialStepSize(step_size) >> model >> Traces(trace_decay) >> environment(system)(CommittedAgent())
+
+
+def monte_carlo(
+    system: System, discount: Number = 0.99, step_size: Number = 0.02, epsilon: Number = 0.1, horizon: int = 1000
+) -> Diagram:
+    """Q(s, a) moves toward the return that followed it, at every visit.
+
+    An episode that is cut short gives the rewards up to the cut, and nothing for what would follow.
+
+    Args:
+        horizon: in an episode of 2 × horizon steps or more, a return may stop after this many rewards.
+    """
+    model = MultiStepModel(Table(), EpsilonGreedy(epsilon), SampledStep(discount), Zero())
+    window = Window(whole(horizon, "horizon", most=LONGEST), stride=horizon)
+    return SerialStepSize(step_size) >> model >> window >> environment(system)(Agent())

@@ -1,0 +1,78 @@
+"""Policies that explore by uncertainty: the best arm by its mean plus some multiple of its standard error."""
+
+from typing import Any
+
+import equinox as eqx
+import jax.numpy as jnp
+from jax import Array
+
+from optics import Normal
+from rl.parts.beliefs import Regression, Tally
+from rl.parts.numbers import non_negative
+from rl.parts.policies import EpsilonGreedyPolicy, NearlyGreedy, Policy, PolicyBox
+from rl.parts.values import Values
+from systems.arguments import whole
+from systems.sweep import Situation
+
+
+class Optimism(PolicyBox):
+    """An arm that has no evidence at all comes before any that has."""
+
+    def multiple(self, belief: Any, context: Any) -> Any:
+        """How many standard errors to add to each arm's mean."""
+        raise NotImplementedError
+
+    def forward(self, values: Values) -> tuple[None, Policy]:
+        if not isinstance(values.parameters, Tally | Regression):
+            raise TypeError("this policy needs values that know their evidence: rl.Averages() or rl.Ridge()")
+        return None, OptimisticPolicy(values, self)
+
+
+class OptimisticPolicy(Policy):
+    values: Values
+    optimism: Optimism
+
+    def __call__(self, context: Any) -> NearlyGreedy:
+        belief = self.values.parameters
+        variance = belief.variance(context)
+        untried = jnp.isinf(variance)
+        bonus = self.optimism.multiple(belief, context) * jnp.sqrt(jnp.where(untried, 0, variance))
+        return NearlyGreedy(jnp.where(untried, jnp.inf, self.values(Situation(context)) + bonus), 0.0)
+
+    def greedy(self) -> Policy:
+        return EpsilonGreedyPolicy(self.values, 0.0)
+
+
+class UpperConfidence(Optimism):
+    """The mean plus c × √(ln t / n), where t counts the pulls in this context and n those of the arm."""
+
+    confidence: Any = eqx.field(converter=non_negative("confidence"))
+
+    def multiple(self, belief: Any, context: Any) -> Array:
+        if not isinstance(belief, Tally):
+            raise TypeError("upper confidence counts pulls, so it needs rl.Averages(); for a regression, use linucb")
+        return self.confidence * jnp.sqrt(jnp.log(jnp.maximum(belief.pulls(context), 1)))
+
+
+class StandardErrors(Optimism):
+    """The mean plus a fixed number of standard errors."""
+
+    confidence: Any = eqx.field(converter=non_negative("confidence"))
+
+    def multiple(self, belief: Any, context: Any) -> Any:
+        return self.confidence
+
+
+class PosteriorSample(Optimism):
+    """A draw from each mean's posterior, if rewards are normal with the standard deviation `scale`."""
+
+    scale: Any
+    noise: Any
+
+    def __init__(self, scale: Any, arms: int) -> None:
+        self.scale, self.noise = non_negative("scale")(scale), Normal((whole(arms, "arms"),))
+
+    def multiple(self, belief: Any, context: Any) -> Array:
+        if len(self.noise) != len(belief.mean(context)):
+            raise ValueError(f"arms must be the bandit's {len(belief.mean(context))}, found {len(self.noise)}")
+        return self.scale * self.noise

@@ -1,0 +1,60 @@
+"""Checks on the counts and arrays that systems and parts are made from."""
+
+import operator
+from typing import Any
+
+import numpy as np
+
+SUM_TOLERANCE = 1e-5
+"""How far probabilities may be from summing to 1, as single precision leaves them."""
+
+
+def whole(value: Any, argument: str, least: int = 1, most: int = 2**31 - 1) -> int:
+    """A whole number in range. `1e3` is one."""
+    number = int(value) if isinstance(value, float) and value.is_integer() else value
+    if isinstance(number, bool) or not hasattr(number, "__index__"):
+        raise TypeError(f"{argument} must be a whole number, found {value!r}")
+    if not least <= number <= most:
+        raise ValueError(f"{argument} must be from {least} to {most:,}, found {value}")
+    return operator.index(number)
+
+
+def reals(value: Any, argument: str, shape: str, *dimensions: int) -> np.ndarray:
+    """A copy of `value` as finite floats, with one of these numbers of axes. `shape` says so in words."""
+    try:
+        array = np.array(value, float)
+    except (TypeError, ValueError):
+        raise TypeError(f"{argument} must be {shape}, found {value!r}") from None
+    if array.ndim not in dimensions or not array.size:
+        raise ValueError(f"{argument} must be {shape}, found the shape {array.shape}")
+    if not np.isfinite(array).all():
+        raise ValueError(f"{argument} must be finite, found {array[~np.isfinite(array)][0]}")
+    return array
+
+
+def deviation(value: Any, argument: str) -> float:
+    """A standard deviation."""
+    number = float(reals(value, argument, "a number", 0))
+    if number < 0:
+        raise ValueError(f"{argument} must not be negative, found {value}")
+    return number
+
+
+def distributions(array: np.ndarray, argument: str) -> np.ndarray:
+    """A matrix with a row of probabilities for each state, scaled so that each sums to exactly 1."""
+    wrong = (array < 0).any(1) | (abs(array.sum(1) - 1) > SUM_TOLERANCE)
+    if wrong.any():
+        state = int(wrong.argmax())
+        raise ValueError(f"{argument} must have probabilities that sum to 1, found {array[state]} for state {state}")
+    return array / array.sum(1, keepdims=True)
+
+
+def indices(array: np.ndarray, argument: str, size: int) -> np.ndarray:
+    """A vector with an index below `size` for each state."""
+    wrong = (array < 0) | (array >= size) | (array % 1 != 0)
+    if wrong.any():
+        state = int(wrong.argmax())
+        raise ValueError(
+            f"{argument} must have integers from 0 to {size - 1}, found {array[state]:g} for state {state}"
+        )
+    return array.astype(np.int32)

@@ -20,7 +20,8 @@ class Linearisation(NamedTuple):
     """ẋ ≈ offset + current · d + Σ delayed[i] · d(t − τᵢ) + gain · u, where d = x − x*.
 
     `offset` is the drift at the set point, with a row for each of many times over the horizon.
-    `fastest` is the largest rate of the undelayed part, and `varies` says whether t matters.
+    `fastest` is the largest rate of the undelayed part, and `turns` counts how often the plant's
+    change with t turns round over the horizon. It is None if t does not matter.
     """
 
     offset: np.ndarray
@@ -28,7 +29,7 @@ class Linearisation(NamedTuple):
     delayed: np.ndarray
     gain: np.ndarray
     fastest: float
-    varies: bool
+    turns: int | None
 
 
 class Field(eqx.Module):
@@ -83,7 +84,7 @@ class Field(eqx.Module):
         """Slopes averaged over time, halfway to the set point, where they stand for the whole way."""
         points = np.stack([set_point, (start + set_point) / 2, start])
         with jax.enable_x64():
-            slopes = jax.device_get(Compiled(self).call(_slopes, points, np.linspace(0, horizon, 129), delays=delays))
+            slopes = jax.device_get(Compiled(self).call(_slopes, points, np.linspace(0, horizon, 128), delays=delays))
         offset, current, delayed, gain = (np.nan_to_num(x, posinf=0, neginf=0) for x in slopes)
         return Linearisation(
             offset[:, 0],
@@ -91,8 +92,14 @@ class Field(eqx.Module):
             delayed[:, 1].mean(0).transpose(1, 0, 2),
             gain[np.abs(gain[:, 1]).sum((1, 2)).argsort()[len(gain) // 2], 1],
             float(np.abs(np.linalg.eigvals(current[::16])).max()),
-            any(not np.array_equal(x, np.broadcast_to(x[0], x.shape)) for x in (offset, current, delayed, gain)),
+            _turns(np.hstack([x.reshape(len(x), -1) for x in (offset, current, delayed, gain)])),
         )
+
+
+def _turns(series: np.ndarray) -> int | None:
+    changes = np.diff(series, axis=0) * (np.abs(np.diff(series, axis=0)) > 1e-9 * np.abs(series).max(0))
+    directions = [np.sign(column[column != 0]) for column in changes.T if column.any()]
+    return max((int(np.count_nonzero(np.diff(signs))) for signs in directions), default=None)
 
 
 def _slopes(field: Field, points: Array, times: Array, delays: int) -> Any:

@@ -25,6 +25,10 @@ class Sensor(eqx.Module):
     deviation: np.ndarray | None
     size: int = eqx.field(static=True)
 
+    @property
+    def perfect(self) -> bool:
+        return self.observe is None and self.deviation is None
+
     def __call__(self, x: Any) -> Array:
         if self.observe is None:
             return x
@@ -36,6 +40,13 @@ class Sensor(eqx.Module):
             return x if self.observe is None else self.observe @ x
         with jax.enable_x64():
             return np.array(self(jnp.asarray(x)), float)
+
+
+class Reading(NamedTuple):
+    """The observation of a plant that reveals its state to the learner."""
+
+    measured: Array
+    state: Array
 
 
 class PlantState(NamedTuple):
@@ -52,6 +63,7 @@ class Plant(Simulator):
     spread: np.ndarray
     fence: np.ndarray
     time_limit: int | None = eqx.field(static=True, default=None)
+    reveal: bool = eqx.field(static=True, default=False)
     terminates = False
 
     @property
@@ -82,8 +94,9 @@ class Plant(Simulator):
         cost = jnp.where(lost, self.integrator.dt * quadratic(self.integrator.state_cost, position), cost)
         return PlantState(motion._replace(position=position), self._error(noise), lost), -cost, jnp.bool(False)
 
-    def observe(self, state: PlantState) -> Array:
-        return self.sensor(self.true_state(state)) + state.error
+    def observe(self, state: PlantState) -> Array | Reading:
+        measured = self.sensor(self.true_state(state)) + state.error
+        return Reading(measured, self.true_state(state)) if self.reveal else measured
 
     def true_state(self, state: PlantState) -> Array:
         return self.integrator.set_point + state.motion.position
@@ -92,4 +105,5 @@ class Plant(Simulator):
         return ~state.lost
 
     def nominal(self) -> Plant:
-        return dataclasses.replace(self, spread=np.zeros(self.spread.shape), fence=np.full(self.fence.shape, np.inf))
+        spread, fence = np.zeros(self.spread.shape), np.full(self.fence.shape, np.inf)
+        return dataclasses.replace(self, spread=spread, fence=fence, reveal=False)

@@ -29,7 +29,7 @@ def value_gradient(
     if system.sensor.observe is not None:
         raise ValueError("value_gradient needs to observe the state itself, to follow gᵀ∇V; use ctac")
     policy = ValueGradient(default.controls(), system.field, system.state_cost, system.control_cost)
-    model = Critic(Linear(), policy, default.bellman(), default.scales.value)
+    model = Critic(Linear(clock=default.clock), policy, default.bellman(), default.scales.value)
     return default.update()(model >> default.interaction())
 
 
@@ -43,6 +43,7 @@ def ctac(
 ) -> Diagram:
     """Continuous-time actor-critic: a critic and an actor, both on the signature."""
     default = Defaults(system, depth, window, foresight, exploration, spread)
-    policy, actor = Actor(default.controls(), default.scales.curvature), Linear(degree=2, smooth=1).named("actor")
-    model = Critic(Linear(), policy, default.bellman(), default.scales.value, actor, default.noise)
-    return default.update()(model >> default.interaction())
+    policy = Actor(default.controls(), default.scales.curvature)
+    actor = Linear(degree=2, smooth=1, clock=default.clock).named("actor")
+    model = Critic(Linear(clock=default.clock), policy, default.bellman(), default.scales.value, actor, default.noise)
+    return default.update()(model >> default.interaction(reveal=not system.sensor.perfect))

@@ -7,10 +7,13 @@ import numpy as np
 
 from optics import Comb, Diagram, Normal, identity
 from rl.control.features import Signature, word_counts
+from optics.part import replace
+from rl.control.heads import Cosines
+from rl.control.insight import Insight, with_insight
 from rl.control.history import History
 from rl.control.policies import Controls, ExploringAgent
 from rl.control.scales import scales
-from rl.control.targets import Attainable, Unexplored
+from rl.control.targets import Attainable, Horizon, Unexplored
 from rl.control.updates import LeastSquares
 from rl.parts.bellman import SampledStep
 from rl.parts.numbers import non_negative, positive
@@ -30,8 +33,8 @@ class Defaults:
     Args:
         depth: of the signature.
         window: its length in time. By default the longest delay, and if part of the state is hidden
-            no less than the settling time.
-        foresight: the discount's time constant τ. By default the horizon.
+            no less than a quarter of the settling time.
+        foresight: the discount's time constant τ. By default twice the horizon.
         exploration: the noise on the controls, as a multiple of its natural size.
         spread: of the training starts around the plant's own, in natural units.
     """
@@ -48,34 +51,49 @@ class Defaults:
         if not isinstance(plant, DelaySystem):
             raise TypeError(f"the signature learners need a DelaySystem, found {plant!r}; for an MDP, use q_learning")
         self.plant, self.scales = plant, scales(plant)
-        if depth is None:
-            depth = max(2, sum(count <= FEATURE_BUDGET for count in word_counts(plant.sensor.size + 1, 4)))
+        self.depth = depth
         if window is None:
-            window = max(plant.delays.max(initial=0), 0 if plant.sensor.observe is None else self.scales.time)
-        self.features, self.window = Signature(depth), non_negative("window")(window)
-        self.foresight = positive("foresight")(plant.horizon if foresight is None else foresight)
+            window = max(plant.delays.max(initial=0), 0 if plant.sensor.observe is None else self.scales.time / 4)
+        self.window = non_negative("window")(window)
+        self.foresight = positive("foresight")(2 * plant.horizon if foresight is None else foresight)
         self.noise = positive("exploration")(exploration) * self.scales.noise
         self.spread = non_negative("spread")(spread) * self.scales.state
+        turns = plant.linearisation.turns
+        self.clock = None if turns is None else Cosines(float(plant.steps), min(8 + 2 * turns, 48))
+
+    def signature(self, channels: int) -> Signature:
+        within_budget = sum(count <= FEATURE_BUDGET for count in word_counts(channels + 1, 4))
+        return Signature(max(2, within_budget) if self.depth is None else self.depth)
 
     def controls(self) -> Controls:
         limit = np.outer([-3, 3], self.scales.control + self.noise)
         return Controls(self.plant.control_bounds, limit, self.noise, self.plant.dt)
 
     def bellman(self) -> Diagram:
-        """The sampled step with the discount exp(−dt / τ), kept within bounds and corrected for exploring."""
-        step, bound = (
-            SampledStep(math.exp(-self.plant.dt / self.foresight)),
-            Attainable(3 * self.foresight * self.scales.rate),
-        )
-        return (identity("policy") @ bound >> Unexplored() >> step >> bound).named("bellman")
+        """The sampled step with the discount exp(−dt / τ), kept within bounds and corrected for exploring.
 
-    def interaction(self) -> Diagram:
-        """The plant, around a history window, around an exploring agent."""
-        plant, natural = self.plant, self.scales
-        history = History.of(plant, self.features, self.window, natural.observation)
+        The horizon of a plant that does not depend on time is only where an episode is truncated,
+        so that its controller can run for ever.
+        """
+        step = SampledStep(math.exp(-self.plant.dt / self.foresight))
+        bound = Attainable(3 * min(self.foresight, self.plant.horizon) * self.scales.rate)
+        optic = identity("policy") @ bound >> Unexplored() >> step >> bound
+        return (optic if self.clock is None else optic >> Horizon(self.clock.steps)).named("bellman")
+
+    def interaction(self, reveal: bool = False) -> Diagram:
+        """The plant, around a history window, around an exploring agent. `reveal` adds the critic's own window."""
+        plant, natural, sensor = self.plant, self.scales, self.plant.sensor
+        history = History.of(plant, sensor.exact, self.signature(sensor.size), self.window, natural.observation)
+        window: Comb = history
+        if reveal:
+            features: Any = self.signature(plant.states).named("critic-features")
+            insight = Insight.of(plant, np.asarray, features, plant.delays.max(initial=0), natural.state)
+            window = with_insight(replace(history, derivative=history.derivative.named("actor-derivative")), insight)
         agent = ExploringAgent(Normal((plant.controls,)), math.exp(-plant.dt / natural.persistence))
-        return plant.environment(self.spread, fence=6 * (natural.state + self.spread))(history(agent))
+        return plant.environment(self.spread, 6 * (natural.state + self.spread), reveal)(window(agent))
 
     def update(self) -> Comb:
         steps = min(BATCH_EPISODES * self.plant.steps, MOST_BATCH_STEPS)
-        return LeastSquares(steps, lookahead=max(2, self.scales.time / self.plant.dt / 20))
+        # What is hidden shows only in small differences along the window, which the usual ridge would damp.
+        ridge = 1e-4 if self.plant.sensor.observe is None else 1e-6
+        return LeastSquares(steps, lookahead=max(2, self.scales.time / self.plant.dt / 20), ridge=ridge)

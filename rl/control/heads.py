@@ -1,5 +1,6 @@
 """Heads: approximators on the features of a window, in natural units."""
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import equinox as eqx
@@ -17,15 +18,27 @@ DAMPING = 0.15
 """A feature is scaled by this for each degree above `smooth`."""
 
 
+class Cosines(eqx.Module):
+    """The first `count` cosines over a horizon of `steps`. After the horizon they stand still."""
+
+    steps: float
+    count: int = eqx.field(static=True)
+
+    def __call__(self, step: Any) -> Array:
+        return jnp.cos(np.pi * np.arange(1, self.count + 1) * jnp.minimum(step / self.steps, 1))
+
+
 class Head(Approximator):
     """A function of the features up to `degree`: a number for a critic, or a control for an actor.
 
     Features count for less as their degree rises above `smooth`, so that learning moves the
-    simplest ones first. Its backward pass gives the derivative by the parameters and the features.
+    simplest ones first. With a `clock`, the weights of the monomials in x(t) up to that degree vary
+    in time. Its backward pass gives the derivative by the parameters and the features.
     """
 
     degree: int | None = eqx.field(static=True, default=None, kw_only=True)
     smooth: int = eqx.field(static=True, default=2, kw_only=True)
+    clock: Cosines | None = eqx.field(default=None, kw_only=True)
 
     def start(self, inputs: int, outputs: tuple[int, ...], key: Array) -> Any:
         raise NotImplementedError
@@ -33,31 +46,48 @@ class Head(Approximator):
     def apply(self, parameters: Any, inputs: Array) -> Array:
         raise NotImplementedError
 
-    def _used(self, degrees: np.ndarray) -> np.ndarray:
-        """Words in time alone are constants, so only the first is kept."""
-        return np.append(0, np.flatnonzero((degrees > 0) & (degrees <= (self.degree or degrees.max()))))
+    def _inputs(self, degrees: np.ndarray, channels: int) -> Callable[[Array, Any], Array]:
+        """The head's inputs, as a function of the features and the step."""
+        # Words in time alone are constants, so only the first is kept.
+        used = np.append(0, np.flatnonzero((degrees > 0) & (degrees <= (self.degree or degrees.max()))))
+        weights = DAMPING ** np.maximum(degrees[used] - self.smooth, 0)
+        timed = np.concatenate([np.flatnonzero(degrees[used] == k)[: channels**k] for k in range(self.smooth + 1)])
+
+        def inputs(features: Array, step: Any) -> Array:
+            steady = take(features, used) * weights
+            if self.clock is None:
+                return steady
+            return jnp.append(steady, take(steady, timed)[:, None] * self.clock(step))
+
+        return inputs
 
     def parameters(self, spaces: Spaces, key: Array) -> Any:
-        if not isinstance(spaces.observation, Views):
-            raise TypeError(
-                f"a head needs the features of a history window, but an observation is {spaces.observation}"
-            )
-        outputs = () if spaces.action is None else (spaces.action.size,)
-        return self.start(len(self._used(spaces.observation.degrees)), outputs, key)
+        views = spaces.observation
+        if not isinstance(views, Views):
+            raise TypeError(f"a head needs the features of a history window, but an observation is {views}")
+        inputs = self._inputs(views.degrees, views.channels)(jnp.zeros(len(views.degrees)), 0)
+        return self.start(len(inputs), () if spaces.action is None else (spaces.action.size,), key)
 
     def forward(self, parameters: Any, view: View) -> tuple[Any, Array]:
-        degrees = view.degrees
-        used = self._used(degrees)
-        weights = DAMPING ** np.maximum(degrees[used] - self.smooth, 0)
-        value, pull_back = jax.vjp(self.apply, parameters, view.features[used] * weights)
-        return (pull_back, used, weights, len(degrees)), value
+        inputs = self._inputs(view.degrees, view.shape.channels)
+        value, pull_back = jax.vjp(lambda p, x: self.apply(p, inputs(x, view.step)), parameters, view.features)
+        return pull_back, value
 
-    def backward(self, residual: Any, slope: Array) -> tuple[Any, Array]:
-        pull_back, used, weights, size = residual
-        by_parameters, by_inputs = pull_back(slope)
-        places = np.full(size, len(used))
-        places[used] = np.arange(len(used))
-        return by_parameters, jnp.append(by_inputs * weights, 0)[places]
+    def backward(self, pull_back: Any, slope: Array) -> tuple[Any, Array]:
+        return pull_back(slope)
+
+
+def take(vector: Array, places: np.ndarray) -> Array:
+    """`vector[places]` for distinct places. Its derivative is a gather too, where JAX's is a scatter."""
+    sources = np.full(len(vector), len(places))
+    sources[places] = np.arange(len(places))
+
+    @jax.custom_vjp
+    def gather(vector: Array) -> Array:
+        return vector[places]
+
+    gather.defvjp(lambda vector: (vector[places], None), lambda _, slope: (jnp.append(slope, 0)[sources],))
+    return gather(vector)
 
 
 class Linear(Head):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import equinox as eqx
 import jax
@@ -58,17 +58,17 @@ class History(Comb):
     follow: float = 1.0
     role = "history"
 
-    @staticmethod
-    def of(plant: DelaySystem, features: Features, length: float, unit: np.ndarray) -> History:
-        """A window of this `length` of time on the plant's observations, with `unit` as their scale."""
+    @classmethod
+    def of(cls, plant: DelaySystem, sense: Any, features: Features, length: float, unit: np.ndarray) -> Self:
+        """A window of this `length` of time on `sense(x)`, whose scale is `unit`."""
         steps, longest = math.ceil(round(length / plant.dt, 6)), plant.delays.max(initial=0.0)
         lags = tuple(np.linspace(steps, 0, min(steps, SEGMENTS) + 1).round().astype(int).tolist())
         delays = tuple((plant.delays / plant.dt).round(6).tolist())
         ages = range(1 if plant.history.constant else math.ceil(max(lags + delays)), 0, -1)
         states = [plant.history(-min(age * plant.dt, longest)) for age in ages] + [plant.start]
-        centre = plant.sensor.exact(plant.set_point)
-        earlier = (np.array([plant.sensor.exact(x) for x in states]) - centre) / unit
-        return History(features, FiniteDifference(), centre, unit, earlier, plant.dt, lags, delays)
+        centre = sense(plant.set_point)
+        earlier = (np.array([sense(x) for x in states]) - centre) / unit
+        return cls(features, FiniteDifference(), centre, unit, earlier, plant.dt, lags, delays)
 
     def after(self, history: Any) -> History:
         """This window after exactly these observations: a constant, or a function of t < 0."""
@@ -145,7 +145,8 @@ class Remember(Box):
     dom, cod = ("action", "recall"), ("action",)
 
     def request(self, spaces: Spaces) -> tuple[Spaces, None]:
-        return spaces._replace(observation=Views(self.history.features.degrees(self.history.shape))), None
+        shape = self.history.shape
+        return spaces._replace(observation=Views(self.history.features.degrees(shape), shape.channels)), None
 
     def forward(self, action: Array, kept: tuple[Recall, Window]) -> tuple[tuple[Recall, Window], Array]:
         return kept, action

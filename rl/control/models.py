@@ -7,8 +7,9 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from optics import Box, Diagram
+from optics import Box, Diagram, identity
 from optics.initialisation import request
+from rl.control.view import View
 from rl.parts.experience import Transition
 from rl.parts.models import correction
 from rl.parts.policies import Policy
@@ -57,6 +58,18 @@ class Scaled(Box):
         return self.unit * slope
 
 
+class Backstage(Box):
+    """The view that is meant for the critic."""
+
+    dom = cod = ("observation",)
+
+    def forward(self, view: View) -> tuple[None, View]:
+        return None, view.behind or view
+
+    def backward(self, _: None, slope: Array) -> Array:
+        return slope
+
+
 class Critic(Box):
     """The model lens of continuous-time TD learning: (weights, evidence) → (policy, experience).
 
@@ -73,8 +86,12 @@ class Critic(Box):
     role = "model"
     dom, cod = ("parameters",), ("policy",)
 
+    @property
+    def critic(self) -> Diagram:
+        return identity("parameters") @ Backstage() >> self.values >> Scaled(self.value_unit)
+
     def request(self, spaces: Spaces) -> Callable[[Array], Weights]:
-        critic = request(self.values, spaces._replace(action=None))[0]
+        critic = request(self.values, Spaces(getattr(spaces.observation, "behind", None) or spaces.observation, None))[0]
         if self.actor is None:
             return lambda key: Weights(critic(key))
         actor = request(self.actor, spaces)[0]
@@ -82,7 +99,7 @@ class Critic(Box):
 
     def forward(self, weights: Weights) -> tuple[tuple[Weights, Policy], Policy]:
         if self.actor is None:
-            source = Values(self.values >> Scaled(self.value_unit), weights.critic)
+            source = Values(self.critic, weights.critic)
         else:
             source = Values(self.actor >> Scaled(self.control_unit), weights.actor)
         policy = self.policy.get(source)
@@ -90,7 +107,7 @@ class Critic(Box):
 
     def backward(self, residual: tuple[Weights, Policy], experience: Transition) -> Evidence:
         (weights, policy), view, unit = residual, experience.observation, self.value_unit
-        change = correction(self.values >> Scaled(unit), self.bellman, weights.critic, policy, experience)
+        change = correction(self.critic, self.bellman, weights.critic, policy, experience)
         error, gradient = jax.tree.map(lambda x: x / unit, change)
         proposal = policy(view)
         wildness = ((experience.exploration / (2.5 * proposal.controls.noise + 1e-30)) ** 2).sum()

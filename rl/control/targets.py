@@ -39,3 +39,17 @@ class Attainable(Box):
 
     def backward(self, reach: Array, value: Array) -> Array:
         return jnp.clip(value, -self.ceiling * (reach + 0.1), 0)
+
+
+class Horizon(Box):
+    """Nothing counts after this many steps."""
+
+    steps: float
+    role = "horizon"
+    dom = cod = ("situation",)
+
+    def forward(self, situation: Any) -> tuple[Array, Any]:
+        return situation.observation.step, situation
+
+    def backward(self, step: Array, value: Array) -> Array:
+        return jnp.where(step < self.steps, value, 0)

@@ -1,6 +1,6 @@
 """What a history window shows to the agent and the learner."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import equinox as eqx
 import numpy as np
@@ -13,7 +13,8 @@ class View(eqx.Module):
     """What the agent sees in place of an observation.
 
     `lens` made the `features`. `latest` and `delayed` are observations in the plant's own units, and
-    `reach` is the largest squared length in the window, in natural units.
+    `reach` is the largest squared length in the window, in natural units. `behind` is the view of
+    the true state, where the critic has one of its own.
     """
 
     features: Array
@@ -24,6 +25,7 @@ class View(eqx.Module):
     unit: np.ndarray
     lens: Features
     shape: Shape = eqx.field(static=True)
+    behind: Any = None
 
     @property
     def degrees(self) -> np.ndarray:
@@ -42,6 +44,8 @@ class Views(NamedTuple):
     """The space of views."""
 
     degrees: np.ndarray
+    channels: int
+    behind: Any = None
 
     def __str__(self) -> str:
         return f"{len(self.degrees)} features of a window"

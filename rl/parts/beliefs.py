@@ -48,9 +48,10 @@ class Tally(NamedTuple):
 
     def revised(self, error: Array, pull: Pull) -> Tally:
         counts = read(self.counts, pull.context)
-        counts += (pull.arm > 0) & (counts < 2**31 - 1)
-        means = moved(self.means, error, Row(pull.context, pull.arm / jnp.maximum(counts, 1)))
-        return Tally(means, write(self.counts, pull.context, counts))
+        counted = write(self.counts, pull.context, counts + ((pull.arm > 0) & (counts < 2**31 - 1)))
+        # Reading the new counts puts the two writes in order. With the old ones, XLA copies the table.
+        shares = pull.arm / jnp.maximum(read(counted, pull.context), 1)
+        return Tally(moved(self.means, error, Row(pull.context, shares)), counted)
 
 
 class Regression(NamedTuple):

@@ -106,7 +106,9 @@ class DoubleModel(Box):
             return toward(target, self.values, own, experience)
 
         first, second, heads = learning(*residual), learning(*residual[::-1]), self.noise < 0.5
-        error = jnp.where(heads, first.error, second.error)
+        # This divides by 1. XLA computes a quotient only once, so neither table's write reads the other
+        # table, which would then be copied at each step.
+        error = jnp.where(heads, first.error, second.error) / jnp.ceil(self.noise)
         return first._replace(error=jnp.where(heads, error, 0)), second._replace(error=jnp.where(heads, 0, error))
 
 

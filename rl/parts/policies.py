@@ -58,7 +58,9 @@ class NearlyGreedy(eqx.Module):
             running = candidates.cumsum()
             return (running[:-1] < share * running[-1]).sum(dtype=jnp.int32)
         *ranks, size = itertools.accumulate(columns(candidates))
-        return sum(((rank < share * size).astype(jnp.int32) for rank in ranks), jnp.int32(0))
+        # XLA computes a quotient only once. With a product, each user of the action would read the table
+        # again, and an update that loops would have to copy it first.
+        return sum(((rank / size < share).astype(jnp.int32) for rank in ranks), jnp.int32(0))
 
 
 class EpsilonGreedyPolicy(Policy):

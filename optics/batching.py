@@ -6,6 +6,7 @@ import equinox as eqx
 
 from optics.diagram import Wrapper
 from optics.part import Part, children
+from optics.sources import Schedule
 from optics.wires import WireError
 
 
@@ -45,6 +46,13 @@ class Copies(Batch):
     @property
     def size(self) -> int:
         return self.copies
+
+
+class Stride(Schedule):
+    """A source whose value is the number of innermost steps that this step stands for.
+
+    A box that adds it up counts those steps exactly, however they are batched.
+    """
 
 
 def span(part: Part) -> int:

@@ -14,7 +14,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from optics import streams
-from optics.batching import Batch, Unroll, span
+from optics.batching import Batch, Stride, Unroll, span
 from optics.clock import Clock
 from optics.context import Filled
 from optics.diagram import Box, Diagram, Group, Parallel, Permutation, Sequential
@@ -184,6 +184,8 @@ def bind(diagram: Diagram, clock: Clock, samples: dict[str, Array]) -> Diagram:
     """The diagram with each noise and schedule replaced by its value at this step."""
 
     def value(leaf: Any) -> Any:
+        if isinstance(leaf, Stride):
+            return span(diagram)
         if isinstance(leaf, Schedule):
             return leaf.at(clock.approximately() * span(diagram))
         return samples[leaf.label] if isinstance(leaf, Noise) else leaf

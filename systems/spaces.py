@@ -13,9 +13,11 @@ class Discrete(NamedTuple):
 
 
 class Continuous(NamedTuple):
-    """Real vectors of this length."""
+    """Real vectors of this length. `low` and `high` bound each entry, or are None where there is no bound."""
 
     size: int
+    low: tuple[float, ...] | None = None
+    high: tuple[float, ...] | None = None
 
     def __str__(self) -> str:
         return f"a real vector of length {self.size}"

@@ -16,6 +16,8 @@ from optics.indexing import read
 from systems.spaces import Discrete, Spaces
 from systems.sweep import EVERY, Situation
 
+FOR_CONTINUOUS_ACTIONS = "use ppo or actor_critic, or for a delay system value_gradient or ctac"
+
 
 class Row(NamedTuple):
     """A gradient with respect to a table, which is zero outside one row."""
@@ -36,6 +38,16 @@ class Approximator(Box):
         return lambda key: self.parameters(spaces, key), None
 
 
+def value_shape(spaces: Spaces, per_action: bool) -> tuple[int, ...]:
+    """The shape of one observation's values."""
+    if per_action and not isinstance(spaces.action, Discrete):
+        raise TypeError(
+            f"a value for each action needs finitely many actions, but here an action is {spaces.action}; "
+            + FOR_CONTINUOUS_ACTIONS
+        )
+    return (spaces.action.size,) if per_action else ()
+
+
 class Table(Approximator):
     """A value for each state and action, or with `per_action=False` for each state."""
 
@@ -43,12 +55,16 @@ class Table(Approximator):
     per_action: bool = eqx.field(static=True, default=True)
 
     def parameters(self, spaces: Spaces, key: Array) -> Array:
-        if not (isinstance(spaces.observation, Discrete) and isinstance(spaces.action, Discrete)):
-            raise TypeError(
-                f"a table needs finitely many observations and actions, but here an observation is "
-                f"{spaces.observation}; for a delay system, use value_gradient or ctac"
+        if not isinstance(spaces.observation, Discrete):
+            instead = (
+                "use dqn or ppo, or swap the values for rl.LinearValues or rl.Perceptron"
+                if isinstance(spaces.action, Discrete)
+                else FOR_CONTINUOUS_ACTIONS
             )
-        shape = (spaces.observation.size, spaces.action.size)[: 1 + self.per_action]
+            raise TypeError(
+                f"a table needs finitely many observations, but here an observation is {spaces.observation}; {instead}"
+            )
+        shape = (spaces.observation.size, *value_shape(spaces, self.per_action))
         return jnp.broadcast_to(jnp.asarray(self.initial, float), shape)
 
     def forward(self, table: Array, observation: Any) -> tuple[Any, Array]:

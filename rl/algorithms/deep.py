@@ -1,0 +1,97 @@
+"""Learning with networks. DQN is Q-learning with two boxes of memory; the other two differ only in their update."""
+
+from typing import Any
+
+import jax
+
+from optics import Diagram, LinearSchedule, Schedule
+from rl.deep.advantages import GAE, ActorCritic
+from rl.deep.approximators import Perceptron
+from rl.deep.batches import rollout
+from rl.deep.epochs import Epochs
+from rl.deep.losses import Clipped, PolicyGradient
+from rl.deep.models import BatchModel
+from rl.deep.optimisers import Optimiser
+from rl.deep.policies import acting
+from rl.deep.replay import Replay
+from rl.deep.standardisation import Standardise
+from rl.deep.target import TargetNetwork
+from rl.parts.agents import Agent
+from rl.parts.bellman import Max, SampledStep, bellman
+from rl.parts.policies import EpsilonGreedy
+from systems.environment import System, environment
+
+Number = float | Schedule
+
+DQN_RATE = LinearSchedule(3e-3, 3e-5, 200_000)
+DQN_EPSILON = LinearSchedule(1.0, 0.3, 20_000)
+"""It stays high so that the buffer keeps examples of failure. The values are still those of the greedy policy."""
+ACTOR_CRITIC_RATE = LinearSchedule(3e-3, 1e-4, 500_000)
+PPO_RATE = LinearSchedule(2e-3, 1e-4, 300_000)
+
+
+def dqn(
+    system: System,
+    discount: Number = 0.99,
+    learning_rate: Number | None = DQN_RATE,
+    epsilon: Number = DQN_EPSILON,
+    optimiser: Any = "adam",
+    target_period: Number = 200,
+    capacity: int = 1_000_000,
+    batch_size: int = 128,
+    rollout_steps: int = 1,
+    environments: int = 16,
+) -> Diagram:
+    """Q-learning with a network, on replayed experience and against a delayed target."""
+    model = BatchModel(
+        Perceptron(activation=jax.nn.relu), EpsilonGreedy(epsilon), bellman(SampledStep(discount), Max())
+    )
+    interaction = rollout(environment(system)(Agent()), rollout_steps, environments)
+    update = Optimiser(optimiser, learning_rate)
+    return (
+        update >> TargetNetwork(target_period) >> model >> Standardise() >> Replay(capacity, batch_size) >> interaction
+    )
+
+
+def actor_critic(
+    system: System,
+    discount: Number = 0.99,
+    trace_decay: Number = 0.95,
+    learning_rate: Number | None = ACTOR_CRITIC_RATE,
+    entropy_bonus: Number = 0.0,
+    optimiser: Any = "adam",
+    rollout_steps: int = 16,
+    environments: int = 16,
+) -> Diagram:
+    """An actor follows the policy gradient, with advantages from a critic."""
+    world = environment(system)
+    policy, agent = acting(world.simulator.spaces.action)
+    model = ActorCritic(
+        Perceptron(), Perceptron(gain=0.01).named("actor"), policy, GAE(SampledStep(discount), trace_decay)
+    )
+    update = Epochs(optimiser, learning_rate, 0.5, loss=PolicyGradient(entropy_bonus=entropy_bonus))
+    return update >> model >> Standardise(0.1) >> rollout(world(agent), rollout_steps, environments)
+
+
+def ppo(
+    system: System,
+    discount: Number = 0.99,
+    trace_decay: Number = 0.95,
+    learning_rate: Number | None = PPO_RATE,
+    entropy_bonus: Number = 0.0,
+    clip: Number = 0.2,
+    epochs: int = 4,
+    minibatches: int = 4,
+    optimiser: Any = "adam",
+    rollout_steps: int = 128,
+    environments: int = 8,
+) -> Diagram:
+    """Actor-critic that goes over each batch several times, with a clipped objective."""
+    world = environment(system)
+    policy, agent = acting(world.simulator.spaces.action)
+    model = ActorCritic(
+        Perceptron(), Perceptron(gain=0.01).named("actor"), policy, GAE(SampledStep(discount), trace_decay)
+    )
+    loss = Clipped(clip, entropy_bonus=entropy_bonus)
+    update = Epochs(optimiser, learning_rate, 0.5, loss=loss, epochs=epochs, minibatches=minibatches, standardise=True)
+    return update >> model >> Standardise(0.1) >> rollout(world(agent), rollout_steps, environments)

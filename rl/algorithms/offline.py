@@ -1,0 +1,26 @@
+"""Learning from a fixed dataset. One step of this diagram is one sweep over its transitions."""
+
+from optics import Diagram
+from rl.deep.recording import record
+from rl.deep.regression import DataSweep, FittedModel, Regression, worst_return
+from rl.parts.agents import Agent
+from rl.parts.bellman import Max, SampledStep, bellman
+from rl.parts.policies import EpsilonGreedy
+from rl.parts.values import Table
+from systems.dataset import Dataset
+from systems.environment import System
+
+
+def fitted_q(system: System, discount: float = 0.99, samples: int = 100_000, data_seed: int = 0) -> Diagram:
+    """Q becomes the least-squares fit to r + γ max Q(s', ·) over a whole dataset.
+
+    Any other system is first logged for `samples` steps of random actions.
+
+    >>> import rl
+    >>> data = Dataset.from_arrays([0, 0, 0], [0, 1, 1], [1, 1, 5], [0, 0, 0], terminated=[False, True, True])
+    >>> rl.train(fitted_q(data, discount=0.5)).values
+    array([[[2.5, 3. ]]], dtype=float32)
+    """
+    data = system if isinstance(system, Dataset) else record(system, samples, data_seed)
+    model = FittedModel(Table(), EpsilonGreedy(0), bellman(SampledStep(discount), Max()))
+    return Regression(worst_return(data, discount)) >> model >> DataSweep(data.playback)(Agent())

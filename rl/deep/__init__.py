@@ -1,0 +1,1 @@
+"""Parts for function approximation and for learning from batches."""

@@ -1,0 +1,166 @@
+"""What can stand in place of the table: linear features, and any Equinox network."""
+
+import itertools
+import math
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from rl.deep.batches import blank, whole
+from rl.parts.numbers import non_negative
+from rl.parts.values import Approximator, value_shape
+from systems.spaces import Discrete, Spaces
+from systems.sweep import EVERY
+
+
+class Differentiable(Approximator):
+    """An approximator given by its function alone. Its backward pass is JAX's reverse derivative."""
+
+    per_action: bool = eqx.field(static=True, kw_only=True, default=True)
+
+    def apply(self, parameters: Any, observation: Any) -> Array:
+        raise NotImplementedError
+
+    def forward(self, parameters: Any, observation: Any) -> tuple[Callable[..., Any], Array]:
+        if observation is EVERY:
+            raise TypeError("a sweep over every state needs a table; with an approximator, use a sampled step")
+        value, pull_back = jax.vjp(lambda parameters: self.apply(parameters, observation), parameters)
+        return pull_back, value
+
+    def backward(self, pull_back: Callable[..., Any], slope: Array) -> tuple[Any, None]:
+        return pull_back(slope)[0], None
+
+
+class LinearValues(Differentiable):
+    """features(s) · w, with weights shaped (features, actions) that start at zero.
+
+    >>> import rl, systems
+    >>> row_and_column = LinearValues(lambda s: jnp.stack([1, s // 12, s % 12]))
+    >>> diagram = rl.q_learning(systems.make("CliffWalking-v1"), step_size=1e-3).swap(values=row_and_column)
+    >>> rl.train(diagram, steps=100).values.shape
+    (1, 3, 4)
+
+    Args:
+        features: a JAX function from an observation to a vector. By default, an indicator of a
+            finite observation, or a real one with a 1 appended.
+    """
+
+    features: Callable[[Array], Array] | None = None
+
+    def __check_init__(self) -> None:
+        if self.features is not None and not callable(self.features):
+            raise TypeError(f"features must be a function of the observation, found {self.features!r}")
+
+    def vector(self, observation: Array, size: int) -> Array:
+        """The `size` features of one observation."""
+        if self.features is not None:
+            return jnp.asarray(self.features(observation), float)
+        return jnp.append(observation, 1) if jnp.ndim(observation) else jax.nn.one_hot(observation, size)
+
+    def parameters(self, spaces: Spaces, key: Array) -> Array:
+        shape = jax.eval_shape(partial(self.vector, size=spaces.observation.size), blank(spaces.observation)).shape
+        if len(shape) != 1:
+            raise ValueError(f"features must give a vector, found the shape {shape}")
+        return jnp.zeros(shape + value_shape(spaces, self.per_action))
+
+    def apply(self, weights: Array, observation: Array) -> Array:
+        return jnp.matmul(self.vector(observation, len(weights)), weights, precision="highest")
+
+
+class NetworkWeights(eqx.Module):
+    """A network's arrays, with all the rest of it static, so that it can be remembered and differentiated."""
+
+    arrays: list[Any]
+    rest: tuple[Any, ...] = eqx.field(static=True)
+    structure: Any = eqx.field(static=True)
+    inputs: int = eqx.field(static=True)
+
+    @staticmethod
+    def of(network: Any, inputs: int) -> "NetworkWeights":
+        leaves, structure = jax.tree.flatten(network)
+        for leaf in leaves:
+            if eqx.is_array(leaf) and not eqx.is_inexact_array(leaf):
+                raise TypeError(f"a network's arrays must be floats, found one of {leaf.dtype}; make it a static tuple")
+        arrays, rest = eqx.partition(leaves, eqx.is_array)
+        return NetworkWeights(arrays, tuple(rest), structure, inputs)
+
+    @property
+    def network(self) -> Any:
+        """The Equinox module itself."""
+        return self.structure.unflatten(
+            [x if x is not None else y for x, y in zip(self.arrays, self.rest, strict=True)]
+        )
+
+
+class Network(Differentiable):
+    """Any Equinox network from a vector to a vector. A finite observation reaches it one-hot.
+
+    >>> import rl, systems
+    >>> network = Network(partial(eqx.nn.MLP, width_size=8, depth=1))
+    >>> run = rl.train(rl.q_learning(systems.make("FrozenLake-v1")).swap(values=network), steps=100)
+    >>> run.values.network.layers[0].weight.shape
+    (1, 8, 16)
+
+    Args:
+        build: `build(inputs, outputs, key=key)` makes the network, given its two sizes.
+    """
+
+    build: Callable[..., Any]
+
+    def __check_init__(self) -> None:
+        if not callable(self.build) or (isinstance(self.build, eqx.Module) and not isinstance(self.build, eqx.Partial)):
+            raise TypeError(
+                f"build must be a function (inputs, outputs, key=) that makes the network, such as "
+                f"partial(equinox.nn.MLP, width_size=64, depth=2), found {type(self.build).__name__}"
+            )
+
+    def parameters(self, spaces: Spaces, key: Array) -> NetworkWeights:
+        inputs, outputs = spaces.observation.size, math.prod(value_shape(spaces, self.per_action))
+        network = self.build(inputs, outputs, key=key)
+        found = jax.eval_shape(lambda x: network(x), jnp.zeros(inputs)).shape
+        if found != (outputs,):
+            raise ValueError(f"build must make a network whose output is shaped {(outputs,)}, found {found}")
+        return NetworkWeights.of(network, inputs)
+
+    def apply(self, weights: NetworkWeights, observation: Array) -> Array:
+        output = weights.network(_encoded(observation, weights.inputs))
+        return output if self.per_action else output[0]
+
+
+class Perceptron(Differentiable):
+    """The default network: `depth` hidden layers of `width` units. Its parameters are (weights, biases) pairs.
+
+    Weights start normal with variance 1 / inputs, and those of the last layer are then multiplied by `gain`.
+    """
+
+    width: int = eqx.field(static=True, default=64, converter=whole("width"))
+    depth: int = eqx.field(static=True, default=2, converter=whole("depth", least=0))
+    activation: Callable[[Array], Array] = jnp.tanh
+    gain: float = eqx.field(default=1.0, converter=non_negative("gain"))
+
+    def parameters(self, spaces: Spaces, key: Array) -> list[tuple[Array, Array]]:
+        outputs = math.prod(value_shape(spaces, self.per_action))
+        shapes = list(itertools.pairwise([spaces.observation.size, *[self.width] * self.depth, outputs]))
+        *starts, size = itertools.accumulate(map(math.prod, shapes))
+        # One draw serves every layer, because each is slow to compile.
+        draws = jnp.split(jax.random.normal(key, (size,)), starts)
+        fan_in = [1 if isinstance(spaces.observation, Discrete) else shapes[0][0], *[self.width] * self.depth]
+        gains = [1.0] * self.depth + [self.gain]
+        layers = zip(draws, shapes, fan_in, gains, strict=True)
+        return [(gain / math.sqrt(n) * draw.reshape(shape), jnp.zeros(shape[1])) for draw, shape, n, gain in layers]
+
+    def apply(self, layers: list[tuple[Array, Array]], observation: Array) -> Array:
+        x = _encoded(observation, len(layers[0][0]))
+        for weights, biases in layers[:-1]:
+            x = self.activation(x @ weights + biases)
+        output = x @ layers[-1][0] + layers[-1][1]
+        return output if self.per_action else output[0]
+
+
+def _encoded(observation: Array, size: int) -> Array:
+    return observation if jnp.ndim(observation) else jax.nn.one_hot(observation, size)

@@ -1,0 +1,81 @@
+"""Any Optax optimiser as the update."""
+
+from collections.abc import Callable
+from typing import Any, ClassVar, NamedTuple
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import optax
+from jax import Array
+
+from rl.deep.batches import optional
+from rl.parts.experience import Correction
+from rl.parts.numbers import non_negative, positive
+from rl.parts.updates import Update, moved
+
+
+class Descent(NamedTuple):
+    parameters: Any
+    state: optax.OptState
+
+
+def _optimiser(given: Any) -> Any:
+    found = getattr(optax, given, None) if isinstance(given, str) else given
+    if isinstance(found, optax.GradientTransformation):
+        return found
+    try:
+        made = found(1.0)
+    except (TypeError, AttributeError, ValueError):
+        made = None
+    if not isinstance(made, optax.GradientTransformation):
+        raise ValueError(f"optimiser must be one of Optax's, such as 'adam' or optax.rmsprop, found {given!r}")
+    return found
+
+
+class Optimiser(Update):
+    """Descends ½δ² with the target held still, whose gradient is −δ·∇θ.
+
+    >>> import rl, systems
+    >>> rl.q_learning(systems.make("CliffWalking-v1")).swap(update=Optimiser(optax.adam, 0.1))
+    update >> model >> environment(agent)
+
+    Args:
+        optimiser: a function from a learning rate to an Optax transformation, or its name in
+            Optax. A finished transformation also serves, without `learning_rate`.
+        learning_rate: a number or a schedule. Changing it compiles nothing.
+        max_norm: a longer gradient is first shortened to this length.
+    """
+
+    optimiser: Any = eqx.field(converter=_optimiser)
+    learning_rate: Any = eqx.field(default=None, converter=optional(non_negative("learning_rate")))
+    max_norm: Any = eqx.field(default=None, converter=optional(positive("max_norm")))
+    accepts_back: ClassVar[tuple[Any, ...]] = (Correction,)
+
+    def __check_init__(self) -> None:
+        finished = isinstance(self.optimiser, optax.GradientTransformation)
+        if finished != (self.learning_rate is None):
+            expected = "None for a finished transformation; pass optax.adam itself" if finished else "a number"
+            raise ValueError(f"found learning_rate={self.learning_rate}, but it must be {expected}")
+
+    def transformation(self, learning_rate: Any) -> optax.GradientTransformation:
+        return self.optimiser if self.learning_rate is None else self.optimiser(learning_rate)
+
+    def initial(self, key: Array, parameters: Callable[[Array], Any]) -> Descent:
+        start = parameters(key)
+        return Descent(start, self.transformation(1.0).init(start))
+
+    def parameters(self, memory: Descent) -> Any:
+        return memory.parameters
+
+    def descend(self, memory: Descent, gradient: Any) -> Descent:
+        """One step of the optimiser."""
+        if self.max_norm is not None:
+            shortening = self.max_norm / jnp.maximum(optax.tree.norm(gradient), self.max_norm)
+            gradient = optax.tree.scale(shortening, gradient)
+        change, state = self.transformation(self.learning_rate).update(gradient, memory.state, memory.parameters)
+        return Descent(optax.apply_updates(memory.parameters, change), state)
+
+    def backward(self, memory: Descent, correction: Any) -> tuple[Descent, None]:
+        zeros = jax.tree.map(jnp.zeros_like, memory.parameters)
+        return self.descend(memory, moved(zeros, -correction.error, correction.direction)), None

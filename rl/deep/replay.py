@@ -1,0 +1,65 @@
+"""Experience replay, as a box with memory on the policy wire."""
+
+from typing import Any, NamedTuple
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from optics import Stateful, Uniform
+from rl.deep.batches import blank, flattened, whole
+from rl.parts.experience import Transition
+from systems.environment import Feedback
+from systems.spaces import Spaces
+
+MOST_KEPT = 2**23
+"""A uniform sample cannot tell more rows apart."""
+
+
+class Buffer(NamedTuple):
+    """A ring whose first `size` rows are in use, and whose next row to write is `cursor`."""
+
+    transitions: Transition
+    cursor: Array
+    size: Array
+
+
+class Replay(Stateful):
+    """Keeps the last `capacity` transitions, and sends back `batch_size` of them, drawn with replacement.
+
+    (policy, a batch of old experience) → (the same policy, new experience)
+    """
+
+    capacity: int = eqx.field(static=True)
+    noise: Any
+    role = "replay"
+    dom, cod = ("policy",), ("policy",)
+    accepts_back = (Transition,)
+
+    def __init__(self, capacity: int, batch_size: int) -> None:
+        self.capacity = whole("capacity", most=MOST_KEPT)(capacity)
+        self.noise = Uniform((whole("batch_size", most=2**20)(batch_size),))
+
+    def initial(self, key: Array, spaces: Spaces) -> Buffer:
+        observation, flag = blank(spaces.observation), jnp.bool(False)
+        row = Transition(observation, blank(spaces.action), Feedback(jnp.zeros(()), observation, flag, flag, flag))
+        rows = jax.tree.map(lambda x: jnp.zeros((self.capacity, *x.shape), x.dtype), row)
+        return Buffer(rows, jnp.int32(0), jnp.int32(0))
+
+    def forward(self, buffer: Buffer, policy: Any) -> tuple[Buffer, Any]:
+        return buffer, policy
+
+    def backward(self, buffer: Buffer, experience: Transition) -> tuple[Buffer, Transition]:
+        if experience.next_action is not None:
+            raise TypeError("replayed experience has no next action; use rl.Agent() with the choice Max or Expectation")
+        new = jax.tree.map(lambda x: x[-self.capacity :], flattened(experience._replace(exploration=None)))
+        count = len(new.action)
+        rows, size = (
+            (buffer.cursor + jnp.arange(count)) % self.capacity,
+            jnp.minimum(buffer.size + count, self.capacity),
+        )
+        kept = jax.tree.map(lambda old, x: old.at[rows].set(x, mode="promise_in_bounds"), buffer.transitions, new)
+        drawn = jnp.minimum((self.noise * size).astype(jnp.int32), size - 1)
+        batch = jax.tree.map(lambda x: x.at[drawn].get(mode="promise_in_bounds"), kept)
+        return Buffer(kept, (buffer.cursor + count) % self.capacity, size), batch

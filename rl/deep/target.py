@@ -1,0 +1,51 @@
+"""The target network, as a box with memory on the parameter wire."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from optics import Stateful
+from optics.batching import Stride
+from rl.parts.numbers import positive
+
+
+class Delayed(NamedTuple):
+    """The parameters that act and learn, and an older copy of them for the Bellman target."""
+
+    online: Any
+    target: Any
+
+
+class Copy(NamedTuple):
+    """The arrays of the old parameters, and the environment steps until they are next replaced."""
+
+    arrays: list[Array]
+    wait: Array
+
+
+class TargetNetwork(Stateful):
+    """Copies the parameters at each multiple of `period` environment steps, or at the first update after it.
+
+    (parameters, change) → (parameters with their old copy, change)
+    """
+
+    period: Any = eqx.field(converter=positive("target_period"))
+    stride: Any = eqx.field(default_factory=Stride, kw_only=True)
+    role = "target"
+    dom, cod = ("parameters",), ("parameters",)
+
+    def initial(self, key: Array, parameters: Callable[[Array], Any]) -> Copy:
+        return Copy([jnp.zeros_like(x) for x in jax.tree.leaves(parameters(key))], jnp.zeros(()))
+
+    def forward(self, copy: Copy, parameters: Any) -> tuple[Copy, Delayed]:
+        (online, structure), due = jax.tree.flatten(parameters), copy.wait <= 0
+        arrays = [jnp.where(due, new, old) for new, old in zip(online, copy.arrays, strict=True)]
+        wait = jnp.where(due, self.period - -copy.wait % self.period, copy.wait)
+        return Copy(arrays, wait - self.stride), Delayed(parameters, structure.unflatten(arrays))
+
+    def backward(self, copy: Copy, change: Any) -> tuple[Copy, Any]:
+        return copy, change

@@ -1,0 +1,163 @@
+import itertools
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+import optics
+import rl
+from rl.algorithms.deep import dqn
+from rl.algorithms.offline import fitted_q
+from rl.deep.approximators import LinearValues, Perceptron
+from rl.deep.recording import record
+from systems import Continuous, Discrete, Spaces
+from systems.classic_control import CartPole, Pendulum
+from systems.dataset import Dataset
+
+STATES, ACTIONS = 5, 3
+
+
+def random_log(seed, size=400):
+    """Rewards are negative, so an action whose value stayed at zero would look best."""
+    rng = np.random.default_rng(seed)
+    s, a, following = (rng.integers(n, size=size) for n in (STATES, ACTIONS, STATES))
+    return s, a, -1 - rng.random(size) - a * (s % 2), following, rng.random(size) < 0.1, rng.random(size) < 0.1
+
+
+def empirical_solution(s, a, rewards, following, terminated, discount):
+    """Q* of the empirical MDP, from the best of all its deterministic policies. Uncovered actions get −inf."""
+    counts, mean_rewards = np.zeros((2, STATES, ACTIONS))
+    moves = np.zeros((STATES, ACTIONS, STATES))
+    np.add.at(counts, (s, a), 1)
+    np.add.at(mean_rewards, (s, a), rewards / counts[s, a])
+    np.add.at(moves, (s, a, following), ~terminated / counts[s, a])
+    states = np.arange(STATES)
+    values = [
+        np.linalg.solve(np.eye(STATES) - discount * moves[states, policy], mean_rewards[states, policy])
+        for policy in itertools.product(*map(np.flatnonzero, counts))
+    ]
+    return np.where(counts > 0, mean_rewards + discount * moves @ np.max(values, 0), -np.inf)
+
+
+@pytest.mark.parametrize("discount", [0, 0.9, 1])
+@pytest.mark.parametrize("values", [rl.Table(), LinearValues()], ids=["table", "indicators"])
+def test_fitted_q_solves_the_empirical_mdp(values, discount):
+    log = random_log(0)
+    run = rl.train(fitted_q(Dataset.from_arrays(*log), discount).swap(values=values))
+    np.testing.assert_allclose(run.values[0], empirical_solution(*log[:5], discount), rtol=2e-5)
+
+
+def test_an_action_that_the_data_never_took_is_never_chosen():
+    s, a, *rest = random_log(1)
+    a = np.where(a == s % ACTIONS, (a + 1) % ACTIONS, a)
+    run, exact = rl.train(fitted_q(Dataset.from_arrays(s, a, *rest), 0.9)), empirical_solution(s, a, *rest[:3], 0.9)
+    covered = np.isfinite(exact)
+    assert (~covered).sum() == STATES
+    np.testing.assert_allclose(run.values[0][covered], exact[covered], rtol=2e-5)
+    control = run.controller()
+    assert [control(state) for state in range(STATES)] == exact.argmax(1).tolist()
+
+
+def test_linear_features_never_choose_an_action_that_is_missing_altogether():
+    data = Dataset.from_arrays([[0.0], [1.0]], [1, 1], [-1, -2], [[0.0], [0.0]], True)
+    control = rl.train(fitted_q(data).swap(values=LinearValues()), steps=5).controller()
+    assert [control([x]) for x in (-3.0, 0.0, 1.0, 9.0)] == [1] * 4
+
+
+def test_a_state_that_the_data_never_left_is_worth_the_worst_return():
+    """Action 0 pays −1 and leads where nothing is known. Action 1 pays −2 and ends the episode."""
+    data = Dataset.from_arrays([0, 0], [0, 1], [-1, -2], [1, 0], [False, True])
+    np.testing.assert_allclose(rl.train(fitted_q(data, 0.5)).values[0, 0], [-1 + 0.5 * -2 / (1 - 0.5), -2])
+
+
+def test_a_linear_fit_is_numpys_least_squares():
+    rng = np.random.default_rng(2)
+    x, a, rewards = rng.normal(size=(200, 3)), rng.integers(2, size=200), rng.normal(size=200)
+    diagram = fitted_q(Dataset.from_arrays(x, a, rewards, x, True)).swap(values=LinearValues())
+    features = np.column_stack([x, np.ones(200)])
+    exact = [np.linalg.lstsq(features[a == action], rewards[a == action])[0] for action in (0, 1)]
+    np.testing.assert_allclose(rl.train(diagram, steps=3).values[0].T, exact, atol=1e-6)
+
+
+def test_fitted_q_on_a_system_logs_it_and_is_evaluated_on_it(cliff):
+    run = rl.train(fitted_q(cliff, discount=0.9), steps=30)
+    np.testing.assert_allclose(run.values[0, 36].max(), -7.458134, rtol=1e-6)
+    assert (rl.evaluate(run, episodes=2).returns == -13).all()
+    np.testing.assert_array_equal(rl.train(run.diagram, steps=5).resume(steps=25).values, run.values)
+
+
+def test_a_recording_has_the_systems_frequencies(lake):
+    s, a, feedback = record(lake, 60_000).log
+    np.testing.assert_allclose(np.bincount(a) / len(a), 0.25, atol=0.01)
+    outcomes = feedback.observation[(s == 0) & (a == 1)]
+    np.testing.assert_allclose(np.bincount(outcomes) / len(outcomes), np.array([1, 1, 0, 0, 1]) / 3, atol=0.02)
+    np.testing.assert_array_equal(s[1:], np.where(feedback.over, 0, feedback.observation)[:-1])
+
+
+def test_as_an_environment_a_dataset_plays_its_rows_whatever_the_agent_does():
+    s, a, rewards, following, terminated, truncated = log = random_log(3, 50)
+    program = optics.compile(rl.q_learning(Dataset.from_arrays(*log), 0.9, 0.3))
+    snapshot, seen = program.record(program.init(), 100, lambda taps: taps.backward["model"]["policy"])
+    for found, logged in zip(jax.tree.leaves(seen), log[:5], strict=False):
+        np.testing.assert_allclose(found, np.tile(logged, 2), rtol=1e-6)
+    ends = terminated | truncated | np.append(following[:-1] != s[1:], True)
+    np.testing.assert_array_equal(seen.feedback.over, np.tile(ends, 2))
+
+    q = np.zeros((STATES, ACTIONS))
+    for t in [*range(50)] * 2:
+        q[s[t], a[t]] += 0.3 * (rewards[t] + 0.9 * q[following[t]].max() * ~terminated[t] - q[s[t], a[t]])
+    np.testing.assert_allclose(snapshot.memory["update"], q, rtol=1e-5)
+
+
+def test_online_learners_learn_from_a_dataset(cliff):
+    data = record(cliff)
+    assert (rl.evaluate(rl.train(rl.q_learning(data, step_size=1)), episodes=2).returns == -13).all()
+    x = np.random.default_rng(4).uniform(-1, 1, (500, 1))
+    a = np.arange(500) % 2
+    control = rl.train(dqn(Dataset.from_arrays(x, a, a * x[:, 0], x, True), capacity=8000), steps=8000).controller()
+    assert [control([-0.5]), control([0.5])] == [0, 1]
+
+
+GOOD = {"observations": [0, 1], "actions": [1, 0], "rewards": [0, 1], "next_observations": [1, 2]}
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"observations": [0, -1]}, "observations must be integers from 0 to 2, found -1 in row 1"),
+        ({"spaces": Spaces(Discrete(2), Discrete(2))}, "next_observations must be integers from 0 to 1, found 2"),
+        ({"spaces": Spaces(Discrete(3), Discrete(1))}, "actions must be integers from 0 to 0, found 1 in row 0"),
+        ({"actions": [0.5, 0], "spaces": Spaces(Discrete(3), Discrete(2))}, "actions must be integers"),
+        ({"observations": [0, 2**40]}, "observations must be integers"),
+        ({"spaces": Spaces(Continuous(2), Discrete(2))}, r"observations must be shaped \(2, 2\)"),
+        ({"spaces": (3, 2)}, "spaces must be"),
+        ({"system": CartPole()}, r"observations must be shaped \(2, 4\)"),
+        ({"next_observations": [1, 2, 0]}, r"next_observations must be shaped \(2,\)"),
+        ({"rewards": [0, np.nan]}, "rewards must be finite, found nan in row 1"),
+        ({"rewards": []}, "rewards must be shaped"),
+        ({"actions": ["left", "right"]}, "actions must be numbers"),
+        ({"observations": [[0], [1, 2]]}, "observations must have rows of one length"),
+        ({"terminated": [0, 2]}, "terminated must be true or false, found 2"),
+        ({"truncated": [True]}, r"truncated must be shaped \(2,\)"),
+    ],
+)
+def test_bad_data_is_refused_by_name(change, message):
+    with pytest.raises((ValueError, TypeError), match=message):
+        Dataset.from_arrays(**GOOD | change)
+
+
+def test_what_cannot_work_offline_says_what_would():
+    data = Dataset.from_arrays(**GOOD)
+    with pytest.raises(ValueError, match="system="):
+        rl.evaluate(rl.train(fitted_q(data), steps=1))
+    with pytest.raises(TypeError, match="run dqn on the dataset"):
+        rl.train(fitted_q(data).swap(values=Perceptron()))
+    with pytest.raises(TypeError, match="LinearValues"):
+        rl.train(fitted_q(CartPole(), samples=10))
+    with pytest.raises(TypeError, match="finitely many actions"):
+        fitted_q(Pendulum())
+    with pytest.raises(ValueError, match="samples"):
+        fitted_q(CartPole(), samples=0)
+    with pytest.raises(ValueError, match="features must give a vector"):
+        rl.train(fitted_q(data).swap(values=LinearValues(lambda s: jnp.ones((2, 2)))))

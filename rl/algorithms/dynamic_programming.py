@@ -13,12 +13,16 @@ from rl.parts.policies import EpsilonGreedy, Fixed
 from rl.parts.quadratic import LinearFeedback, Quadratic, QuadraticMax
 from rl.parts.updates import StepSize
 from rl.parts.values import Table
+from systems.arguments import whole
 from systems.linear import LinearQuadratic, linear
 from systems.mdp import MDP, finite
 from systems.sweep import Sweep
 
 MOST_SWEEPS = 10_000
 """Policy iteration gives up on the values of one policy after this many sweeps, and improves it."""
+
+MOST_ACTION_VALUES = 2**31 - 1
+"""A finite-horizon policy has a value for each step, state and action, and numbers them in 32 bits."""
 
 
 def value_iteration(system: MDP, discount: float = 0.99) -> Diagram:
@@ -68,7 +72,8 @@ def backward_induction(system: MDP, discount: float = 1.0, horizon: int | None =
         horizon: by default the system's time limit, or else 100.
     """
     mdp = finite(system, "backward_induction")
-    timer = Timer((mdp.time_limit or 100) if horizon is None else horizon)
+    longest = MOST_ACTION_VALUES // (mdp.states * mdp.actions)
+    timer = Timer(whole((mdp.time_limit or 100) if horizon is None else horizon, "horizon", most=longest))
     step, episodes = ExpectedStep(mdp.dynamics, discount), replace(mdp, time_limit=timer.horizon).sampler
     model = ChainModel(Table(per_action=False), EpsilonGreedy(0), Max(), step, timer.horizon)
     return StepSize(1) >> model >> Sweep(episodes, default_steps=1)(timer(Agent()))

@@ -8,6 +8,7 @@ from optics import Diagram, LinearSchedule, Para
 from optics.context import Filled
 from optics.diagram import Sequential
 from rl.algorithms.temporal_difference import Number, q_learning
+from systems.environment import System
 from systems.games import MatrixGame, game
 
 Algorithm = Callable[..., Diagram]
@@ -16,11 +17,12 @@ FADING = LinearSchedule(1.0, 0.05, steps=20_000)
 """Each player tries everything first. Otherwise, values that are out of date can hold both away from equilibrium."""
 
 
-def _seated(diagram: Diagram, name: str) -> tuple[Diagram, Para]:
-    """A closed diagram's learner and its agent, without their environment."""
+def _seated(algorithm: Algorithm, seat: System, name: str) -> tuple[Diagram, Para]:
+    """An algorithm's learner and its agent, without their environment."""
+    diagram = algorithm(seat) if callable(algorithm) and not isinstance(algorithm, Diagram) else None
     if not (isinstance(diagram, Sequential) and isinstance(diagram.factors[-1], Filled)):
-        raise TypeError(f"{name} must give a learner >> environment(agent), as q_learning does; found {diagram}")
-    return reduce(rshift, diagram.factors[:-1]).named(name), Para(diagram.factors[-1].inner.named(f"{name} player"))
+        raise TypeError(f"{name} must be an algorithm such as rl.q_learning, found {algorithm!r}")
+    return reduce(rshift, diagram.factors[:-1]).named(name), Para(diagram.factors[-1].inner.named(f"{name}-agent"))
 
 
 def versus(system: MatrixGame, row: Algorithm, column: Algorithm) -> Diagram:
@@ -31,9 +33,7 @@ def versus(system: MatrixGame, row: Algorithm, column: Algorithm) -> Diagram:
     row[update >> model] @ column[update >> model]
     """
     seats = game(system, "versus").seats
-    if not (callable(row) and callable(column)) or isinstance(row, Diagram) or isinstance(column, Diagram):
-        raise TypeError(f"row and column must be algorithms such as rl.q_learning, found {row!r} and {column!r}")
-    (first, first_agent), (second, second_agent) = _seated(row(seats[0]), "row"), _seated(column(seats[1]), "column")
+    (first, first_agent), (second, second_agent) = _seated(row, seats[0], "row"), _seated(column, seats[1], "column")
     return first @ second >> system.around((first_agent @ second_agent).optic)
 
 

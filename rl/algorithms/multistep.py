@@ -12,7 +12,7 @@ from systems.environment import System, environment
 
 
 def n_step_sarsa(
-    system: System, discount: Number = 0.99, step_size: Number = 0.1, epsilon: Number = 0.1, n: int = 4
+    system: System, discount: Number = 0.99, step_size: Number = 0.025, epsilon: Number = 0.1, n: int = 4
 ) -> Diagram:
     """Q(s, a) moves toward the next n rewards, and the value of the action taken after them."""
     model = MultiStepModel(Table(), EpsilonGreedy(epsilon), SampledStep(discount), Taken())
@@ -21,7 +21,7 @@ def n_step_sarsa(
 
 
 def sarsa_lambda(
-    system: System, discount: Number = 0.99, step_size: Number = 0.1, epsilon: Number = 0.1, trace_decay: Number = 0.8
+    system: System, discount: Number = 0.99, step_size: Number = 0.025, epsilon: Number = 0.1, trace_decay: Number = 0.8
 ) -> Diagram:
     """SARSA's error also moves the episode's earlier pairs, by γλ less for each step back."""
     model = MultiStepModel(Table(), EpsilonGreedy(epsilon), SampledStep(discount), Taken())
@@ -29,7 +29,7 @@ def sarsa_lambda(
 
 
 def monte_carlo(
-    system: System, discount: Number = 0.99, step_size: Number = 0.02, epsilon: Number = 0.1, horizon: int = 1000
+    system: System, discount: Number = 0.99, step_size: Number = 0.002, epsilon: Number = 0.3, horizon: int = 1000
 ) -> Diagram:
     """Q(s, a) moves toward the return that followed it, at every visit.
 

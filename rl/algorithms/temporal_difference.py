@@ -52,5 +52,5 @@ def td(system: System, discount: Number = 0.99, step_size: Number = 0.01, policy
     Args:
         policy: an action for each state, or probabilities shaped (S, A). By default, uniform.
     """
-    model = Model(Table(per_action=False), Fixed(system, policy), Discard("policy") @ SampledStep(discount))
+    model = Model(Table(per_action=False), Fixed(system, policy), Discard(("policy",)) @ SampledStep(discount))
     return StepSize(step_size) >> model >> environment(system)(Agent())

@@ -85,7 +85,8 @@ class Latest(Recall):
 
     def space(self, observations: Any) -> Any:
         if isinstance(observations, Continuous):
-            return Continuous(observations.size * (self.length + 1))
+            size, *bounds = observations
+            return Continuous(size * (self.length + 1), *(bound and bound * (self.length + 1) for bound in bounds))
         if not isinstance(observations, Discrete):
             raise TypeError(f"a memory takes finite observations or real vectors, found {observations}")
         fitting = [size for n in range(32) if (size := observations.size * (observations.size + 1) ** n) <= MOST_VIEWS]

@@ -216,7 +216,7 @@ class MultiStepModel(Box):
 class SerialStepSize(StepSize):
     """`StepSize` for one correction after another, so that a pair that comes up twice never overshoots."""
 
-    accepts_back = (Corrections,)
+    accepts_back = (Corrections,)  # type: ignore[assignment]
 
     def backward(self, parameters: Any, corrections: Corrections) -> tuple[Any, None]:  # type: ignore[override]
         return corrections.fold(lambda now, one: StepSize.backward(self, now, one)[0], parameters), None

@@ -72,10 +72,10 @@ class ChainModel(Box):
         action_values = jax.lax.map(self._ahead, stages[1:])
         return stages, self.policy.get(Values(Table(), action_values.reshape(-1, action_values.shape[-1])))
 
-    def backward(self, stages: Array, _: Situation) -> Correction:
+    def backward(self, stages: Array, experience: Situation) -> Correction:
         def earlier(later: Array, _: None) -> tuple[Array, Array]:
             values = swept(self.choice >> self.step, self.policy.get(Values(Table(), self._ahead(later))), later)
             return values, values
 
-        _, targets = jax.lax.scan(earlier, stages[-1], length=self.horizon, reverse=True)
+        targets = jax.lax.scan(earlier, stages[-1], length=self.horizon, reverse=True)[1]
         return Correction(jnp.concatenate([targets, stages[-1:]]) - stages, 1.0)

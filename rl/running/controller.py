@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from optics import Continuation, Diagram, Snapshot, State, interpreter
+from optics import Box, Diagram, Snapshot, State, interpreter
 from optics.initialisation import init
 from optics.part import rewrite
 from optics.program import Compiled
@@ -15,7 +15,7 @@ from optics.resolution import resolve
 from rl.control.history import History
 from rl.running.anatomy import Anatomy, final_policy
 from systems.environment import Feedback
-from systems.spaces import Discrete
+from systems.spaces import Discrete, Spaces
 
 
 class Controller:
@@ -26,7 +26,7 @@ class Controller:
     """
 
     def __init__(self, anatomy: Anatomy, snapshot: Snapshot) -> None:
-        self._space, self._agent = anatomy.simulator.spaces.observation, anatomy.interaction.inner
+        self._spaces, self._agent = anatomy.simulator.spaces, anatomy.interaction.inner
         self._learner, self._trained = anatomy.learner, snapshot
         self.reset()
 
@@ -41,7 +41,9 @@ class Controller:
             if not any(isinstance(part, History) for part in agent.parts.values()):
                 raise ValueError("this controller keeps no window, so it takes no history")
             agent = rewrite(agent, lambda part: part.after(history) if isinstance(part, History) else part)
-        self._compiled = Compiled(final_policy(self._learner, self._trained).values + (agent,))
+        self._compiled = Compiled(
+            final_policy(self._learner, self._trained).values + (agent, _Outcome(None, self._spaces))
+        )
         self._memory: tuple[Snapshot, np.ndarray] | None = None
 
     def __call__(self, observation: Any) -> Any:
@@ -54,8 +56,8 @@ class Controller:
         return int(action) if action.dtype == jnp.int32 else np.array(action, float)
 
     def _checked(self, observation: Any) -> np.ndarray:
-        given, size = np.asarray(observation), self._space.size
-        if isinstance(self._space, Discrete):
+        given, size = np.asarray(observation), self._spaces.observation.size
+        if isinstance(self._spaces.observation, Discrete):
             if given.shape or given.dtype.kind not in "iu" or not 0 <= given < size:
                 raise ValueError(f"the observation must be an integer from 0 to {size - 1}, found {observation!r}")
             return given.astype(np.int32)
@@ -64,19 +66,27 @@ class Controller:
         return given.astype(float).reshape(size)
 
 
-class _Outcome(eqx.Module):
+class _Outcome(Box):
     """The environment's answer to any action: the observation that the caller brought next."""
 
-    observation: Array
+    observation: Any
+    spaces: Spaces = eqx.field(static=True)
+    role = "outcome"
+    dom, cod = ("action",), ()
 
-    def __call__(self, action: Array) -> Feedback:
+    def request(self) -> Spaces:
+        return self.spaces
+
+    def forward(self, action: Array) -> tuple[None, None]:
+        return None, None
+
+    def backward(self, _: None) -> Feedback:
         return Feedback(jnp.zeros(()), self.observation, jnp.bool(False), jnp.bool(False))
 
 
 def _closed(parts: tuple[Any, ...], observation: Array, following: Array) -> Diagram:
-    *policies, agent = parts
-    outcome = Continuation(_Outcome(following), dom="action", name="outcome")
-    return resolve(State(*policies, observation) >> agent >> outcome)
+    *policies, agent, outcome = parts
+    return resolve(State(*policies, observation) >> agent >> _Outcome(following, outcome.spaces))
 
 
 def _action(diagram: Diagram, snapshot: Snapshot) -> tuple[Snapshot, Array]:

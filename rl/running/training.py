@@ -134,7 +134,7 @@ def train(
     Args:
         steps, episodes: the budget of each seed. A diagram that works in batches finishes the
             last one. The default is 1,000 episodes of a delay system, 1,000 sweeps of known
-            dynamics, and otherwise 1,000,000 steps.
+            dynamics, and otherwise 1,000,000 steps, unless a part sets its own `default_steps`.
         seeds: a count, or a list.
         progress: whether to show a bar on long work. By default, in a terminal or a notebook.
     """

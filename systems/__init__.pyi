@@ -1,3 +1,5 @@
+from .bandits import Bandit as Bandit
+from .bandits import LinearBandit as LinearBandit
 from .catalogue import make as make
 from .catalogue import names as names
 from .catalogue import settings as settings
@@ -6,7 +8,10 @@ from .environment import Environment as Environment
 from .environment import Feedback as Feedback
 from .environment import Simulator as Simulator
 from .environment import System as System
+from .games import MatrixGame as MatrixGame
+from .linear import LinearQuadratic as LinearQuadratic
 from .mdp import MDP as MDP
+from .pomdp import POMDP as POMDP
 from .simulation import Trajectory as Trajectory
 from .simulation import simulate as simulate
 from .spaces import Continuous as Continuous

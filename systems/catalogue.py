@@ -2,17 +2,28 @@
 
 import inspect
 from collections.abc import Callable
+from pkgutil import resolve_name
 from typing import Any
 
-from systems import plants
 from systems.delay import DelaySystem
 
-PLANTS: dict[str, Callable[..., DelaySystem]] = {
-    "reactor": plants.reactor,
-    "linear-delay": plants.linear_delay,
-    "oscillator": plants.oscillator,
-    "hutchinson": plants.hutchinson,
-    "mackey-glass": plants.mackey_glass,
+BUILT_IN = {
+    "CartPole-v1": "classic_control:CartPole",
+    "Pendulum-v1": "classic_control:Pendulum",
+    "random-walk": "textbook:random_walk",
+    "windy-gridworld": "textbook:windy_gridworld",
+    "maximisation-bias": "textbook:maximisation_bias",
+    "double-integrator": "linear:double_integrator",
+    "ten-armed-testbed": "bandits:ten_armed_testbed",
+    "contextual-bandit": "bandits:contextual_bandit",
+    "linear-bandit": "bandits:linear_bandit",
+    "t-maze": "pomdp:t_maze",
+    "prisoners-dilemma": "games:prisoners_dilemma",
+    "reactor": "plants:reactor",
+    "linear-delay": "plants:linear_delay",
+    "oscillator": "plants:oscillator",
+    "hutchinson": "plants:hutchinson",
+    "mackey-glass": "plants:mackey_glass",
 }
 
 TABLES = {
@@ -24,9 +35,13 @@ TABLES = {
 }
 
 
+def _maker(name: str) -> Callable[..., Any]:
+    return resolve_name(f"systems.{BUILT_IN[name]}")
+
+
 def names() -> dict[str, str]:
     """The name of each built-in system, with a line about it."""
-    return TABLES | {name: (plant.__doc__ or "").splitlines()[0] for name, plant in PLANTS.items()}
+    return TABLES | {name: (_maker(name).__doc__ or "").splitlines()[0] for name in BUILT_IN}
 
 
 def _keywords(function: Callable[..., Any]) -> list[str]:
@@ -35,8 +50,8 @@ def _keywords(function: Callable[..., Any]) -> list[str]:
 
 def settings(name: str) -> list[str]:
     """The keywords that `make` takes for this system."""
-    if name in PLANTS:
-        return _keywords(PLANTS[name]) + _keywords(DelaySystem)
+    if name in BUILT_IN:
+        return _keywords(_maker(name)) + _keywords(DelaySystem) * BUILT_IN[name].startswith("plants:")
     if name not in TABLES:
         raise ValueError(f"no system is named {name!r}; the systems are: {', '.join(names())}")
     from gymnasium.envs.registration import load_env_creator, spec
@@ -45,7 +60,7 @@ def settings(name: str) -> list[str]:
 
 
 def make(name: str, **given: Any) -> Any:
-    """A built-in plant or a Gymnasium table, with its settings as keywords.
+    """A built-in system or a Gymnasium table, with its settings as keywords.
 
     >>> make("FrozenLake-v1", is_slippery=False)
     MDP(16 states, 4 actions)
@@ -56,8 +71,8 @@ def make(name: str, **given: Any) -> Any:
     for keyword in given:
         if keyword not in known:
             raise ValueError(f"{name} has no setting {keyword!r}; its settings are: {', '.join(known)}")
-    if name in PLANTS:
-        return PLANTS[name](**given)
+    if name in BUILT_IN:
+        return _maker(name)(**given)
     import gymnasium
 
     from systems.toy_text import from_gymnasium

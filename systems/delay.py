@@ -14,7 +14,7 @@ import numpy as np
 from systems.environment import Environment
 from systems.field import Field, Linearisation
 from systems.integrator import Integrator
-from systems.plant import Plant, Sensor
+from systems.plant import Aids, Plant, Sensor
 
 MOST_STEPS = 10**8
 """The longest horizon, in steps of dt."""
@@ -104,16 +104,9 @@ class DelaySystem:
     def integrator(self) -> Integrator:
         return Integrator.of(self)
 
-    def environment(self, spread: Any = 0.0, fence: Any = math.inf, reveal: bool = False) -> Environment:
-        """The plant as a context, whose reward is minus the cost of each step.
-
-        Args:
-            spread: the standard deviation, by state, of a shift to each episode's whole history.
-            fence: the distance from the set point, by state, beyond which an episode is lost.
-            reveal: whether an observation is a `Reading`, with the true state beside the measurements.
-        """
-        spread, fence = (np.broadcast_to(np.asarray(x, float), self.states) for x in (spread, fence))
-        return Environment(Plant(self.integrator, self.sensor, spread, fence, self.steps, reveal))
+    def environment(self, aids: Aids | None = None) -> Environment:
+        """The plant as a context, whose reward is minus the cost of each step."""
+        return Environment(Plant(self.integrator, self.sensor, aids or Aids(), self.steps))
 
     def __repr__(self) -> str:
         states, controls = f"state{'s' * (self.states > 1)}", f"control{'s' * (self.controls > 1)}"

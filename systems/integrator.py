@@ -83,7 +83,7 @@ class Integrator(eqx.Module):
 
     def step(self, motion: Motion, control: Array) -> tuple[Motion, Array]:
         """One step of dt with the control held, and its cost."""
-        control, mask = jnp.clip(control, *self.control_bounds), len(motion.segments) - 1
+        mask = len(motion.segments) - 1
 
         def substep(number: Any, carry: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
             position, segments, spent = carry
@@ -169,12 +169,13 @@ def _substeps(plant: DelaySystem) -> int:
             f"the plant has a rate of {plant.linearisation.fastest:.3g}, too stiff for dt = {plant.dt}; "
             "use a smaller dt, or set substeps"
         )
-    for substeps in range(least, least + FINEST):
-        if all(_snap(delay * substeps / plant.dt).is_integer() for delay in plant.delays):
-            return substeps
     short = ((plant.delays > 0) & (plant.delays < plant.dt)).any()
     jumps = not np.allclose(plant.start, plant.history(-1e-9 * plant.dt), atol=0)
-    return max(least, FINEST if short or jumps else FINEST // 4)
+    enough = FINEST if short or jumps else FINEST // 4
+    for substeps in range(least, least + enough):
+        if all(_snap(delay * substeps / plant.dt).is_integer() for delay in plant.delays):
+            return substeps
+    return max(least, enough)
 
 
 def _cubics(plant: DelaySystem, lag: float, h: float) -> np.ndarray:

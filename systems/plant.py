@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import math
 from typing import Any, NamedTuple
 
 import equinox as eqx
@@ -55,15 +56,29 @@ class PlantState(NamedTuple):
     lost: Array
 
 
+class Aids(eqx.Module):
+    """What a simulation can offer a learner, and the real plant cannot. Evaluation has none of it.
+
+    Attributes:
+        spread: the standard deviation, by state, of a shift to each episode's whole history.
+        fence: the distance from the set point, by state, beyond which an episode is lost.
+        reveal: whether an observation is a `Reading`, with the true state beside the measurements.
+        unbounded: whether the control bounds are lifted.
+    """
+
+    spread: Any = 0.0
+    fence: Any = math.inf
+    reveal: bool = eqx.field(static=True, default=False)
+    unbounded: bool = eqx.field(static=True, default=False)
+
+
 class Plant(Simulator):
     """An episode that crosses the fence is held there, marked as lost, until its time is up."""
 
     integrator: Integrator
     sensor: Sensor
-    spread: np.ndarray
-    fence: np.ndarray
+    aids: Aids
     time_limit: int | None = eqx.field(static=True, default=None)
-    reveal: bool = eqx.field(static=True, default=False)
     terminates = False
 
     @property
@@ -73,7 +88,7 @@ class Plant(Simulator):
     @property
     def noises(self) -> tuple[Any, Any]:
         measurement = None if self.sensor.deviation is None else Normal((self.sensor.size,))
-        return (Normal(self.spread.shape), measurement), measurement
+        return (Normal(self.integrator.start.shape), measurement), measurement
 
     def _error(self, noise: Any) -> Array:
         return jnp.zeros(self.sensor.size) if noise is None else self.sensor.deviation * noise
@@ -83,20 +98,22 @@ class Plant(Simulator):
 
     def reset(self, state: PlantState, noise: Any) -> PlantState:
         shift, measurement = noise
-        motion = self.integrator.restart(state.motion, self.spread * shift)
+        motion = self.integrator.restart(state.motion, self.aids.spread * shift)
         return PlantState(motion, self._error(measurement), jnp.bool(False))
 
     def step(self, state: PlantState, action: Array, noise: Any) -> tuple[PlantState, Array, Array]:
+        action = action if self.aids.unbounded else jnp.clip(action, *self.integrator.control_bounds)
         motion, cost = self.integrator.step(state.motion, action)
-        escaped = ~(jnp.abs(motion.position) <= self.fence).all() | ~jnp.isfinite(cost)
-        lost = (state.lost | escaped) & jnp.isfinite(self.fence).any()
+        cost = jnp.where(jnp.isfinite(motion.position).all(), cost, jnp.nan)
+        escaped = ~(jnp.abs(motion.position) <= self.aids.fence).all() | ~jnp.isfinite(cost)
+        lost = (state.lost | escaped) & jnp.isfinite(self.aids.fence).any()
         position = jnp.where(lost, state.motion.position, motion.position)
         cost = jnp.where(lost, self.integrator.dt * quadratic(self.integrator.state_cost, position), cost)
         return PlantState(motion._replace(position=position), self._error(noise), lost), -cost, jnp.bool(False)
 
     def observe(self, state: PlantState) -> Array | Reading:
         measured = self.sensor(self.true_state(state)) + state.error
-        return Reading(measured, self.true_state(state)) if self.reveal else measured
+        return Reading(measured, self.true_state(state)) if self.aids.reveal else measured
 
     def true_state(self, state: PlantState) -> Array:
         return self.integrator.set_point + state.motion.position
@@ -105,5 +122,4 @@ class Plant(Simulator):
         return ~state.lost
 
     def nominal(self) -> Plant:
-        spread, fence = np.zeros(self.spread.shape), np.full(self.fence.shape, np.inf)
-        return dataclasses.replace(self, spread=spread, fence=fence, reveal=False)
+        return dataclasses.replace(self, aids=Aids())

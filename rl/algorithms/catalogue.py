@@ -5,7 +5,35 @@ from collections.abc import Callable
 import rl
 from optics import Diagram
 
-NAMES = ("q-learning", "sarsa", "expected-sarsa", "value-iteration", "value-gradient", "ctac")
+NAMES = (
+    "q-learning",
+    "sarsa",
+    "expected-sarsa",
+    "double-q-learning",
+    "td",
+    "n-step-sarsa",
+    "sarsa-lambda",
+    "monte-carlo",
+    "value-iteration",
+    "q-value-iteration",
+    "policy-evaluation",
+    "policy-iteration",
+    "modified-policy-iteration",
+    "backward-induction",
+    "lqr",
+    "epsilon-greedy",
+    "ucb",
+    "thompson",
+    "linucb",
+    "memory-q-learning",
+    "independent-q-learning",
+    "fitted-q",
+    "dqn",
+    "actor-critic",
+    "ppo",
+    "value-gradient",
+    "ctac",
+)
 
 
 def algorithm(name: str) -> Callable[..., Diagram]:

@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 
 from optics import Comb, Diagram, Normal, identity
-from rl.control.features import Signature, word_counts
 from optics.part import replace
+from rl.control.features import Signature, word_counts
 from rl.control.heads import Cosines
-from rl.control.insight import Insight, with_insight
 from rl.control.history import History
+from rl.control.insight import Insight, with_insight
 from rl.control.policies import Controls, ExploringAgent
 from rl.control.scales import scales
 from rl.control.targets import Attainable, Horizon, Unexplored
@@ -18,6 +18,7 @@ from rl.control.updates import LeastSquares
 from rl.parts.bellman import SampledStep
 from rl.parts.numbers import non_negative, positive
 from systems.delay import DelaySystem
+from systems.plant import Aids
 
 FEATURE_BUDGET = 400
 """The default depth is the greatest, from 2 to 4, with no more features than this."""
@@ -90,10 +91,9 @@ class Defaults:
             insight = Insight.of(plant, np.asarray, features, plant.delays.max(initial=0), natural.state)
             window = with_insight(replace(history, derivative=history.derivative.named("actor-derivative")), insight)
         agent = ExploringAgent(Normal((plant.controls,)), math.exp(-plant.dt / natural.persistence))
-        return plant.environment(self.spread, 6 * (natural.state + self.spread), reveal)(window(agent))
+        aids = Aids(self.spread, 6 * (natural.state + self.spread), reveal, unbounded=True)
+        return plant.environment(aids)(window(agent))
 
     def update(self) -> Comb:
         steps = min(BATCH_EPISODES * self.plant.steps, MOST_BATCH_STEPS)
-        # What is hidden shows only in small differences along the window, which the usual ridge would damp.
-        ridge = 1e-4 if self.plant.sensor.observe is None else 1e-6
-        return LeastSquares(steps, lookahead=max(2, self.scales.time / self.plant.dt / 20), ridge=ridge)
+        return LeastSquares(steps, lookahead=max(2, self.scales.time / self.plant.dt / 20))

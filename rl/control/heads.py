@@ -32,12 +32,14 @@ class Head(Approximator):
     """A function of the features up to `degree`: a number for a critic, or a control for an actor.
 
     Features count for less as their degree rises above `smooth`, so that learning moves the
-    simplest ones first. With a `clock`, the weights of the monomials in x(t) up to that degree vary
+    simplest ones first, and such degrees are left out from the top while there are more than `budget`
+    features. With a `clock`, the weights of the monomials in x(t) up to that degree vary
     in time. Its backward pass gives the derivative by the parameters and the features.
     """
 
     degree: int | None = eqx.field(static=True, default=None, kw_only=True)
     smooth: int = eqx.field(static=True, default=2, kw_only=True)
+    budget: int = eqx.field(static=True, default=400, kw_only=True)
     clock: Cosines | None = eqx.field(default=None, kw_only=True)
 
     def start(self, inputs: int, outputs: tuple[int, ...], key: Array) -> Any:
@@ -49,7 +51,8 @@ class Head(Approximator):
     def _inputs(self, degrees: np.ndarray, channels: int) -> Callable[[Array, Any], Array]:
         """The head's inputs, as a function of the features and the step."""
         # Words in time alone are constants, so only the first is kept.
-        used = np.append(0, np.flatnonzero((degrees > 0) & (degrees <= (self.degree or degrees.max()))))
+        affordable = max(self.smooth, np.count_nonzero(np.bincount(degrees)[1:].cumsum() <= self.budget))
+        used = np.append(0, np.flatnonzero((degrees > 0) & (degrees <= min(self.degree or affordable, affordable))))
         weights = DAMPING ** np.maximum(degrees[used] - self.smooth, 0)
         timed = np.concatenate([np.flatnonzero(degrees[used] == k)[: channels**k] for k in range(self.smooth + 1)])
 

@@ -29,7 +29,7 @@ class Evidence(NamedTuple):
         error: the TD error of the step, which is dt times the continuous-time δ.
         gradient: of V, by the critic's weights.
         weight: how much the step should count. It is zero if the plant was lost, and small far
-            from the set point or from the policy.
+            from the set point.
         joined: whether the step before it belongs to the same episode.
         jacobian: of the control by the actor's weights, with a row for each control.
         stray: from the proposed control to the applied one.
@@ -91,7 +91,9 @@ class Critic(Box):
         return identity("parameters") @ Backstage() >> self.values >> Scaled(self.value_unit)
 
     def request(self, spaces: Spaces) -> Callable[[Array], Weights]:
-        critic = request(self.values, Spaces(getattr(spaces.observation, "behind", None) or spaces.observation, None))[0]
+        critic = request(self.values, Spaces(getattr(spaces.observation, "behind", None) or spaces.observation, None))[
+            0
+        ]
         if self.actor is None:
             return lambda key: Weights(critic(key))
         actor = request(self.actor, spaces)[0]
@@ -109,12 +111,10 @@ class Critic(Box):
         (weights, policy), view, unit = residual, experience.observation, self.value_unit
         change = correction(self.critic, self.bellman, weights.critic, policy, experience)
         error, gradient = jax.tree.map(lambda x: x / unit, change)
-        proposal = policy(view)
-        wildness = ((experience.exploration / (2.5 * proposal.controls.noise + 1e-30)) ** 2).sum()
-        weight = experience.feedback.valid / ((1 + view.reach**2) * (1 + wildness**2))
+        weight = experience.feedback.valid / (1 + view.reach**2)
         if self.actor is None:
             return Evidence(error, gradient, weight, view.step > 0)
-        _, pull_back = self.actor.split(weights.actor, view)
+        proposal, (_, pull_back) = policy(view), self.actor.split(weights.actor, view)
         jacobian = jax.vmap(lambda row: pull_back(row)[0])(jnp.eye(len(self.control_unit)))
         curvature = proposal.curvature * jnp.outer(self.control_unit, self.control_unit) * proposal.controls.dt / unit
         stray = experience.exploration / self.control_unit

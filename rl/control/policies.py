@@ -1,8 +1,7 @@
 """Policies on continuous controls, and the agent that explores around them.
 
-Both policies propose the control that would be best without the plant's bounds, and the agent
-clips it. The learner treats the clipping like exploration, and corrects for it. The value of an
-unstable plant under bounds is infinite outside some region, and fitting that diverges.
+While training, the plant's bounds are lifted, and the final policy keeps within them. The value
+of an unstable plant under bounds is infinite outside some region, and fitting that diverges.
 """
 
 from __future__ import annotations
@@ -33,7 +32,7 @@ class Controls(eqx.Module):
 
     Attributes:
         bounds: the plant's own, as (low, high).
-        limit: the same for proposals, far outside what good control needs.
+        limit: the same for proposals. While training, it lies far outside what good control needs.
         noise: the standard deviation of the exploration.
     """
 
@@ -157,8 +156,8 @@ class ExploringAgent(AgentBox, Stateful):
         (wander, underway), (mean, controls, *_) = memory, policy(view)
         kept = jnp.where(underway, self.correlation, 0)
         wander = kept * wander + jnp.sqrt(1 - kept**2) * self.noise
-        action = jnp.clip(jnp.clip(mean, *controls.bounds) + controls.noise * wander, *controls.bounds)
-        return (wander, view, action, action - mean), action
+        action = mean + controls.noise * wander
+        return (wander, view, action, controls.noise * wander), action
 
     def backward(self, residual: Any, feedback: Feedback) -> tuple[tuple[Array, Array], tuple[Transition, None]]:
         wander, view, action, stray = residual

@@ -79,8 +79,7 @@ def scales(plant: DelaySystem) -> Scales:
     time = max(dt, moving.sum() * dt / moving.max()) if moving.any() else plant.horizon
     persistence = min(time / 2, dt / max(np.diag(feedback @ gain).max(), 1e-12))
     stirring = [_noise(closed, column, np.exp(-dt / persistence), steps, state) for column in gain.T]
-    affordable, (low, high) = np.sqrt(rates.max() / np.diag(control_cost)), plant.control_bounds
-    noise = np.min([stirring, affordable, (high - low) / 6], axis=0)
+    noise = np.minimum(stirring, np.sqrt(rates.max() / np.diag(control_cost)))
 
     centre = plant.sensor.exact(plant.set_point)
     moves = [plant.sensor.exact(plant.set_point + move) - centre for move in (*np.diag(state), *np.diag(-state))]

@@ -19,7 +19,7 @@ from rl.parts.updates import Update, moved
 class GradientStep(Update):
     """Doya's updates, at every step: w ← w + η·δ·∇V for the critic, and w ← w + η·δ·(n / σ)·∇u for the actor."""
 
-    step_size: Any = eqx.field(default=0.01, converter=non_negative("step_size"))
+    step_size: Any = eqx.field(default=0.001, converter=non_negative("step_size"))
     actor_step_size: Any = eqx.field(default=0.01, converter=non_negative("actor_step_size"))
     accepts_back = (Evidence,)
 
@@ -38,13 +38,14 @@ class LeastSquares(Comb):
     The critic regresses on λ-returns that see `lookahead` steps. It does not solve for the fixed
     point, which diverges while the policy is poor. The actor takes a Newton step on the slope of
     the TD error along the exploration. Neither moves its output by more than `trust` natural units,
-    and their steps have halved after `patience` and `patience / 2` batches.
+    and their steps have halved after `patience` and `patience / 2` batches. The ridge starts ten
+    times larger than `ridge`, while the policy is poor, and falls to it.
     """
 
     steps: int = eqx.field(static=True)
     lookahead: Any = eqx.field(default=2.0, converter=positive("lookahead"))
     trust: Any = eqx.field(default=0.3, converter=positive("trust"))
-    ridge: Any = eqx.field(default=1e-4, converter=positive("ridge"))
+    ridge: Any = eqx.field(default=1e-5, converter=positive("ridge"))
     patience: Any = eqx.field(default=200.0, converter=positive("patience"))
     role = "update"
 
@@ -74,29 +75,20 @@ class Fit(Update):
 
     def backward(self, memory: Progress, evidence: Evidence) -> tuple[Progress, None]:
         (critic, actor), age = memory.weights, memory.batches / self.patience
+        ridge = self.ridge * (1 + 10 / (1 + (20 * age) ** 2))
         evidence = jax.vmap(_without_lost)(evidence)
         error, share = evidence.error, evidence.weight / len(evidence.weight)
         if actor is not None:
             jacobian = _rows(evidence.jacobian, 2)
-            slope, explained = self._slope(jacobian, evidence, share)
+            slope, explained = _slope(jacobian, evidence, share, ridge)
             wanted = jnp.linalg.solve(2 * evidence.curvature[0], _dot(jacobian, slope).T).T
             rows, shares = jacobian.reshape(-1, len(slope)), jnp.repeat(share, wanted.shape[1])
-            step = _regress(rows, shares, wanted.ravel(), self.ridge / 100)
+            step = _regress(rows, shares, wanted.ravel(), self.ridge / 10)
             actor, error = self._stepped(actor, step, jacobian, share, 2 * age), error - explained
         gradient = _rows(evidence.gradient, 1)
-        step = _regress(gradient, share, self._traced(error, evidence), self.ridge)
+        step = _regress(gradient, share, self._traced(error, evidence), ridge)
         critic = self._stepped(critic, step, gradient[:, None], share, age)
         return Progress(Weights(critic, actor), memory.batches + 1), None
-
-    def _slope(self, jacobian: Array, evidence: Evidence, share: Array) -> tuple[Array, Array]:
-        """The TD error regressed on exploration × features, and the part of it that this explains.
-
-        Differencing in time removes the critic's slowly varying misfit, which would drown the signal.
-        """
-        score = (jacobian * evidence.stray[..., None]).sum(1)
-        pairs = jnp.minimum(share[1:], share[:-1]) * evidence.joined[1:]
-        slope = _regress(jnp.diff(score, axis=0), pairs, jnp.diff(evidence.error), self.ridge)
-        return slope, _dot(score, slope)
 
     def _traced(self, error: Array, evidence: Evidence) -> Array:
         """Σ λᵏ δ(t + k), cut at an episode's end, and faded into steps that count for less."""
@@ -112,6 +104,17 @@ class Fit(Update):
         distance = jnp.sqrt(_dot(share, (_dot(jacobian, step) ** 2).sum(-1)) / (share.sum() + 1e-30))
         flat, unflatten = ravel_pytree(weights)
         return unflatten(flat + step * jnp.minimum(1, self.trust / (distance + 1e-30)) / (1 + age**2))
+
+
+def _slope(jacobian: Array, evidence: Evidence, share: Array, ridge: Array) -> tuple[Array, Array]:
+    """The TD error regressed on exploration × features, and the part of it that this explains.
+
+    Differencing in time removes the critic's slowly varying misfit, which would drown the signal.
+    """
+    score = (jacobian * evidence.stray[..., None]).sum(1)
+    pairs = jnp.minimum(share[1:], share[:-1]) * evidence.joined[1:]
+    slope = _regress(jnp.diff(score, axis=0), pairs, jnp.diff(evidence.error), ridge)
+    return slope, _dot(score, slope)
 
 
 def _without_lost(evidence: Evidence) -> Evidence:

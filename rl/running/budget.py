@@ -17,7 +17,7 @@ from optics.part import walk
 from optics.program import advance
 from rl.running.anatomy import Anatomy
 from rl.running.progress import Pace
-from rl.running.seeds import count
+from systems.arguments import whole
 from systems.ledger import MOST_EPISODES
 from systems.plant import Plant
 
@@ -42,7 +42,7 @@ def budget(anatomy: Anatomy, steps: int | None, episodes: int | None) -> tuple[i
     if steps is not None and episodes is not None:
         raise ValueError(f"give steps or episodes, not both; found steps={steps} and episodes={episodes}")
     if steps is not None:
-        return count(steps, "steps", least=0), None
+        return whole(steps, "steps", least=0, most=2**43), None
     if episodes is None:
         if wishes := [part.default_steps for _, part in walk(anatomy.diagram) if hasattr(part, "default_steps")]:
             return max(wishes), None
@@ -51,7 +51,7 @@ def budget(anatomy: Anatomy, steps: int | None, episodes: int | None) -> tuple[i
         return 1_000_000 if simulators else 1000, None
     if not simulators or not all(simulator.terminates or simulator.time_limit for simulator in simulators):
         raise ValueError("this diagram has no episodes that end, so its budget must be in steps")
-    return None, count(episodes, "episodes", least=0, most=MOST_EPISODES)
+    return None, whole(episodes, "episodes", least=0, most=MOST_EPISODES)
 
 
 class _Enough(eqx.Module):

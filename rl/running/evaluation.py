@@ -16,8 +16,9 @@ from optics.initialisation import init
 from optics.program import advance
 from optics.resolution import resolve
 from rl.running.anatomy import final_policy
-from rl.running.seeds import count, in_parallel
+from rl.running.seeds import in_parallel
 from rl.running.training import Run
+from systems.arguments import whole
 from systems.plant import Plant
 
 OBSERVE, RESPOND = "environment/observe", "environment/respond"
@@ -107,8 +108,8 @@ def evaluate(run: Run, episodes: int | None = None, max_steps: int | None = None
     simulator = run.anatomy.simulator
     if episodes is None:
         episodes = 1 if isinstance(simulator, Plant) and simulator.sensor.deviation is None else 100
-    max_steps = count((simulator.time_limit or 10_000) if max_steps is None else max_steps, "max_steps", most=2**30)
-    returns, lengths, over = _each_seed(run, _play, count(episodes, "episodes", most=10**7), np.int32(max_steps))
+    max_steps = whole((simulator.time_limit or 10_000) if max_steps is None else max_steps, "max_steps", most=2**30)
+    returns, lengths, over = _each_seed(run, _play, whole(episodes, "episodes", most=10**7), np.int32(max_steps))
     failed = ~np.isfinite(returns) | np.isin(run.seeds, list(run.failures))[:, None]
     return Evaluation(np.where(failed, np.nan, returns.astype(float)), lengths, ~over & ~failed, max_steps, run)
 

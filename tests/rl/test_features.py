@@ -1,0 +1,122 @@
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+import signax
+
+import optics
+import rl
+import systems
+from rl.control.derivatives import Slide
+from rl.control.features import Window
+
+
+def test_the_signature_of_a_corner():
+    assert rl.signature([[0, 0], [1, 0], [1, 1]], depth=2).tolist() == [1, 1, 0.5, 1, 0, 0.5]
+
+
+def test_the_signature_of_a_line_and_of_a_point():
+    np.testing.assert_allclose(rl.signature([[0], [2]], depth=3), [2, 2, 4 / 3], rtol=1e-6)
+    assert rl.signature([[5, 7]], depth=3).tolist() == [0] * 14
+
+
+def test_too_many_features_are_refused_with_a_depth_that_fits():
+    with pytest.raises(ValueError, match="20 channels at depth 6 give 67,368,420 features.*depth 2 fits"):
+        rl.signature(np.zeros((3, 20)), depth=6)
+    wide = systems.DelaySystem(
+        drift=lambda t, x, past: -past[0], input_gain=np.eye(19), delays=[1], history=np.ones(19), dt=0.5, horizon=5
+    )
+    with pytest.raises(ValueError, match="67,368,420 features.*depth 2 fits"):
+        rl.value_gradient(wide, depth=6)
+
+
+def curve(t):
+    return jnp.stack([jnp.sin(2 * t) + 0.5, jnp.cos(3 * t)], -1)
+
+
+def window(end, knots):
+    """A smooth path over [end − 1, end], with every step a knot."""
+    times = np.linspace(0, 1, knots)
+    return Window(curve(end - 1 + times), times, 1 / (knots - 1), curve(jnp.array([end - 1])))
+
+
+def test_only_the_base_point_tells_where_the_path_is():
+    here = window(0.3, 6)
+    there = here._replace(knots=here.knots + 1)
+    blind, based = rl.Signature(3, base_point=False), rl.Signature(3)
+    np.testing.assert_allclose(blind.get(here), blind.get(there), atol=1e-5)
+    np.testing.assert_allclose(based.get(there)[1:3], there.knots[-1], atol=1e-6)
+
+
+def test_four_states_and_time_at_depth_4_give_780_coefficients():
+    assert len(rl.Signature(4).get(Window(jnp.ones((3, 4)), np.linspace(0, 1, 3), 0.5, jnp.ones((1, 4))))) == 1 + 780
+
+
+@pytest.mark.parametrize("base_point", [True, False])
+def test_the_endpoint_gradient_is_that_of_an_appended_segment(base_point):
+    lens, here = rl.Signature(3, base_point=base_point), window(0.3, 6)
+    features, backward = lens.split(here)
+    weights, path = np.random.default_rng(0).normal(size=len(features)), lens.path(here)
+    path = jnp.vstack([jnp.zeros(3), path]) if base_point else path
+
+    def appended(move):
+        return weights[1:] @ signax.signature(jnp.vstack([path, path[-1].at[:2].add(move)]), 3)
+
+    def last_sample_moved(move):
+        return weights[1:] @ signax.signature(path.at[-1, :2].add(move), 3)
+
+    np.testing.assert_allclose(backward(weights), jax.grad(appended)(jnp.zeros(2)), rtol=1e-4)
+    assert not np.allclose(backward(weights), jax.grad(last_sample_moved)(jnp.zeros(2)), rtol=1e-2)
+
+
+@pytest.mark.parametrize("lens", [rl.Current(3), rl.CurrentAndDelayed(), rl.RawWindow()])
+def test_a_baselines_endpoint_gradient_is_its_derivative(lens):
+    here = window(0.3, 4)
+    features, backward = lens.split(here)
+    weights = np.random.default_rng(0).normal(size=len(features))
+    expected = jax.grad(lambda move: weights @ lens.get(here._replace(knots=here.knots.at[-1].add(move))))(jnp.zeros(2))
+    np.testing.assert_allclose(backward(weights), expected, rtol=1e-4)
+
+
+@pytest.mark.parametrize("base_point", [True, False])
+def test_the_two_estimates_of_ds_dt_converge_to_each_other(base_point):
+    lens, gaps = rl.Signature(3, base_point=base_point), []
+    with jax.enable_x64():
+        for steps in 50, 100, 200:
+            now, then = window(0.3, steps + 1), window(0.3 + 1 / steps, steps + 1)
+            slide = Slide(lens, now, lens.get(now), then, lens.get(then))
+            chen, difference = (part.get(slide) - slide.features for part in (rl.ChenFormula(), rl.FiniteDifference()))
+            gaps.append(float(jnp.linalg.norm(chen - difference) / jnp.linalg.norm(difference)))
+    assert gaps[0] / gaps[1] == pytest.approx(2, rel=0.05) == gaps[1] / gaps[2]
+    assert gaps[2] < 0.02
+
+
+def views(taps):
+    return taps.forward["history/look"]["observation"], taps.forward["agent"]["observation"].features
+
+
+def watched(plant, before, steps):
+    """The window's own history, the observations and the features, under exploration alone."""
+    diagram = rl.ctac(plant, depth=3, spread=0).swap(update=rl.GradientStep(0, 0))
+    program = optics.compile(diagram)
+    return diagram.parts["history"], *program.record(program.run(program.init(), before), steps, views)[1]
+
+
+def signature_of(history, observations):
+    knots = observations[len(observations) - 1 - np.array(history.lags)] / history.unit
+    path = np.column_stack([knots, 1 - np.array(history.lags) / history.lags[0]])
+    return signax.signature(jnp.vstack([jnp.zeros(path.shape[1]), path]), 3)
+
+
+def test_the_signature_has_not_drifted_after_100_000_steps():
+    history, observations, features = watched(systems.make("mackey-glass", horizon=20_000), 100_000, 200)
+    assert (history.lags[0], len(history.lags)) == (170, 11)
+    np.testing.assert_allclose(features[-1, 1:], signature_of(history, observations), atol=1e-5)
+
+
+def test_each_episode_starts_from_the_history_and_not_from_the_last_episode():
+    plant = systems.make("hutchinson", history=lambda t: 0.5 + 0.4 * t, horizon=2)
+    history, observations, features = watched(plant, 40, 40)
+    whole = np.vstack([0.5 + 0.4 * np.arange(-20, 0)[:, None] * 0.05, observations])
+    for step in 0, 1, 7, 25:
+        np.testing.assert_allclose(features[step, 1:], signature_of(history, whole[: 21 + step]), atol=1e-5)

@@ -1,0 +1,67 @@
+import numpy as np
+import pytest
+from scipy.optimize import lsq_linear
+
+import rl
+import systems
+
+
+@pytest.mark.parametrize(
+    ("name", "settings", "cost"),
+    [
+        ("reactor", {}, 0.023730),
+        ("linear-delay", {}, 1.8571),
+        ("oscillator", {}, 27.05),
+        ("hutchinson", {}, 0.25795),
+        ("mackey-glass", {"delay": 8}, 0.4520),
+        ("mackey-glass", {"delay": 17}, 0.4530),
+        ("mackey-glass", {"delay": 30}, 0.4544),
+    ],
+)
+def test_the_optimum_is_that_of_an_independent_transcription(name, settings, cost):
+    """The expected costs are IPOPT's, on a direct transcription in CasADi."""
+    plant = systems.make(name, **settings)
+    best = rl.optimal_control(plant)
+    assert best.cost == pytest.approx(cost, rel=1e-3)
+    assert (best.states.shape, best.actions.shape) == ((plant.steps + 1, plant.states), (plant.steps, plant.controls))
+
+
+def scalar(rate, **settings):
+    defaults = {"input_gain": [[1.0]], "delays": [], "history": [1.0], "dt": 0.01, "horizon": 20}
+    return systems.DelaySystem(drift=lambda t, x, past: rate * x, **defaults | settings)
+
+
+def test_a_plant_too_unstable_to_simulate_has_riccatis_cost():
+    """ẋ = 5x + u grows by e¹⁰⁰ over the horizon, and P = 5 + √26."""
+    assert rl.optimal_control(scalar(5)).cost == pytest.approx(5 + np.sqrt(26), rel=1e-3)
+
+
+def test_bounds_and_a_set_point_agree_with_bounded_least_squares():
+    """ẋ = u is linear over a step, where ∫x² = dt (midpoint² + (u dt)² / 12)."""
+    dt, steps = 0.1, 40
+    plant = scalar(0, set_point=[3.0], control_cost=0.2, control_bounds=(0.1, 1.5), dt=dt, horizon=4)
+    midpoints = dt * (np.tril(np.ones((steps, steps)), -1) + np.eye(steps) / 2)
+    matrix = np.vstack([midpoints, np.sqrt(0.2 + dt**2 / 12) * np.eye(steps)])
+    fit = lsq_linear(matrix, np.append(np.full(steps, 2.0), np.zeros(steps)), (0.1, 1.5), method="bvls")
+    best = rl.optimal_control(plant)
+    assert best.cost == pytest.approx(2 * dt * fit.cost, rel=1e-6)
+    np.testing.assert_allclose(best.actions[:, 0], fit.x, atol=1e-3)
+
+
+def test_the_controls_replay_to_the_same_states_with_delays_off_the_grid():
+    plant = systems.make("hutchinson", delay=0.777, history=lambda t: 0.5 + t / 2)
+    best = rl.optimal_control(plant)
+    replay = systems.simulate(plant, best.actions)
+    np.testing.assert_allclose(replay.states, best.states, atol=1e-6)
+    nudges = 0.01 * np.random.default_rng(0).normal(size=(5, *best.actions.shape))
+    assert all(systems.simulate(plant, best.actions + nudge).cost > best.cost for nudge in nudges)
+
+
+def test_a_plant_at_rest_costs_nothing():
+    assert rl.optimal_control(scalar(1, history=[0.0], horizon=1)).cost == pytest.approx(0, abs=1e-12)
+
+
+def test_a_plant_that_no_control_can_save_is_an_error():
+    doomed = scalar(0, horizon=2, dt=0.1, control_bounds=(-0.1, 0.1)).replace(drift=lambda t, x, past: 3 * x**2)
+    with pytest.raises(ValueError, match="no optimum"):
+        rl.optimal_control(doomed)

@@ -1,0 +1,42 @@
+"""The examples and the manual's code run as they stand."""
+
+import re
+import runpy
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parent.parent
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+CODE = {page.name: re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL) for page in PAGES}
+
+OUTPUTS = {
+    "swap_a_part.py": r"max: .* -13 at the end\nexpectation: .* -15 at the end",
+    "algorithm_from_parts.py": r"learnt (7\.[89]|8\.0), optimum 7\.9",
+    "own_plant.py": r"costs 1\.0[0-3] times the optimum",
+}
+
+
+@pytest.fixture(autouse=True)
+def elsewhere(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.mark.parametrize("example", sorted(path.name for path in (ROOT / "examples").glob("*.py")))
+def test_the_example_finds_its_known_answer(example, capsys):
+    runpy.run_path(str(ROOT / "examples" / example))
+    assert re.search(OUTPUTS[example], capsys.readouterr().out)
+
+
+@pytest.mark.parametrize("page", [name for name, blocks in CODE.items() if blocks])
+def test_the_code_on_the_page_runs(page):
+    names = {"__name__": "__main__"}
+    for block in CODE[page]:
+        exec(block, names)
+    assert "rl" in names
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    targets = re.findall(r"\]\((?!https?:)([^)#]+)", page.read_text())
+    assert [target for target in targets if not (page.parent / target).exists()] == []

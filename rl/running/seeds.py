@@ -33,7 +33,7 @@ def in_parallel(work: Callable[[Any], T], items: Sequence[Any]) -> list[T]:
     with threadpool_limits(1, "blas"):
         if len(items) == 1:
             return [work(items[0])]
-        pool = ThreadPoolExecutor(os.cpu_whole())
+        pool = ThreadPoolExecutor(os.cpu_count())
         try:
             return list(pool.map(work, items))
         finally:

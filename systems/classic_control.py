@@ -1,7 +1,6 @@
 """The cart-pole and the pendulum, with Gymnasium's constants, as compiled simulators."""
 
 import math
-from numbers import Integral, Real
 from typing import Any
 
 import equinox as eqx
@@ -9,24 +8,17 @@ import jax.numpy as jnp
 from jax import Array
 
 from optics import Uniform
+from systems.arguments import reals, whole
 from systems.environment import Environment, Simulator
 from systems.spaces import Continuous, Discrete, Spaces
 
 
 def _time_limit(steps: Any) -> int:
-    if isinstance(steps, bool) or not isinstance(steps, Integral):
-        raise TypeError(f"max_episode_steps must be a whole number, found {steps!r}")
-    if not 0 < int(steps) < 2**31:
-        raise ValueError(f"max_episode_steps must be from 1 to 2**31 - 1, found {steps}")
-    return int(steps)
+    return whole(steps, "max_episode_steps")
 
 
 def _gravity(g: Any) -> float:
-    if isinstance(g, bool) or not isinstance(g, Real):
-        raise TypeError(f"g must be a number, found {g!r}")
-    if not math.isfinite(g):
-        raise ValueError(f"g must be finite, found {g}")
-    return float(g)
+    return float(reals(g, "g", "a number", 0))
 
 
 class CartPole(Simulator):

@@ -131,7 +131,7 @@ def _within(array: np.ndarray, space: Discrete | Continuous, argument: str) -> n
     return array.astype(np.int32)
 
 
-def _flags(given: Any, argument: str, rows: int) -> np.ndarray:
+def _flags(given: Any, argument: str, rows: int) -> Any:
     flags = _numbers(given, argument)
     if flags.shape not in ((), (rows,)):
         raise ValueError(f"{argument} must be shaped ({rows},) to match rewards, found {flags.shape}")

@@ -1,4 +1,4 @@
-"""Learning with networks. DQN is Q-learning with two boxes of memory; the other two differ only in their update."""
+"""Learning with networks. DQN is Q-learning behind boxes with memory. The other two differ in their update."""
 
 from typing import Any
 
@@ -15,9 +15,9 @@ from rl.deep.optimisers import Optimiser
 from rl.deep.policies import acting
 from rl.deep.replay import Replay
 from rl.deep.standardisation import Standardise
-from rl.deep.target import TargetNetwork
+from rl.deep.target import Greedy, TargetNetwork
 from rl.parts.agents import Agent
-from rl.parts.bellman import Max, SampledStep, bellman
+from rl.parts.bellman import SampledStep, bellman
 from rl.parts.policies import EpsilonGreedy
 from systems.environment import System, environment
 
@@ -26,13 +26,13 @@ Number = float | Schedule
 DQN_RATE = LinearSchedule(3e-3, 3e-5, 200_000)
 DQN_EPSILON = LinearSchedule(1.0, 0.3, 20_000)
 """It stays high so that the buffer keeps examples of failure. The values are still those of the greedy policy."""
-ACTOR_CRITIC_RATE = LinearSchedule(3e-3, 1e-4, 500_000)
+ACTOR_CRITIC_RATE = LinearSchedule(5e-4, 1e-4, 1_000_000)
 PPO_RATE = LinearSchedule(2e-3, 1e-4, 300_000)
 
 
 def dqn(
     system: System,
-    discount: Number = 0.99,
+    discount: Number = 0.995,
     learning_rate: Number | None = DQN_RATE,
     epsilon: Number = DQN_EPSILON,
     optimiser: Any = "adam",
@@ -42,10 +42,17 @@ def dqn(
     rollout_steps: int = 1,
     environments: int = 16,
 ) -> Diagram:
-    """Q-learning with a network, on replayed experience and against a delayed target."""
-    model = BatchModel(
-        Perceptron(activation=jax.nn.relu), EpsilonGreedy(epsilon), bellman(SampledStep(discount), Max())
-    )
+    """Q-learning with a network, on replayed experience and against a delayed target.
+
+    The learning network picks the action that the target network values, as in Double DQN.
+    `swap(choice=rl.Max())` gives the original.
+
+    >>> from systems.classic_control import CartPole
+    >>> dqn(CartPole())
+    update >> target >> model >> units >> replay >> Unroll(Copies(environment(agent), 16), 1)
+    """
+    network = Perceptron(activation=jax.nn.relu)
+    model = BatchModel(network, EpsilonGreedy(epsilon), bellman(SampledStep(discount), Greedy()))
     interaction = rollout(environment(system)(Agent()), rollout_steps, environments)
     update = Optimiser(optimiser, learning_rate)
     return (
@@ -56,12 +63,12 @@ def dqn(
 def actor_critic(
     system: System,
     discount: Number = 0.99,
-    trace_decay: Number = 0.95,
+    trace_decay: Number = 0.8,
     learning_rate: Number | None = ACTOR_CRITIC_RATE,
     entropy_bonus: Number = 0.0,
     optimiser: Any = "adam",
-    rollout_steps: int = 16,
-    environments: int = 16,
+    rollout_steps: int = 8,
+    environments: int = 8,
 ) -> Diagram:
     """An actor follows the policy gradient, with advantages from a critic."""
     world = environment(system)
@@ -86,7 +93,12 @@ def ppo(
     rollout_steps: int = 128,
     environments: int = 8,
 ) -> Diagram:
-    """Actor-critic that goes over each batch several times, with a clipped objective."""
+    """Actor-critic that goes over each batch several times, with a clipped objective.
+
+    >>> from systems.classic_control import Pendulum
+    >>> ppo(Pendulum())
+    update >> model >> units >> Unroll(Copies(environment(agent), 8), 128)
+    """
     world = environment(system)
     policy, agent = acting(world.simulator.spaces.action)
     model = ActorCritic(

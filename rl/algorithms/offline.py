@@ -2,7 +2,7 @@
 
 from optics import Diagram
 from rl.deep.recording import record
-from rl.deep.regression import DataSweep, FittedModel, Regression, worst_return
+from rl.deep.regression import DataSweep, FittedModel, Refit, worst_return
 from rl.parts.agents import Agent
 from rl.parts.bellman import Max, SampledStep, bellman
 from rl.parts.policies import EpsilonGreedy
@@ -23,4 +23,4 @@ def fitted_q(system: System, discount: float = 0.99, samples: int = 100_000, dat
     """
     data = system if isinstance(system, Dataset) else record(system, samples, data_seed)
     model = FittedModel(Table(), EpsilonGreedy(0), bellman(SampledStep(discount), Max()))
-    return Regression(worst_return(data, discount)) >> model >> DataSweep(data.playback)(Agent())
+    return Refit(worst_return(data, discount)) >> model >> DataSweep(data.playback)(Agent())

@@ -1,6 +1,5 @@
 """Batches of experience: their sizes, their types and their axes."""
 
-import operator
 from collections.abc import Callable
 from typing import Any
 
@@ -9,22 +8,16 @@ import jax.numpy as jnp
 from jax import Array
 
 from optics import Copies, Diagram, Unroll
+from optics.context import Filled
 from rl.parts.experience import Transition
+from systems import arguments
+from systems.dataset import Logged
 from systems.spaces import Continuous, Discrete
 
 
 def whole(name: str, least: int = 1, most: int = 2**31 - 1) -> Callable[[Any], int]:
-    """A check on a count. `1e5` is one."""
-
-    def convert(value: Any) -> int:
-        count = int(value) if isinstance(value, float) and value.is_integer() else value
-        if isinstance(count, bool) or not hasattr(count, "__index__"):
-            raise TypeError(f"{name} must be a whole number, found {value!r}")
-        if not least <= count <= most:
-            raise ValueError(f"{name} must be from {least} to {most:,}, found {value}")
-        return operator.index(count)
-
-    return convert
+    """A check on a count, as a converter for a field."""
+    return lambda value: arguments.whole(value, name, least, most)
 
 
 def optional(check: Callable[[Any], Any]) -> Callable[[Any], Any]:
@@ -33,8 +26,13 @@ def optional(check: Callable[[Any], Any]) -> Callable[[Any], Any]:
 
 
 def rollout(interaction: Diagram, steps: int, environments: int) -> Diagram:
-    """`steps` steps of each of `environments` copies. Experience comes back with time as its first axis."""
+    """`steps` steps of each of `environments` copies. Experience comes back with time as its first axis.
+
+    Copies of a dataset would all play the same rows, so a dataset takes as many steps in a row instead.
+    """
     steps, environments = whole("rollout_steps")(steps), whole("environments")(environments)
+    if isinstance(interaction, Filled) and isinstance(interaction.comb, Logged):
+        return Unroll(interaction, steps * environments)
     return Unroll(Copies(interaction, environments) if environments > 1 else interaction, steps)
 
 

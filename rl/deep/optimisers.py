@@ -21,7 +21,7 @@ class Descent(NamedTuple):
 
 
 def _optimiser(given: Any) -> Any:
-    found = getattr(optax, given, None) if isinstance(given, str) else given
+    found: Any = getattr(optax, given, None) if isinstance(given, str) else given
     if isinstance(found, optax.GradientTransformation):
         return found
     try:

@@ -92,7 +92,7 @@ class FittedModel(Model):
         return Examples(self.values, batch.observation, batch.action, targets(operator, policy, batch))
 
 
-class Regression(Update):
+class Refit(Update):
     """The parameters become the least-squares fit to the examples, for a table or for linear features.
 
     An action that has no example is worth `UNCOVERED`, so that it is never the best. In a table this

@@ -22,7 +22,7 @@ FURTHEST = 10.0
 class Moments(NamedTuple):
     """The mean and variance of all the samples so far."""
 
-    count: Array
+    seen: Array
     mean: Array
     variance: Array
 
@@ -31,10 +31,10 @@ class Moments(NamedTuple):
         return Moments(jnp.zeros(()), jnp.zeros(shape), jnp.zeros(shape))
 
     def including(self, samples: Array) -> Moments:
-        count = self.count + len(samples)
-        share, shift = len(samples) / count, samples.mean(0) - self.mean
+        seen = self.seen + len(samples)
+        share, shift = len(samples) / seen, samples.mean(0) - self.mean
         variance = (1 - share) * (self.variance + share * shift**2) + share * samples.var(0)
-        return Moments(count, self.mean + share * shift, variance)
+        return Moments(seen, self.mean + share * shift, variance)
 
     def standardised(self, x: Array) -> Array:
         return jnp.clip((x - self.mean) / _root(self.variance), -FURTHEST, FURTHEST)

@@ -1,4 +1,4 @@
-"""The target network, as a box with memory on the parameter wire."""
+"""The target network, as a box with memory on the parameter wire, and the choice that goes with it."""
 
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -10,7 +10,11 @@ from jax import Array
 
 from optics import Stateful
 from optics.batching import Stride
+from optics.indexing import total
+from rl.parts.bellman import Choice
 from rl.parts.numbers import positive
+from rl.parts.policies import Policy
+from systems.sweep import Situation
 
 
 class Delayed(NamedTuple):
@@ -45,7 +49,14 @@ class TargetNetwork(Stateful):
         (online, structure), due = jax.tree.flatten(parameters), copy.wait <= 0
         arrays = [jnp.where(due, new, old) for new, old in zip(online, copy.arrays, strict=True)]
         wait = jnp.where(due, self.period - -copy.wait % self.period, copy.wait)
-        return Copy(arrays, wait - self.stride), Delayed(parameters, structure.unflatten(arrays))
+        return Copy(arrays, wait - self.stride), Delayed(parameters, jax.tree.unflatten(structure, arrays))
 
     def backward(self, copy: Copy, change: Any) -> tuple[Copy, Any]:
         return copy, change
+
+
+class Greedy(Choice):
+    """Q(s, a) for the policy's best action. This is `Max`, unless the values are older than the policy."""
+
+    def choose(self, values: Array, policy: Policy, situation: Situation) -> Array:
+        return total(policy.greedy()(situation.observation).probabilities * values)

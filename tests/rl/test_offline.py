@@ -115,7 +115,9 @@ def test_online_learners_learn_from_a_dataset(cliff):
     assert (rl.evaluate(rl.train(rl.q_learning(data, step_size=1)), episodes=2).returns == -13).all()
     x = np.random.default_rng(4).uniform(-1, 1, (500, 1))
     a = np.arange(500) % 2
-    control = rl.train(dqn(Dataset.from_arrays(x, a, a * x[:, 0], x, True), capacity=8000), steps=8000).controller()
+    run = rl.train(dqn(Dataset.from_arrays(x, a, a * x[:, 0], x, True), capacity=8000), steps=8000)
+    np.testing.assert_allclose(run.memory("replay").transitions.observation[0, :500], x, rtol=1e-6)
+    control = run.controller()
     assert [control([-0.5]), control([0.5])] == [0, 1]
 
 

@@ -74,7 +74,9 @@ def test_the_pendulums_bounds_are_gymnasiums():
         np.testing.assert_array_equal([ours.low, ours.high], [box.low, box.high])
 
 
-@pytest.mark.parametrize("setting", [{"g": np.nan}, {"g": "9"}, {"max_episode_steps": 0}, {"max_episode_steps": 2.5}])
+@pytest.mark.parametrize(
+    "setting", [{"g": np.nan}, {"g": "strong"}, {"max_episode_steps": 0}, {"max_episode_steps": 2.5}]
+)
 def test_a_bad_setting_is_refused_by_name(setting):
     with pytest.raises((TypeError, ValueError), match=f"^{next(iter(setting))} must"):
         Pendulum(**setting)

@@ -3,6 +3,9 @@ from .bandits import LinearBandit as LinearBandit
 from .catalogue import make as make
 from .catalogue import names as names
 from .catalogue import settings as settings
+from .classic_control import CartPole as CartPole
+from .classic_control import Pendulum as Pendulum
+from .dataset import Dataset as Dataset
 from .delay import DelaySystem as DelaySystem
 from .environment import Environment as Environment
 from .environment import Feedback as Feedback

@@ -4,8 +4,9 @@ from optics import Diagram
 from rl.algorithms.temporal_difference import Number
 from rl.parts.agents import Agent, CommittedAgent
 from rl.parts.bellman import SampledStep, Taken, Zero
-from rl.parts.multistep import LONGEST, MultiStepModel, SerialStepSize, Traces, Window
+from rl.parts.multistep import LONGEST, MultiStepModel, Traces, Window
 from rl.parts.policies import EpsilonGreedy
+from rl.parts.updates import StepSize
 from rl.parts.values import Table
 from systems.arguments import whole
 from systems.environment import System, environment
@@ -17,7 +18,7 @@ def n_step_sarsa(
     """Q(s, a) moves toward the next n rewards, and the value of the action taken after them."""
     model = MultiStepModel(Table(), EpsilonGreedy(epsilon), SampledStep(discount), Taken())
     window = Window(whole(n, "n", most=LONGEST))
-    return SerialStepSize(step_size) >> model >> window >> environment(system)(CommittedAgent())
+    return StepSize(step_size) >> model >> window >> environment(system)(CommittedAgent())
 
 
 def sarsa_lambda(
@@ -25,7 +26,7 @@ def sarsa_lambda(
 ) -> Diagram:
     """SARSA's error also moves the episode's earlier pairs, by γλ less for each step back."""
     model = MultiStepModel(Table(), EpsilonGreedy(epsilon), SampledStep(discount), Taken())
-    return SerialStepSize(step_size) >> model >> Traces(trace_decay) >> environment(system)(CommittedAgent())
+    return StepSize(step_size) >> model >> Traces(trace_decay) >> environment(system)(CommittedAgent())
 
 
 def monte_carlo(
@@ -40,4 +41,4 @@ def monte_carlo(
     """
     model = MultiStepModel(Table(), EpsilonGreedy(epsilon), SampledStep(discount), Zero())
     window = Window(whole(horizon, "horizon", most=LONGEST), stride=horizon)
-    return SerialStepSize(step_size) >> model >> window >> environment(system)(Agent())
+    return StepSize(step_size) >> model >> window >> environment(system)(Agent())

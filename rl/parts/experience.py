@@ -1,6 +1,7 @@
 """What travels between the agent, the model and the update."""
 
-from typing import Any, NamedTuple
+from collections.abc import Callable
+from typing import Any, NamedTuple, Protocol, runtime_checkable
 
 from jax import Array
 
@@ -26,3 +27,13 @@ class Correction(NamedTuple):
 
     error: Array
     direction: Any
+
+    def fold(self, apply: Callable[[Any, "Correction"], Any], memory: Any) -> Any:
+        return apply(memory, self)
+
+
+@runtime_checkable
+class Change(Protocol):
+    """One correction or several, which an update takes one after another."""
+
+    def fold(self, apply: Callable[[Any, Correction], Any], memory: Any) -> Any: ...

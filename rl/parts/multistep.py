@@ -25,7 +25,6 @@ from rl.parts.experience import Correction, Transition
 from rl.parts.models import toward
 from rl.parts.numbers import fraction
 from rl.parts.policies import Policy
-from rl.parts.updates import StepSize
 from rl.parts.values import Values
 from systems.arguments import whole
 from systems.environment import Feedback, select
@@ -211,12 +210,3 @@ class MultiStepModel(Box):
     def backward(self, residual: tuple[Values, Policy], stretch: Stretch) -> Corrections:
         values, policy = residual
         return Corrections(self, stretch, (bellman(self.step, self.choice) >> values)(policy, stretch.latest)[1])
-
-
-class SerialStepSize(StepSize):
-    """`StepSize` for one correction after another, so that a pair that comes up twice never overshoots."""
-
-    accepts_back = (Corrections,)  # type: ignore[assignment]
-
-    def backward(self, parameters: Any, corrections: Corrections) -> tuple[Any, None]:  # type: ignore[override]
-        return corrections.fold(lambda now, one: StepSize.backward(self, now, one)[0], parameters), None

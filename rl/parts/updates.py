@@ -9,7 +9,7 @@ from jax import Array
 
 from optics import Stateful
 from optics.indexing import read, write
-from rl.parts.experience import Correction
+from rl.parts.experience import Change, Correction
 from rl.parts.numbers import non_negative
 from rl.parts.values import Row
 from systems.sweep import EVERY
@@ -36,10 +36,13 @@ class StepSize(Update):
     """θ ← θ + α·δ·∇θ. On a table, this is Q ← Q + α·(target − Q)."""
 
     step_size: Any = eqx.field(converter=non_negative("step_size"))
-    accepts_back = (Correction,)
+    accepts_back = (Change,)
 
-    def backward(self, parameters: Any, correction: Correction) -> tuple[Any, None]:
-        return moved(parameters, self.step_size * correction.error, correction.direction), None
+    def backward(self, parameters: Any, change: Change) -> tuple[Any, None]:
+        def apply(parameters: Any, correction: Correction) -> Any:
+            return moved(parameters, self.step_size * correction.error, correction.direction)
+
+        return change.fold(apply, parameters), None
 
 
 def moved(parameters: Any, distance: Array, direction: Any) -> Any:

@@ -103,7 +103,7 @@ def demo(plot: Annotated[Path, typer.Option(help="Where to save the plot.")] = P
 def _console() -> Any:
     from rich.console import Console
 
-    return Console()
+    return Console(markup=False)
 
 
 def _check_picture(path: Path | None) -> None:

@@ -12,7 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from systems.environment import Environment
-from systems.field import Field, Linearisation
+from systems.field import Field, Linearisation, fingerprint
 from systems.integrator import Integrator
 from systems.plant import Aids, Plant, Sensor
 
@@ -197,4 +197,4 @@ def _sensor(observe: Any, noise: Any, states: int) -> Sensor:
     noise = _numbers(noise, "measurement_noise", size)
     if (noise < 0).any():
         raise ValueError(f"measurement_noise must not be negative, found {noise}")
-    return Sensor(observe, noise if noise.any() else None, size)
+    return Sensor(observe, noise if noise.any() else None, size, fingerprint(observe, np.zeros(states)))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import hashlib
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -38,15 +39,17 @@ class Field(eqx.Module):
     drift: Callable[..., Any]
     input_gain: Any
     controls: int = eqx.field(static=True)
+    fingerprints: tuple[str, ...] = eqx.field(static=True)
 
     @staticmethod
     def of(drift: Any, input_gain: Any, states: int, delays: int) -> Field:
         """The field of a user's functions, with their shapes checked."""
 
+        arguments = 0.0, np.zeros(states), np.zeros((delays, states))
+
         def shape(function: Any, argument: str) -> tuple[int, ...]:
             if not callable(function):
                 raise TypeError(f"{argument} must be a function of (t, x, past), found {function!r}")
-            arguments = 0.0, np.zeros(states), np.zeros((delays, states))
             try:
                 _check_indices(function, *arguments)
                 return jax.eval_shape(lambda *given: jnp.asarray(function(*given)), *arguments).shape
@@ -70,7 +73,8 @@ class Field(eqx.Module):
         found = shape(input_gain, "input_gain") if callable(input_gain) else input_gain.shape
         if len(found) > 2 or (found or (1,))[0] != states or 0 in found:
             raise ValueError(f"input_gain must be shaped ({states}, controls), found {found}")
-        return Field(drift, input_gain, found[1] if len(found) == 2 else 1)
+        fingerprints = fingerprint(drift, *arguments), fingerprint(input_gain, *arguments)
+        return Field(drift, input_gain, found[1] if len(found) == 2 else 1, fingerprints)
 
     def gain(self, time: Any, x: Array, past: Array) -> Array:
         gain = self.input_gain(time, x, past) if callable(self.input_gain) else self.input_gain
@@ -94,6 +98,20 @@ class Field(eqx.Module):
             float(np.abs(np.linalg.eigvals(current[::16])).max()),
             _turns(np.hstack([x.reshape(len(x), -1) for x in (offset, current, delayed, gain)])),
         )
+
+
+def fingerprint(function: Any, *arguments: Any) -> str:
+    """What a plain function computes now.
+
+    JAX knows a function by its identity. Without this, a plant made after a change to a variable
+    that its function reads would reuse the code compiled for the old value.
+    """
+    if not callable(function) or isinstance(function, eqx.Module):
+        return ""
+    with jax.enable_x64():
+        traced = jax.make_jaxpr(lambda *given: function(*given))(*arguments)
+    constants = b"".join(np.asarray(constant).tobytes() for constant in traced.consts)
+    return hashlib.sha256(str(traced).encode() + constants).hexdigest()
 
 
 def _turns(series: np.ndarray) -> int | None:

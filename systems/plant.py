@@ -25,6 +25,7 @@ class Sensor(eqx.Module):
     observe: Any
     deviation: np.ndarray | None
     size: int = eqx.field(static=True)
+    fingerprint: str = eqx.field(static=True)
 
     @property
     def perfect(self) -> bool:

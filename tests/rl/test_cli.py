@@ -40,7 +40,7 @@ def test_solve(command):
 
 def test_list(command):
     _, out, _ = command("list")
-    assert all(name in out for name in ("expected-sarsa", "ctac", "Taxi-v4", "mackey-glass"))
+    assert all(name in out for name in ("expected-sarsa", "ctac", "Taxi-v4", "mackey-glass", "E[r"))
 
 
 @pytest.mark.parametrize(

@@ -163,6 +163,16 @@ def test_the_sensor_hides_states_and_adds_noise():
     np.testing.assert_array_equal(seen[1:30], following[:29])
 
 
+@pytest.mark.parametrize("box", [float, np.atleast_1d])
+def test_a_new_plant_sees_a_changed_variable_in_the_same_function(box):
+    def drift(t, x, past):
+        return -rate * x
+
+    for value in 1.0, 2.0:
+        rate = box(value)
+        assert simulate(plant(drift=drift)).states[10, 0] == pytest.approx(math.exp(-value), abs=1e-5)
+
+
 def test_double_precision_stays_local():
     simulate(plant())
     assert not jax.config.jax_enable_x64

@@ -8,7 +8,7 @@ demo: $(VENV)/installed
 	$(BIN)/optics-rl demo
 
 test: $(VENV)/installed
-	$(BIN)/pytest -q -n auto --dist loadfile
+	$(BIN)/pytest -q -n auto --dist worksteal
 
 lint: $(VENV)/installed
 	$(BIN)/ruff check .

@@ -129,3 +129,16 @@ def test_a_step_may_hold_any_operation(move):
     for _ in range(3):
         expected = move(expected)
     np.testing.assert_allclose(program.run(program.init(), 3).memory["iteration"], expected, rtol=1e-5)
+
+
+@pytest.mark.parametrize("steps", [1, 2])
+@pytest.mark.parametrize("move", [lambda x: jnp.ones(3), lambda x: x[:0].sum() + jnp.ones(3), lambda x: 1 + x * 0])
+def test_memory_that_is_never_read_can_be_unrolled(steps, move):
+    program = optics.compile(optics.Unroll(Iteration(jnp.arange(3.0)) >> Continuation(move), steps))
+    assert program.run(program.init(), 2).memory["iteration"].tolist() == [1, 1, 1]
+
+
+@pytest.mark.parametrize("steps", [1, 2])
+def test_memory_that_the_optimiser_finds_unused_can_be_unrolled(steps):
+    program = optics.compile(optics.Unroll(Iteration(jnp.arange(3)) >> Continuation(lambda x: 0 * x + 1), steps))
+    assert program.run(program.init(), 2).memory["iteration"].tolist() == [1, 1, 1]

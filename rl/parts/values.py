@@ -16,7 +16,7 @@ from optics.indexing import read
 from systems.spaces import Discrete, Spaces
 from systems.sweep import EVERY, Situation
 
-FOR_CONTINUOUS_ACTIONS = "use ppo, for a linear system lqr, or for a delay system value_gradient or ctac"
+FOR_CONTINUOUS_ACTIONS = "use ppo or actor_critic; lqr if linear; or with delays value_gradient or ctac"
 
 
 class Row(NamedTuple):

@@ -13,6 +13,7 @@ from optics.part import rewrite
 from optics.program import Compiled
 from optics.resolution import resolve
 from rl.control.history import History
+from rl.control.targets import Horizon
 from rl.running.anatomy import Anatomy, final_policy
 from systems.environment import Feedback
 from systems.spaces import Discrete, Spaces
@@ -28,6 +29,8 @@ class Controller:
     def __init__(self, anatomy: Anatomy, snapshot: Snapshot) -> None:
         self._spaces, self._agent = anatomy.simulator.spaces, anatomy.interaction.inner
         self._learner, self._trained = anatomy.learner, snapshot
+        horizons = [part.steps for part in anatomy.diagram.parts.values() if isinstance(part, Horizon)]
+        self._horizon = min(horizons, default=np.inf)
         self.reset()
 
     def reset(self, history: Any = None) -> None:
@@ -45,9 +48,16 @@ class Controller:
             final_policy(self._learner, self._trained).values + (agent, _Outcome(None, self._spaces))
         )
         self._memory: tuple[Snapshot, np.ndarray] | None = None
+        self._steps = 0
 
     def __call__(self, observation: Any) -> Any:
         observation = self._checked(observation)
+        if self._steps >= self._horizon:
+            raise ValueError(
+                f"the plant depends on time, so its controller is for {self._steps:,} steps; "
+                "call reset(), or train with a longer horizon"
+            )
+        self._steps += 1
         if self._memory is None:
             snapshot, action = self._compiled.call(_first, observation)
         else:

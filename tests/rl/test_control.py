@@ -248,3 +248,19 @@ def test_the_plot_shows_each_quantity_as_a_mean(hutchinson, trained, tmp_path):
     assert [axes.get_ylabel() for axes in figure.axes] == ["state norm", "cumulative cost", "x1", "u1"]
     assert figure.axes[1].lines[0].get_ydata()[-1] == pytest.approx(result.costs.mean(), rel=1e-5)
     assert "<b>" not in (tmp_path / "plot.svg").read_text()
+
+
+def test_the_controller_of_a_plant_that_depends_on_time_stops_at_the_horizon():
+    control = rl.train(rl.value_gradient(AWKWARD["forcing"]), episodes=0).controller()
+    for _ in range(300):
+        control(0.0)
+    with pytest.raises(ValueError, match="for 300 steps"):
+        control(0.0)
+    control.reset()
+    assert control(0.0).shape == (1,)
+
+
+def test_a_plant_that_starts_at_rest_learns_to_undo_a_push(hutchinson):
+    control = rl.train(rl.value_gradient(hutchinson.replace(history=[0.0]))).controller()
+    cost, _ = scipy_loop(control, lambda t: 0.2)
+    assert cost < 1.1 * rl.optimal_control(hutchinson.replace(history=[0.2])).cost

@@ -4,7 +4,7 @@ from typing import Any
 
 import jax
 
-from optics import Diagram, LinearSchedule, Schedule
+from optics import Diagram, LinearSchedule
 from rl.deep.advantages import GAE, ActorCritic
 from rl.deep.approximators import Perceptron
 from rl.deep.batches import rollout
@@ -18,10 +18,9 @@ from rl.deep.standardisation import Standardise
 from rl.deep.target import Greedy, TargetNetwork
 from rl.parts.agents import Agent
 from rl.parts.bellman import SampledStep, bellman
+from rl.parts.numbers import Number
 from rl.parts.policies import EpsilonGreedy
 from systems.environment import System, environment
-
-Number = float | Schedule
 
 DQN_RATE = LinearSchedule(3e-3, 3e-5, 200_000)
 DQN_EPSILON = LinearSchedule(1.0, 0.3, 20_000)

@@ -7,7 +7,8 @@ from operator import rshift
 from optics import Diagram, LinearSchedule, Para
 from optics.context import Filled
 from optics.diagram import Sequential
-from rl.algorithms.temporal_difference import Number, q_learning
+from rl.algorithms.temporal_difference import q_learning
+from rl.parts.numbers import Number
 from systems.environment import System
 from systems.games import MatrixGame, game
 

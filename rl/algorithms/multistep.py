@@ -1,10 +1,10 @@
 """Tabular learning from several steps at a time. These differ in what they remember, and in their choice."""
 
 from optics import Diagram
-from rl.algorithms.temporal_difference import Number
 from rl.parts.agents import Agent, CommittedAgent
 from rl.parts.bellman import SampledStep, Taken, Zero
 from rl.parts.multistep import LONGEST, MultiStepModel, Traces, Window
+from rl.parts.numbers import Number
 from rl.parts.policies import EpsilonGreedy
 from rl.parts.updates import StepSize
 from rl.parts.values import Table

@@ -3,8 +3,9 @@
 from optics import Diagram
 from optics.context import Filled
 from optics.part import Part, rewrite
-from rl.algorithms.temporal_difference import Number, q_learning
+from rl.algorithms.temporal_difference import q_learning
 from rl.parts.memory import Memory
+from rl.parts.numbers import Number
 from systems.environment import Environment, System
 from systems.sweep import Sweep
 

@@ -2,16 +2,15 @@
 
 from typing import Any
 
-from optics import Diagram, Discard, Schedule
+from optics import Diagram, Discard
 from rl.parts.agents import Agent, CommittedAgent
 from rl.parts.bellman import Expectation, Max, SampledStep, Taken, bellman
 from rl.parts.models import DoubleModel, Model
+from rl.parts.numbers import Number
 from rl.parts.policies import EpsilonGreedy, Fixed
 from rl.parts.updates import StepSize
 from rl.parts.values import Table
 from systems.environment import System, environment
-
-Number = float | Schedule
 
 
 def q_learning(system: System, discount: Number = 0.99, step_size: Number = 0.1, epsilon: Number = 0.1) -> Diagram:

@@ -91,9 +91,8 @@ class Critic(Box):
         return identity("parameters") @ Backstage() >> self.values >> Scaled(self.value_unit)
 
     def request(self, spaces: Spaces) -> Callable[[Array], Weights]:
-        critic = request(self.values, Spaces(getattr(spaces.observation, "behind", None) or spaces.observation, None))[
-            0
-        ]
+        views = getattr(spaces.observation, "behind", None) or spaces.observation
+        critic = request(self.values, Spaces(views, None))[0]
         if self.actor is None:
             return lambda key: Weights(critic(key))
         actor = request(self.actor, spaces)[0]

@@ -9,6 +9,8 @@ import jax
 
 from optics import LinearSchedule, Schedule
 
+Number = float | Schedule
+
 
 def _number(name: str, allowed: Callable[[float], bool], expected: str) -> Callable[[Any], Any]:
     def convert(value: Any) -> Any:

@@ -1,6 +1,8 @@
 """Checks on the counts and arrays that systems and parts are made from."""
 
+import inspect
 import operator
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -58,3 +60,9 @@ def indices(array: np.ndarray, argument: str, size: int) -> np.ndarray:
             f"{argument} must have integers from 0 to {size - 1}, found {array[state]:g} for state {state}"
         )
     return array.astype(np.int32)
+
+
+def keywords(function: Callable[..., Any]) -> list[str]:
+    """The names of a function's parameters."""
+    parameters = inspect.signature(function).parameters.values()
+    return [p.name for p in parameters if p.kind not in (p.VAR_KEYWORD, p.VAR_POSITIONAL)]

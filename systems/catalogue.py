@@ -1,10 +1,10 @@
 """Systems by name."""
 
-import inspect
 from collections.abc import Callable
 from pkgutil import resolve_name
 from typing import Any
 
+from systems.arguments import keywords
 from systems.delay import DelaySystem
 
 BUILT_IN = {
@@ -44,19 +44,15 @@ def names() -> dict[str, str]:
     return TABLES | {name: (_maker(name).__doc__ or "").splitlines()[0] for name in BUILT_IN}
 
 
-def _keywords(function: Callable[..., Any]) -> list[str]:
-    return [p.name for p in inspect.signature(function).parameters.values() if p.kind != p.VAR_KEYWORD]
-
-
 def settings(name: str) -> list[str]:
     """The keywords that `make` takes for this system."""
     if name in BUILT_IN:
-        return _keywords(_maker(name)) + _keywords(DelaySystem) * BUILT_IN[name].startswith("plants:")
+        return keywords(_maker(name)) + keywords(DelaySystem) * BUILT_IN[name].startswith("plants:")
     if name not in TABLES:
         raise ValueError(f"no system is named {name!r}; the systems are: {', '.join(names())}")
     from gymnasium.envs.registration import load_env_creator, spec
 
-    return [*_keywords(load_env_creator(str(spec(name).entry_point))), "max_episode_steps"]
+    return [*keywords(load_env_creator(str(spec(name).entry_point))), "max_episode_steps"]
 
 
 def make(name: str, **given: Any) -> Any:

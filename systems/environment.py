@@ -11,6 +11,7 @@ from jax import Array
 
 from optics import Box, Comb, Diagram, Stateful
 from systems.ledger import Ledger
+from systems.masks import offered
 from systems.spaces import Discrete, Spaces
 
 
@@ -50,6 +51,11 @@ class Simulator(eqx.Module):
         raise NotImplementedError
 
     @property
+    def available(self) -> Any:
+        """Which actions can be taken, shaped (S, A) or (A,), where some cannot and that is known beforehand."""
+        return None
+
+    @property
     def noises(self) -> tuple[Any, Any]:
         """The noise that `reset` needs, and that `step` needs."""
         return None, None
@@ -67,7 +73,7 @@ class Simulator(eqx.Module):
         raise NotImplementedError
 
     def observe(self, state: Any) -> Any:
-        return state
+        return offered(self.available, state)
 
     def true_state(self, state: Any) -> Any:
         """What reports show as the state."""

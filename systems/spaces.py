@@ -4,9 +4,10 @@ from typing import Any, NamedTuple
 
 
 class Discrete(NamedTuple):
-    """The integers from 0 to size − 1."""
+    """The integers from 0 to size − 1. If actions are `masked`, each observation is `Masked`."""
 
     size: int
+    masked: bool = False
 
     def __str__(self) -> str:
         return f"one of {self.size}"

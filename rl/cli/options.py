@@ -1,0 +1,68 @@
+"""What the commands share: their arguments, and turning those into an algorithm and a system."""
+
+import ast
+from collections.abc import Callable
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+import systems
+
+Algorithm = Annotated[
+    str, typer.Argument(metavar="ALGORITHM", help="A name from `optics-rl list`, or FILE.py:NAME for your own.")
+]
+System = Annotated[
+    str,
+    typer.Argument(metavar="SYSTEM", help="A name from `optics-rl list`, a Gymnasium id, a data file or FILE.py:NAME."),
+]
+Settings = Annotated[
+    list[str] | None, typer.Option("--set", metavar="NAME=VALUE", help="A setting of the algorithm or the system.")
+]
+Seeds = Annotated[int, typer.Option(help="How many seeds, from 0.")]
+Steps = Annotated[int | None, typer.Option(help="Environment steps, or sweeps, for each seed.")]
+Episodes = Annotated[int | None, typer.Option(help="Episodes for each seed.")]
+Json = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
+
+
+def console() -> Any:
+    from rich.console import Console
+
+    return Console(markup=False, emoji=False)
+
+
+def check_picture(path: Path | None) -> None:
+    """Before the work, so that none of it is lost."""
+    if path is not None and (path.suffix.lower() not in (".png", ".svg", ".pdf") or not path.parent.is_dir()):
+        raise ValueError(f"--plot must be a .png, .svg or .pdf file in a folder that exists, found {str(path)!r}")
+
+
+def own_settings(function: Callable[..., Any]) -> list[str]:
+    """The keywords of a function whose first argument is a system."""
+    from systems.arguments import keywords
+
+    return [name for name in keywords(function)[1:] if name != "progress"]
+
+
+def literal(text: str) -> Any:
+    """A Python literal, `true` or `false`, or else the text itself."""
+    try:
+        return ast.literal_eval(text.capitalize() if text.lower() in ("true", "false", "none") else text)
+    except (ValueError, SyntaxError):
+        return text
+
+
+def configure(system: str, function: Callable[..., Any], settings: list[str] | None) -> tuple[Any, dict[str, Any]]:
+    """The system made with its share of the settings, and the share that is left for `function`."""
+    own, others = own_settings(function), systems.settings(system)
+    given = {}
+    for setting in settings or []:
+        name, equals, text = setting.partition("=")
+        name = name.strip().replace("-", "_")
+        if not equals:
+            raise ValueError(f"--set takes NAME=VALUE, found {setting!r}")
+        if name not in own + others:
+            raise ValueError(f"there is no setting {name!r}; the settings are: {', '.join(own + others)}")
+        given[name] = literal(text.strip())
+    problem = systems.make(system, **{name: value for name, value in given.items() if name not in own})
+    return problem, {name: value for name, value in given.items() if name in own}

@@ -1,0 +1,47 @@
+"""Actions that are not always available. The mask travels with the observation."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax.numpy as jnp
+from jax import Array
+
+from optics.indexing import read
+
+UNAVAILABLE = -1e30
+"""The value of an action that cannot be taken. It is finite so that it never makes a NaN."""
+
+
+class Masked(NamedTuple):
+    """An observation where the action space is `masked`, with a flag for each action."""
+
+    observation: Any
+    available: Any
+
+
+def bare(observation: Any) -> Any:
+    """An observation without its mask, if it has one."""
+    return observation.observation if isinstance(observation, Masked) else observation
+
+
+def beneath(function: Callable[[Any], Any], observation: Any) -> Any:
+    """`function` of an observation, which keeps its mask."""
+    if isinstance(observation, Masked):
+        return Masked(function(observation.observation), observation.available)
+    return function(observation)
+
+
+def restricted(values: Array, observation: Any, otherwise: float = UNAVAILABLE) -> Array:
+    """A number for each action, with `otherwise` for those that the observation rules out."""
+    if isinstance(observation, Masked) and jnp.ndim(values):
+        return jnp.where(observation.available, values, otherwise)
+    return values
+
+
+def offered(available: Any, observation: Any) -> Any:
+    """The observation with its mask, from flags shaped (S, A) or (A,), or as it is if they are None."""
+    if available is None:
+        return observation
+    return Masked(observation, read(available, observation) if available.ndim == 2 else available)

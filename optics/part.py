@@ -3,12 +3,16 @@
 from __future__ import annotations
 
 import copy
+import os
 from collections import Counter
-from collections.abc import Callable, Iterator
-from typing import Any, ClassVar, Self, TypeVar
+from collections.abc import Callable, Iterator, Sequence
+from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeVar
 
 import equinox as eqx
 import jax
+
+if TYPE_CHECKING:
+    from optics.drawing import Drawing
 
 P = TypeVar("P", bound="Part")
 
@@ -69,6 +73,38 @@ class Part(eqx.Module):
             return rebuild(part, lambda child: visit(child, path))
 
         return visit(self, "")  # type: ignore[return-value]
+
+    def draw(
+        self,
+        path: str | os.PathLike[str] | None = None,
+        *,
+        depth: int | None = None,
+        against: Part | None = None,
+        captions: Sequence[str] = (),
+    ) -> Drawing:
+        """The string diagram, as `.svg` and as `.text`. Nothing is compiled or run.
+
+        >>> from optics import Lens
+        >>> Lens(abs, dom="x", cod="y", name="size").draw()
+           x  ┌──────┐  y
+        ───▶──┤ size ├──▶───
+        ───◀──┤      ├──◀───
+              └──────┘
+
+        Args:
+            path: a file to write, ending in .svg or .txt.
+            depth: how many levels of named composites to open. By default, all.
+            against: another diagram to draw as well, with the differences marked in both.
+            captions: a heading for each diagram.
+        """
+        from optics.drawing import draw
+
+        return draw(self, path, depth=depth, against=against, captions=captions)
+
+    def _repr_svg_(self) -> str | None:
+        from optics.drawing import inline
+
+        return inline(self)
 
     def admit(self, other: Any) -> None:
         """Raise unless `other` can take this part's place."""

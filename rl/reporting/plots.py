@@ -2,11 +2,13 @@
 
 from collections.abc import Mapping
 from os import PathLike
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 from matplotlib.figure import Figure
 
+from optics.files import atomically
 from rl.running.evaluation import Evaluation
 from rl.running.training import Run
 from systems.plant import Plant
@@ -37,7 +39,8 @@ def plot(results: Any, path: str | PathLike[str] | None = None) -> Figure:
         found = ", ".join(sorted(kind.__name__ for kind in kinds))
         raise TypeError(f"plot takes runs, or evaluations and trajectories, found {found or 'nothing'}")
     if path is not None:
-        figure.savefig(path, dpi=120)
+        with atomically(path) as file:
+            figure.savefig(file, format=Path(path).suffix[1:] or "png", dpi=120)
     return figure
 
 
@@ -48,16 +51,22 @@ def _band(axes: Any, x: np.ndarray, samples: np.ndarray, label: str, **style: An
         axes.fill_between(x, *np.percentile(samples, [10, 90], axis=0), color=line.get_color(), alpha=0.2, linewidth=0)
 
 
+def over_time(axes: Any, starts: np.ndarray, means: np.ndarray, label: str, points: int = 100, **style: Any) -> bool:
+    """Curves shaped (seeds, bins), averaged into even stretches, as far as every seed has come, if that is anywhere."""
+    shared = np.flatnonzero(np.isfinite(means).all(0))
+    if len(shared):
+        starts, means = starts[shared], means[:, shared]
+        firsts = np.unique(starts * points // (starts[-1] + 1), return_index=True)[1]
+        x, y = (np.add.reduceat(z, firsts, -1) / np.diff(firsts, append=len(shared)) for z in (starts + 1, means))
+        _band(axes, x, y, label, **style, **({"marker": "o"} if len(x) == 1 else {}))
+    return bool(len(shared))
+
+
 def learning_curves(axes: Any, runs: Mapping[str, Run], points: int = 100) -> None:
-    """Returns while learning, averaged over neighbouring episodes, as far as every seed has come."""
+    """Returns while learning."""
     for label, run in runs.items():
-        episodes, returns = run.curve
-        shared = np.flatnonzero(np.isfinite(returns).all(0))
-        if not len(shared):
+        if not over_time(axes, *run.curve, label, points):
             raise ValueError(f"{label!r} has no curve, because a seed has finished no episode")
-        groups = np.array_split(shared, min(points, len(shared)))
-        means = np.stack([returns[:, group].mean(1) for group in groups], 1)
-        _band(axes, np.array([episodes[group].mean() + 1 for group in groups]), means, label)
     axes.set(xlabel="episode", ylabel="return while learning")
     axes.legend(frameon=False)
 

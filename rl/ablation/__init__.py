@@ -1,0 +1,1 @@
+"""Ablation: variants of a diagram, run on the same seeds and compared."""

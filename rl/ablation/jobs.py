@@ -1,0 +1,125 @@
+"""Jobs, each some seeds of one variant, on this machine's cores or on any executor."""
+
+from __future__ import annotations
+
+import os
+import pickle
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import Executor, Future, as_completed
+from dataclasses import dataclass
+from functools import cached_property, lru_cache
+from typing import Any, NamedTuple
+
+import jax
+from threadpoolctl import threadpool_limits
+
+from optics import Diagram
+from rl.ablation.outcomes import Outcome, outcomes
+from rl.ablation.variants import blaming
+from rl.running.seeds import in_parallel
+from systems.host import hosted
+
+SEEDS_PER_CORE = 4
+"""How many of a local job's seeds each core takes. A job's runs are in memory together."""
+
+LARGEST_REMOTE = 16
+"""The most seeds in one job of an executor."""
+
+
+class Job(NamedTuple):
+    variant: str
+    seeds: tuple[int, ...]
+
+
+Keep = Callable[[str, list[Outcome]], None]
+
+
+@dataclass(frozen=True, eq=False)
+class Work:
+    """Every variant and the budget, called with a job.
+
+    It goes to another process whole, and is unpacked there once. JAX knows a function by its
+    identity, so only then do the jobs and the variants in that process share their compilations.
+    """
+
+    diagrams: dict[str, Diagram]
+    steps: int | None
+    episodes: int | None
+    double: bool
+
+    def __call__(self, variant: str, seeds: tuple[int, ...]) -> list[Outcome]:
+        if self.double != jax.enable_x64.value:
+            raise ValueError(f"the workers must have jax_enable_x64={self.double}, as the caller has")
+        with blaming(variant):
+            return outcomes(self.diagrams[variant], seeds, self.steps, self.episodes)
+
+    @cached_property
+    def _packed(self) -> bytes:
+        import cloudpickle
+
+        return cloudpickle.dumps((self.diagrams, self.steps, self.episodes, self.double))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _unpacked, (self._packed,)
+
+
+@lru_cache(maxsize=2)
+def _unpacked(packed: bytes) -> Work:
+    return Work(*pickle.loads(packed))
+
+
+def check_executor(executor: Any) -> None:
+    if executor is not None and not isinstance(executor, Executor):
+        hint = "; pass client.get_executor()" * hasattr(executor, "get_executor")
+        raise TypeError(f"executor must be a concurrent.futures.Executor, found {type(executor).__name__}{hint}")
+    context = getattr(executor, "_mp_context", None)
+    if context is not None and context.get_start_method() == "fork":
+        raise ValueError(
+            "executor forks its processes, in which JAX hangs; make it with "
+            'mp_context=multiprocessing.get_context("spawn")'
+        )
+
+
+def _jobs(missing: Mapping[str, Sequence[int]], size: int) -> list[Job]:
+    return [
+        Job(name, tuple(seeds[i : i + size])) for name, seeds in missing.items() for i in range(0, len(seeds), size)
+    ]
+
+
+def run_jobs(
+    diagrams: dict[str, Diagram],
+    missing: Mapping[str, Sequence[int]],
+    steps: int | None,
+    episodes: int | None,
+    executor: Executor | None,
+    keep: Keep,
+) -> None:
+    """Run the `missing` seeds of each variant, and hand each job's outcomes to `keep` as soon as it ends."""
+    cores, most = os.cpu_count() or 1, max(map(len, missing.values()))
+    spread = max(cores, jax.local_device_count())
+    # `train` fills the machine by itself when it has the seeds for that, and Ctrl-C then stops it at once.
+    alone = {name for name in missing if hosted(diagrams[name]) or (executor is None and len(missing[name]) >= cores)}
+    here = Work(diagrams, steps, episodes, jax.enable_x64.value)
+    for job in _jobs({name: seeds for name, seeds in missing.items() if name in alone}, SEEDS_PER_CORE * spread):
+        keep(job.variant, here(*job))
+    rest = {name: seeds for name, seeds in missing.items() if name not in alone}
+    if executor is not None:
+        work = Work({name: diagrams[name] for name in rest}, steps, episodes, here.double)
+        _submit(executor, work, _jobs(rest, min(LARGEST_REMOTE, 1 + most // 32)), keep)
+    elif jobs := _jobs(rest, jax.local_device_count()):
+        in_parallel(lambda job: keep(job.variant, here(*job)), jobs)
+
+
+def _submit(executor: Executor, work: Work, jobs: list[Job], keep: Keep) -> None:
+    """If a job fails, the others are cancelled, but for those that have already finished."""
+    pending: dict[Future[list[Outcome]], str] = {}
+    try:
+        with threadpool_limits(1, "blas"):
+            for job in jobs:
+                pending[executor.submit(work, *job)] = job.variant
+            for future in as_completed(list(pending)):
+                keep(pending.pop(future), future.result())
+    finally:
+        for future, variant in [item for item in pending.items() if not item[0].cancel()]:
+            if future.done() and future.exception() is None:
+                keep(variant, future.result())

@@ -1,0 +1,139 @@
+"""An ablation as one HTML page."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from html import escape
+from typing import TYPE_CHECKING
+
+from optics.drawing.picture import Drawing
+from rl.ablation import tables
+from rl.ablation.variants import BASE
+
+if TYPE_CHECKING:
+    from rl.ablation.results import Ablation
+
+MOST_CHARTED = 64
+MOST_DRAWN = 24
+MOST_SCORES = 20_000
+"""The page shows this many variants' charts, variants' diagrams and seeds' scores. The CSV files have everything."""
+
+STYLE = """
+:root { color-scheme: light dark; --ink: #1f2933; --soft: #52606d; --line: #d5dae0; --paper: #fff; --bad: #c0182f }
+@media (prefers-color-scheme: dark) {
+  :root { --ink: #e4e7eb; --soft: #9aa5b1; --line: #39424c; --paper: #15191e; --bad: #ff8391 }
+}
+body { font: 15px/1.5 system-ui, sans-serif; color: var(--ink); background: var(--paper);
+  max-width: 70rem; margin: 0 auto; padding: 1rem 1rem 3rem; overflow-wrap: anywhere }
+h1 { font-size: 1.6rem; line-height: 1.25 } h2 { font-size: 1.2rem; margin: 2.2rem 0 .4rem }
+h3, figcaption { font-size: 1rem; font-weight: 600; margin: 1.2rem 0 .3rem }
+p, li { color: var(--soft) } ul { padding-left: 1.2rem }
+.scroll { overflow-x: auto }
+table { border-collapse: collapse; font-variant-numeric: tabular-nums; overflow-wrap: normal }
+th, td { padding: .3rem .7rem; text-align: right; white-space: nowrap; border-bottom: 1px solid var(--line) }
+thead th { border-bottom-color: var(--soft) } tbody th { font-weight: 400 }
+tr > :first-child { text-align: left; padding-left: 0; white-space: normal; min-width: 7rem;
+  position: sticky; left: 0; background: var(--paper); overflow-wrap: anywhere }
+@media (min-width: 60rem) { tr > :first-child { min-width: 15rem } }
+td small { color: var(--soft) } .failed { color: var(--bad); font-weight: 600 }
+.charts { display: grid; grid-template-columns: repeat(auto-fill, minmax(min(26rem, 100%), 1fr)); gap: 0 2rem }
+figure { margin: 0; min-width: 0 } .charts svg { width: 100%; height: auto }
+.legend { display: flex; flex-wrap: wrap; gap: .1rem 1.2rem; list-style: none; padding: 0; margin: 1rem 0 0 }
+.legend li { color: var(--ink) }
+.legend i { display: inline-block; width: 1.2rem; height: .25rem; margin-right: .4rem; vertical-align: middle }
+.scroll > svg { min-width: 44rem }
+summary { cursor: pointer; margin: .6rem 0 }
+"""
+
+
+def _cell(text: str) -> str:
+    value, bracket, interval = escape(text).partition(" [")
+    if text == "failed":
+        return f'<td class="failed">{value}</td>'
+    return f"<td>{value} <small>[{interval}</small></td>" if bracket else f"<td>{value}</td>"
+
+
+def _table(caption: str, headings: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
+    head = "".join(f'<th scope="col">{escape(heading)}</th>' for heading in headings)
+    body = "".join(f'<tr><th scope="row">{escape(name)}</th>{"".join(map(_cell, cells))}</tr>' for name, *cells in rows)
+    table = f"<table><thead><tr>{head}</tr></thead><tbody>{body}</tbody></table>"
+    return f'<h3>{escape(caption)}</h3><div class="scroll">{table}</div>'
+
+
+def summaries(study: Ablation) -> str:
+    """The tables and their notes, which is also what a notebook shows."""
+    notes = "".join(f"<li>{escape(note)}</li>" for note in tables.notes(study))
+    return "".join(_table(*table[1:]) for table in tables.summaries(study)) + f"<ul>{notes}</ul>"
+
+
+def _panel(study: Ablation, colours: Mapping[str, str]) -> str:
+    from rl.ablation import charts
+
+    figures = {f"Final {study.unit} of each seed": charts.scores(study, "final", colours)}
+    figures[f"{study.unit.title()} while learning"] = charts.curves(study.curves(), colours, "episode", study.unit)
+    for wire in study.wires:
+        for statistic, words in ("mean", "mean"), ("magnitude", "mean magnitude"):
+            figures[f"{wire}: {words}"] = charts.curves(study.curves(wire, statistic), colours, "step", words)
+    legend = "".join(f'<li><i style="background:{c}"></i>{escape(name)}</li>' for name, c in colours.items())
+    shown = "".join(f"<figure><figcaption>{escape(x)}</figcaption>{svg}</figure>" for x, svg in figures.items() if svg)
+    return f'<ul class="legend">{legend}</ul><div class="charts">{shown}</div>'
+
+
+def _charts(study: Ablation) -> Iterator[str]:
+    from rl.ablation.charts import COLOURS
+
+    yield (
+        "<p>A dot is a seed, and a bar is the mean with its 95% interval. A curve is the mean over seeds, and its band "
+        "runs from their 10th to their 90th percentile. It ends where the first seed does."
+        + " A dashed line is a yardstick from the table." * bool(study.yardsticks)
+        + "</p>"
+    )
+    others, room = list(study.outcomes)[1:MOST_CHARTED], len(COLOURS) - 1
+    for start in range(0, len(others) or 1, room):
+        yield _panel(study, dict(zip([BASE, *others[start : start + room]], COLOURS, strict=False)))
+    yield _left_out(len(study.outcomes) - MOST_CHARTED, "variants are not charted")
+
+
+def _left_out(count: int, what: str) -> str:
+    return f"<p>{count:,} more {what}.</p>" * (count > 0)
+
+
+def _diagrams(study: Ablation) -> Iterator[str]:
+    yield "<p>Each variant has what differs from the base marked.</p>"
+    base = study.diagrams[BASE]
+    for name, diagram in list(study.diagrams.items())[:MOST_DRAWN]:
+        drawing = diagram.draw(against=None if name == BASE else base)
+        yield f'<h3>{escape(name)}</h3><div class="scroll">{Drawing(drawing.sheets[:1], repr(diagram)).svg}</div>'
+    yield _left_out(len(study.diagrams) - MOST_DRAWN, "variants are not drawn")
+
+
+def _seeds(study: Ablation) -> Iterator[str]:
+    seeds, failures = study.seeds[: max(1, MOST_SCORES // len(study.outcomes))], study.failures
+    for table in tables.summaries(study):
+        rows = [
+            [name, *(tables.number(x, seed in failures[name]) for seed, x in zip(seeds, scores, strict=False))]
+            for name, scores in study.scores(table.measure).items()
+        ]
+        yield _table(table.caption, ["seed", *map(str, seeds)], rows)
+    yield _left_out(len(study.seeds) - len(seeds), "seeds are in seeds.csv")
+    spent = [
+        [name, *(f"{sum(getattr(x, count) for x in row) / len(row):,.0f}" for count in ("steps", "episodes"))]
+        for name, row in study.outcomes.items()
+    ]
+    yield _table("Training, on average over seeds", ["variant", "steps or sweeps", "episodes"], spent)
+
+
+def page(study: Ablation) -> str:
+    title = escape(study.title)
+    return "\n".join(
+        [
+            '<!doctype html><html lang="en"><head><meta charset="utf-8">',
+            '<meta name="viewport" content="width=device-width, initial-scale=1">',
+            f"<title>{title}</title><style>{STYLE}</style></head><body><h1>{title}</h1>",
+            summaries(study),
+            *["<h2>Charts</h2>", *_charts(study)],
+            *["<h2>Diagrams</h2>", *_diagrams(study)],
+            *["<h2>Every seed</h2>", *_seeds(study)],
+            "</body></html>\n",
+        ]
+    )

@@ -1,0 +1,247 @@
+"""The numbers that cross a diagram's wires: finding them by name, and overhearing them inside a box.
+
+A box runs the diagrams that it holds by itself, so no memory can sit on their wires. While such a
+box is traced, the boxes in it are replaced by subclasses that tell an ear what they take and give.
+"""
+
+from __future__ import annotations
+
+import re
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from functools import cache
+from typing import Any, NamedTuple
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from optics import Box, Comb, Diagram, Part, Stateful, interpreter
+from optics.initialisation import init
+from optics.part import children, join, rewrite
+from optics.program import Compiled
+from optics.resolution import resolve
+from optics.wires import unpack
+
+LARGEST = 1e30
+"""A number beyond this counts as not finite, so that no sum of readings overflows."""
+
+
+class Site(NamedTuple):
+    """One array on one wire of a box. `holder` is the outermost box that holds that box, if any."""
+
+    holder: str
+    box: str
+    is_input: bool
+    index: int
+    wire: str
+    back: bool
+    field: str
+
+    @property
+    def name(self) -> str:
+        return ".".join(filter(None, [self.box, "in" * self.is_input, self.wire, "back" * self.back, self.field]))
+
+
+class Reading(NamedTuple):
+    """Means over an array's entries: of x and of |x| with 0 where x is not finite, and of whether it is."""
+
+    total: Array
+    size: Array
+    finite: Array
+
+
+Ear = Callable[[Site, Any], None]
+_EAR: ContextVar[Ear | None] = ContextVar("ear", default=None)
+
+
+def arrays(value: Any) -> dict[str, Any]:
+    """The real arrays in what a wire carries, by their paths within it."""
+    found = {}
+    for path, leaf in jax.tree.leaves_with_path(value, is_leaf=lambda x: isinstance(x, Part)):
+        real = eqx.is_array(leaf) and leaf.size and any(jnp.issubdtype(leaf.dtype, kind) for kind in _REAL)
+        if real or isinstance(leaf, float):
+            found[jax.tree_util.keystr(path, simple=True, separator=".")] = leaf
+    return found
+
+
+_REAL = jnp.floating, jnp.integer, jnp.bool
+
+
+def reading(array: Any) -> Reading:
+    numbers = jax.lax.stop_gradient(jnp.asarray(array, float))
+    finite = jnp.abs(numbers) <= LARGEST
+    shares = jnp.where(finite, numbers, 0) / numbers.size
+    return Reading(shares.sum(), jnp.abs(shares).sum(), finite.mean(dtype=float))
+
+
+@jax.custom_batching.custom_vmap
+def pooled(tree: Any) -> Any:
+    """Scalars, averaged over any `vmap` that they are inside. They can then be used outside it."""
+    return tree
+
+
+@pooled.def_vmap
+def _pool(_size: int, _mapped: Any, tree: Any) -> Any:
+    return pooled(jax.tree.map(jnp.mean, tree)), jax.tree.map(lambda _: False, tree)
+
+
+@contextmanager
+def listening(ear: Ear) -> Iterator[None]:
+    token = _EAR.set(ear)
+    try:
+        yield
+    finally:
+        _EAR.reset(token)
+
+
+def _tell(box: Box, is_input: bool, back: bool, values: Any) -> None:
+    names, ear = box.dom if is_input else box.cod, _EAR.get()
+    for index, value in enumerate(values if ear else ()):
+        wire = names[index] + (str(index) if names.count(names[index]) > 1 else "")
+        for field, array in arrays(value).items():
+            ear(Site("", box.name, is_input, index, wire, back, field), array)  # type: ignore[misc]
+
+
+@cache
+def _audible(kind: type[Box], around: Callable[[Box], Any] | None) -> type[Box]:
+    remembers = issubclass(kind, Stateful)
+
+    def forward(self: Box, *given: Any) -> Any:
+        residual, outputs = result = kind.forward(self, *given)
+        _tell(self, True, False, given[remembers:])
+        _tell(self, False, False, unpack(outputs, self.cod, self.name))
+        return result
+
+    def backward(self: Box, *given: Any) -> Any:
+        result = kind.backward(self, *given)
+        _tell(self, False, True, given[1:])
+        _tell(self, True, True, unpack(result[1] if remembers else result, self.dom, self.name))
+        return result
+
+    def within(function: Any) -> Any:
+        return function if around is None else lambda self, *given: around(self)(function)(self, *given)
+
+    return type(kind)(kind.__name__, (kind,), {"forward": within(forward), "backward": within(backward)})  # type: ignore[misc]
+
+
+def audible(diagram: Diagram, wanted: Callable[[str], bool], around: Callable[[Box], Any] | None = None) -> Diagram:
+    """A resolved diagram whose `wanted` boxes report to the ear. `around(box)` decorates their passes."""
+
+    def rule(part: Part) -> Part:
+        if not isinstance(part, Box) or not wanted(part.name):
+            return part
+        changed = object.__new__(_audible(type(part), around))  # type: ignore[arg-type]
+        vars(changed).update(vars(part))
+        return changed
+
+    return rewrite(diagram, rule)
+
+
+class _Survey:
+    """The ear that notes every site of one step, and which of them carry the very same arrays."""
+
+    def __init__(self) -> None:
+        self.running: list[tuple[str, Any]] = []
+        self.heard: dict[Site, list[Any]] = defaultdict(list)
+        self.trapped: set[Site] = set()
+
+    def __call__(self, site: Site, array: Any) -> None:
+        if len(self.running) > 1:
+            holder, level = self.running[0]
+            site = site._replace(holder=holder)
+            if self.running[-1][1] is not level:
+                self.trapped.add(site)
+        self.heard[site].append(array)
+
+
+def _level() -> Any:
+    """The program being traced. A loop or a branch is one of its own, and no reading can leave it."""
+    return pooled(jnp.zeros(()))._trace
+
+
+@contextmanager
+def _surveyed(box: Box) -> Iterator[None]:
+    survey: Any = _EAR.get()
+    survey.running.append((box.name, _level()))
+    yield
+    survey.running.pop()
+
+
+def _survey(diagram: Diagram, places: frozenset[tuple[str, str]]) -> dict[tuple[int, Site], None]:
+    """Each site, with a number that sites share if they carry the same arrays. Only the keys come out of `jit`."""
+    survey, snapshot = _Survey(), init(diagram, 0)
+    with listening(survey):
+        heard = audible(diagram, lambda _: True, _surveyed)
+        interpreter.step(heard, snapshot, interpreter.samples_now(diagram, snapshot))
+    numbers: dict[tuple[int, ...], int] = {}
+    return {
+        (numbers.setdefault(tuple(dict.fromkeys(map(id, values))), len(numbers)), site): None
+        for site, values in survey.heard.items()
+        if (site.holder, site.box) in places and site not in survey.trapped
+    }
+
+
+def _places(part: Part, scope: str = "", holder: Box | None = None, held_by: str = "") -> Iterator[tuple[str, str]]:
+    """(holder, box) wherever a probe can go: not in a comb's own sides, nor in a box with memory."""
+    path = join(scope, part.name)
+    if isinstance(part, Box):
+        yield held_by, path
+        holder, held_by = holder or part, held_by or path
+    if not isinstance(part, Comb) and not isinstance(holder, Stateful):
+        for child in children(part):
+            yield from _places(child, path, holder, held_by)
+
+
+def _words(name: str) -> list[str]:
+    return re.split("[./]", name)
+
+
+class Wiring:
+    """The sites of a closed diagram that can be recorded. Two boxes with one path have none."""
+
+    def __init__(self, diagram: Diagram) -> None:
+        places = frozenset(place for place, count in Counter(_places(diagram)).items() if count == 1)
+        self.numbers = {site: number for number, site in Compiled(resolve(diagram)).call(_survey, places=places)}
+
+    def _matches(self, name: str) -> list[Site]:
+        """One site for each different array that `name` can mean."""
+        *firsts, last = _words(name)
+        found = []
+        for site in self.numbers:
+            if site.name == name:
+                return [site]
+            *words, ending = _words(site.name)
+            remaining = iter(words)
+            if ending == last and all(word in remaining for word in firsts):
+                found.append(site)
+        ranks = {site: (bool(site.holder), bool(site.field)) for site in found}
+        best = sorted((site for site in found if ranks[site] == min(ranks.values())), key=lambda s: -len(s.name))
+        return list({self.numbers[site]: site for site in best}.values())
+
+    def find(self, name: str) -> Site:
+        matches = self._matches(name)
+        if not matches:
+            raise ValueError(f"no wire is named {name!r}; those that can be recorded are: {', '.join(self.names())}")
+        if len(matches) > 1:
+            raise ValueError(f"the wire {name!r} could be any of: {', '.join(sorted(map(self._short, matches)))}")
+        return matches[0]
+
+    def _short(self, site: Site) -> str:
+        box, last = _words(site.box)[-1], _words(site.name)[-1]
+        tail = ".".join(filter(None, [site.wire, "back" * site.back, site.field]))
+        named = site.field and last.isidentifier() or not (site.field or site.back)
+        for name in [last, f"{box}.{last}"] * bool(named) + [f"{box}.{tail}"]:
+            if [self.numbers[match] for match in self._matches(name)] == [self.numbers[site]]:
+                return name
+        return site.name
+
+    def names(self) -> list[str]:
+        """A short name for each different array."""
+        shortest: dict[int, str] = {}
+        for site, number in self.numbers.items():
+            shortest[number] = min(shortest.get(number, site.name), self._short(site), key=len)
+        return sorted(shortest.values(), key=lambda name: (name.count("."), name))

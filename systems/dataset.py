@@ -1,28 +1,28 @@
-"""Logged transitions as an environment."""
+"""Logged transitions as a system."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-from typing import Any, NamedTuple
+import os
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
 
-import equinox as eqx
-import jax
-import jax.numpy as jnp
 import numpy as np
-from jax import Array
 
-from optics import Box, Diagram, identity
-from optics.indexing import read
-from systems.environment import Environment, Episode, Feedback, Observe, Respond, Simulator, System, environment
+from systems.arguments import reals
+from systems.environment import Environment, Feedback, Simulator, System, environment
+from systems.names import Names, label, named
+from systems.outcomes import MOST_PAIRS, check_size
+from systems.playback import Log, Logged, Playback
 from systems.spaces import Continuous, Discrete, Spaces
 
+MOST_NUMBERS = 3 * 10**8
+"""In all the observations, actions and next observations together."""
 
-class Log(NamedTuple):
-    """Transitions, with a row for each."""
+NAMES = "state_names", "action_names"
 
-    observation: Any
-    action: Any
-    feedback: Feedback
+LONG_HORIZON = 1000
+"""Where the discount is not known, a dead end is taken to go on costing for this many steps."""
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -32,6 +32,11 @@ class Dataset:
     log: Log
     spaces: Spaces
     system: System | None = None
+    state_names: Names = None
+    action_names: Names = None
+    dead_end: float | None = None
+    codings: tuple[Any, Any] | None = None
+    advice = "logged transitions have no probabilities; to learn from them, use fitted_q, q_learning or dqn"
 
     @staticmethod
     def from_arrays(
@@ -43,7 +48,10 @@ class Dataset:
         truncated: Any = False,
         *,
         spaces: Spaces | None = None,
-        system: System | None = None,
+        system: System | str | None = None,
+        state_names: Any = None,
+        action_names: Any = None,
+        dead_end: float | None = None,
     ) -> Dataset:
         """A dataset from arrays with a row for each transition. Everything is checked.
 
@@ -55,7 +63,9 @@ class Dataset:
             terminated, truncated: a flag for each row, or one for all. A row is also truncated
                 where the next row does not start from its next observation.
             spaces: by default those of `system`, or else the smallest that hold the data.
-            system: the system that the data came from. It is used only to evaluate.
+            system: the system that the data came from, or its name. It is used only to evaluate.
+            dead_end: what is added to the reward for entering a state that the data never leaves.
+                By default, the return of meeting the data's lowest reward from then on, or 0 if that is less.
         """
         rewards = _numbers(rewards, "rewards")
         if rewards.ndim != 1 or not rewards.size:
@@ -63,28 +73,111 @@ class Dataset:
         size = len(rewards)
         before, taken = _numbers(observations, "observations", size), _numbers(actions, "actions", size)
         after = _numbers(next_observations, "next_observations", size)
+        system = evaluated_on(system)
         known = None if system is None else environment(system).simulator.spaces
         if spaces is None:
-            spaces = known or Spaces(_space(before, after), _space(taken))
-        if not isinstance(spaces, Spaces) or not all(isinstance(space, Discrete | Continuous) for space in spaces):
-            raise TypeError(
-                f"spaces must be Spaces(observation, action), each Discrete or Continuous, found {spaces!r}"
-            )
-        if known not in (None, spaces):
-            raise ValueError(f"spaces must be those of the system, {known}, found {spaces}")
+            spaces = known or Spaces(_space(state_names, before, after), _space(action_names, taken))
+        spaces = _agreed(spaces, known)
         before, taken = _within(before, spaces.observation, "observations"), _within(taken, spaces.action, "actions")
         after = _within(after, spaces.observation, "next_observations")
+        check_size(*(space.size if isinstance(space, Discrete) else 1 for space in spaces))
         ended, cut = _flags(terminated, "terminated", size), _flags(truncated, "truncated", size)
         jumps = np.append((after[:-1] != before[1:]).any(tuple(range(1, before.ndim))), True)
         feedback = Feedback(rewards.astype(float), after, ended, cut | (jumps & ~ended), np.ones(size, bool))
-        return Dataset(Log(before, taken, feedback), spaces, system)
+        names = [
+            named(getattr(system, argument, None) if given is None else given, space.size, argument)
+            for given, space, argument in zip((state_names, action_names), spaces, NAMES, strict=True)
+        ]
+        dead_end = None if dead_end is None else float(reals(dead_end, "dead_end", "a number", 0))
+        data = Dataset(Log(before, taken, feedback), spaces, system, names[0], names[1], dead_end)
+        data._check_allowed()
+        return data
+
+    @staticmethod
+    def from_csv(path: str | os.PathLike[str], **settings: Any) -> Dataset:
+        """A dataset from a table with the columns state, action, reward and next state.
+
+        States and actions are names, numbers, or vectors with a column for each entry. The columns
+        terminated, truncated and episode are optional.
+
+        Args:
+            settings: `system`, `dead_end` and the states that are `terminal`; and for the reading,
+                `columns`, `decimal`, `encoding` and `exact_names`.
+        """
+        from systems.reading import read_as
+
+        return read_as(Dataset, ".csv", path, settings)
+
+    @staticmethod
+    def from_minari(dataset: Any, *, system: System | str | None = None, dead_end: float | None = None) -> Dataset:
+        """From a `MinariDataset`, the id of a local one, or its folder.
+
+        Nothing is downloaded, and the environment that the dataset names is never made.
+        """
+        from systems.reading.minari import transitions
+
+        columns, codings = transitions(dataset)
+        spaces = Spaces(*(coding.space for coding in codings))
+        return replace(Dataset.from_arrays(*columns, spaces=spaces, system=system, dead_end=dead_end), codings=codings)
 
     @property
-    def playback(self) -> Playback:
-        return Playback(self.log, None if self.system is None else environment(self.system).simulator, self.spaces)
+    def _source(self) -> Simulator | None:
+        return None if self.system is None else environment(self.system).simulator
+
+    @property
+    def _allowed(self) -> np.ndarray | None:
+        return None if (source := self._source) is None else source.available
+
+    def _check_allowed(self) -> None:
+        if (allowed := self._allowed) is None:
+            return
+        states, actions, _ = self.log
+        wrong = ~(allowed[states, actions] if allowed.ndim == 2 else allowed[actions])
+        if wrong.any():
+            row = int(wrong.argmax())
+            raise ValueError(
+                f"the data takes action {label(self.action_names, actions[row])} in state "
+                f"{label(self.state_names, states[row])}, where the system says that it is unavailable"
+            )
+
+    @cached_property
+    def coverage(self) -> np.ndarray | None:
+        """The actions that a learner may pick: (S, A) flags for finite states, else (A,), or None for all.
+
+        In a state that the data never leaves, they are those that it takes anywhere.
+        """
+        (observations, actions), allowed = self.spaces, self._allowed
+        if not isinstance(actions, Discrete):
+            return None
+        flags = anywhere = np.bincount(self.log.action, minlength=actions.size) > 0
+        if isinstance(observations, Discrete):
+            flags = np.zeros((observations.size, actions.size), bool)
+            flags[self.log.observation, self.log.action] = True
+            allowed = np.broadcast_to(True if allowed is None else allowed, flags.shape)
+            for fallback in anywhere & allowed, allowed:
+                flags = np.where(flags.any(1, keepdims=True), flags, fallback)
+        masked = self._source is not None and self._source.spaces.action.masked
+        return flags if masked or not flags.all() else None
+
+    @cached_property
+    def dead_ends(self) -> np.ndarray | None:
+        """Flags for the states that the data enters without terminating and never leaves, or None if there are none."""
+        if not isinstance(self.spaces.observation, Discrete):
+            return None
+        flags, feedback = np.zeros(self.spaces.observation.size, bool), self.log.feedback
+        flags[feedback.observation[~feedback.terminated]] = True
+        flags[self.log.observation] = False
+        return flags if flags.any() else None
+
+    def playback(self, discount: float | None = None) -> Playback:
+        """For a learner with this discount, if it is known, which then sets the cost of a dead end."""
+        horizon = LONG_HORIZON if discount is None else discount / (1 - discount) if discount < 1 else len(self)
+        worst = min(0.0, float(self.log.feedback.reward.min())) * horizon
+        dead_end = worst if self.dead_end is None else self.dead_end
+        return Playback(self.log, self._source, self.spaces, self.coverage, self.dead_ends, dead_end, self.codings)
 
     def environment(self) -> Environment:
-        return Logged(self.playback)
+        return Logged(self.playback())
 
     def __len__(self) -> int:
         return len(self.log.action)
@@ -94,15 +187,50 @@ class Dataset:
         return f"Dataset({rows}; an observation is {observation}, and an action is {action})"
 
 
+def evaluated_on(system: System | str | None) -> System | None:
+    """The system itself, where it is given by name."""
+    if isinstance(system, str | os.PathLike):
+        from systems.catalogue import make
+
+        system = make(system)
+    if isinstance(system, Dataset):
+        raise TypeError("system must be something that a policy can act in, found another dataset")
+    return system
+
+
+def check_length(rows: int, width: int) -> None:
+    if rows * width > MOST_NUMBERS:
+        raise ValueError(f"{rows:,} transitions are too many; a dataset may hold {MOST_NUMBERS:,} numbers")
+
+
+def endings(rows: int, terminated: Any = None, truncated: Any = False, done: Any = False) -> tuple[Any, Any]:
+    """Terminated and truncated. A row that is `done` terminates, unless the other flags say that time ran out."""
+    cut, over = _flags(truncated, "truncated", rows), _flags(done, "done", rows)
+    ended = over & ~cut if terminated is None else _flags(terminated, "terminated", rows)
+    return ended, cut | (over & ~ended)
+
+
+def _agreed(spaces: Any, known: Spaces | None) -> Spaces:
+    """Those of the system, if there is one, and without its masks."""
+    if not isinstance(spaces, Spaces) or not all(isinstance(space, Discrete | Continuous) for space in spaces):
+        raise TypeError(f"spaces must be Spaces(observation, action), each Discrete or Continuous, found {spaces!r}")
+    for role, own, other in zip(("an observation", "an action"), spaces, known or spaces, strict=True):
+        if (type(own), own.size) != (type(other), other.size):
+            raise ValueError(f"spaces must be those of the system, where {role} is {other}, but here it is {own}")
+    observation, action = known or spaces
+    return Spaces(observation, action._replace(masked=False) if isinstance(action, Discrete) else action)
+
+
 def _numbers(given: Any, argument: str, rows: int | None = None) -> np.ndarray:
     try:
-        array = np.array(given)
+        array = np.asarray(given)
     except ValueError as error:
         raise ValueError(f"{argument} must have rows of one length: {error}") from error
     if array.dtype.kind not in "biuf":
         raise TypeError(f"{argument} must be numbers, found {array.dtype}")
     if rows is not None and (array.ndim not in (1, 2) or len(array) != rows or not array.size):
         raise ValueError(f"{argument} must be shaped ({rows},) or ({rows}, size) to match rewards, found {array.shape}")
+    check_length(len(np.atleast_1d(array)), 2 * array[0].size + 1 if array.ndim and array.size else 1)
     wrong = ~(np.abs(array.astype(float)) <= np.finfo(np.float32).max)
     if wrong.any():
         raise ValueError(
@@ -111,9 +239,11 @@ def _numbers(given: Any, argument: str, rows: int | None = None) -> np.ndarray:
     return array
 
 
-def _space(*arrays: np.ndarray) -> Discrete | Continuous:
+def _space(names: Any, *arrays: np.ndarray) -> Discrete | Continuous:
+    if hasattr(names, "__len__"):
+        return Discrete(len(names))
     if all(array.ndim == 1 and array.dtype.kind != "f" for array in arrays):
-        return Discrete(min(max(0, *(int(array.max()) for array in arrays)) + 1, 2**31 - 1))
+        return Discrete(min(max(0, *(int(array.max()) for array in arrays)) + 1, MOST_PAIRS))
     return Continuous(arrays[0][0].size)
 
 
@@ -137,86 +267,5 @@ def _flags(given: Any, argument: str, rows: int) -> Any:
         raise ValueError(f"{argument} must be shaped ({rows},) to match rewards, found {flags.shape}")
     wrong = (flags != 0) & (flags != 1)
     if wrong.any():
-        raise ValueError(f"{argument} must be true or false, found {flags[wrong][0]}")
+        raise ValueError(f"{argument} must be true or false, found {flags[wrong][0]} in row {wrong.argmax()}")
     return np.broadcast_to(flags, rows).astype(bool)
-
-
-class Position(NamedTuple):
-    """The next row to play, and what is now in view."""
-
-    row: Array
-    observation: Array
-
-
-class Playback(Simulator):
-    """Plays the rows in order, whatever the action, and then starts again."""
-
-    log: Log
-    source: Simulator | None
-    logged_spaces: Spaces = eqx.field(static=True)
-    time_limit = None
-    terminates = True
-
-    @property
-    def spaces(self) -> Spaces:
-        return self.logged_spaces
-
-    def row(self, state: Position) -> Log:
-        return jax.tree.map(lambda column: read(column, state.row), self.log)
-
-    def blank(self) -> Position:
-        return Position(jnp.int32(0), read(self.log.observation, 0))
-
-    def reset(self, state: Position, noise: None) -> Position:
-        return Position(state.row, self.row(state).observation)
-
-    def step(self, state: Position, action: Array, noise: None) -> tuple[Position, Array, Array]:
-        feedback = self.row(state).feedback
-        following = Position((state.row + 1) % len(self.log.action), feedback.observation)
-        return following, feedback.reward, feedback.terminated
-
-    def observe(self, state: Position) -> Array:
-        return state.observation
-
-    def nominal(self) -> Simulator:
-        if self.source is None:
-            raise ValueError("a dataset cannot say what a policy would earn; pass system= to Dataset.from_arrays")
-        return self.source.nominal()
-
-
-class Logged(Environment):
-    """The offline context. The agent's choice changes nothing, and its experience has the logged action instead."""
-
-    simulator: Playback
-
-    def around(self, inner: Diagram) -> Diagram:
-        before = (identity(0) @ Observe(self.simulator, None)).named(self.name)
-        after = (identity(0) @ Recall(self.simulator, None).named("respond")).named(self.name)
-        return identity("policy") @ before >> Overrule(self.simulator) >> inner @ identity("episode") >> after
-
-    def sides(self) -> tuple[Diagram, Diagram, int]:
-        raise TypeError("a dataset overrules its agent, so it cannot share a hole; join the whole diagrams with @")
-
-
-class Overrule(Box):
-    """Puts the logged action into the experience."""
-
-    playback: Playback
-    dom = cod = ("policy", "observation", "episode")
-
-    def forward(self, policy: Any, observation: Any, episode: Episode) -> tuple[Array, tuple[Any, Any, Episode]]:
-        return self.playback.row(episode.state).action, (policy, observation, episode)
-
-    def backward(self, action: Array, experience: Any, _: None, episode: Episode) -> tuple[Any, None, Episode]:
-        return experience._replace(action=action), None, episode
-
-
-class Recall(Respond):
-    """Answers with the logged feedback, so that an episode is cut short where the log's was."""
-
-    simulator: Playback
-
-    def backward(self, residual: tuple[Array, Episode]) -> tuple[Feedback, Episode]:
-        (_, before), (_, after) = residual, super().backward(residual)
-        feedback = self.simulator.row(before.state).feedback
-        return feedback, after._replace(over=feedback.over, ledger=before.ledger.add(feedback.reward, feedback.over))

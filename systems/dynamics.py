@@ -10,6 +10,7 @@ import numpy as np
 from jax import Array
 
 from optics.indexing import SHORT
+from systems.masks import UNAVAILABLE
 
 if TYPE_CHECKING:
     from systems.mdp import MDP
@@ -17,6 +18,8 @@ if TYPE_CHECKING:
 
 class Dynamics(eqx.Module):
     """Terminating outcomes have weight zero, so no value comes back through them.
+
+    An unavailable action has no outcomes and the reward `UNAVAILABLE`, which is then its value.
 
     The weights are stored in whichever of three layouts suits the MDP:
 
@@ -34,6 +37,8 @@ class Dynamics(eqx.Module):
     def of(mdp: MDP) -> Dynamics:
         shape, pairs, entries = (mdp.states, mdp.actions), mdp.states * mdp.actions, len(mdp.rows)
         rewards = np.bincount(mdp.rows, mdp.probabilities * mdp.rewards, pairs).reshape(shape)
+        if mdp.available is not None:
+            rewards[~mdp.available] = UNAVAILABLE
         weights = np.where(mdp.terminated, 0, mdp.probabilities)
         width = int(np.diff(mdp.offsets).max())
         if 4 * entries > pairs * mdp.states:

@@ -2,20 +2,22 @@
 
 from __future__ import annotations
 
-import operator
+import os
 from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from systems.arguments import SUM_TOLERANCE
+from systems.arguments import whole
 from systems.dynamics import Dynamics
 from systems.environment import Environment, advice
+from systems.names import Names, named, start_distribution, states_in
+from systems.outcomes import Outcomes, absorbing, check_size
 from systems.sampling import Sampler
 
 if TYPE_CHECKING:
-    from scipy.sparse import csr_array
+    from systems.layouts import Entries
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -24,7 +26,8 @@ class MDP:
 
     It is a list of outcomes. Those of the pair (s, a) are at `offsets[row]:offsets[row + 1]`, where
     row = s × actions + a, and each has a probability, a successor, a reward, and a flag that says
-    whether the episode terminates with it.
+    whether the episode terminates with it. Where some actions are unavailable, they have no outcomes
+    and `available` has flags shaped (S, A).
     """
 
     states: int
@@ -36,42 +39,68 @@ class MDP:
     terminated: np.ndarray
     start: np.ndarray
     time_limit: int | None = None
+    available: np.ndarray | None = None
+    state_names: Names = None
+    action_names: Names = None
     advice = "for a finite MDP, use value_iteration or q_learning"
 
     @staticmethod
-    def from_arrays(
-        transitions: Any, rewards: Any, *, start: Any = None, terminal: Any = (), time_limit: int | None = None
-    ) -> MDP:
+    def from_arrays(transitions: Any, rewards: Any, **settings: Any) -> MDP:
         """An MDP from its transition probabilities and rewards.
 
         >>> MDP.from_arrays([[[0.5, 0.5]], [[0.5, 0.5]]], [[1], [3]])
         MDP(2 states, 1 action)
 
         Args:
-            transitions: shaped (S, A, S), or a SciPy sparse matrix shaped (S × A, S).
-            rewards: shaped (S, A), or (S, A, S) to depend on the successor.
-            start: a state or a distribution. By default, uniform over the states that are not terminal.
-            terminal: the states whose entry ends an episode. A state that every action keeps, with
-                no reward, is terminal without being listed.
-            time_limit: the number of steps after which an episode is truncated.
+            transitions: shaped (S, A, S) or (S × A, S), dense or in any SciPy sparse format.
+            rewards: shaped (S, A) or (S,), or as the transitions are to depend on the successor.
+                −inf marks an action as unavailable, and its transitions are then ignored.
+            settings: `start`, `terminal`, `time_limit`, `state_names` and `action_names`, as in `from_outcomes`.
         """
-        rewards = np.asarray(rewards, float)
-        if rewards.ndim not in (2, 3) or not rewards.size or rewards.shape[2:] not in ((), rewards.shape[:1]):
-            raise ValueError(f"rewards must be shaped (S, A) or (S, A, S), found {rewards.shape}")
-        states, actions = rewards.shape[:2]
-        rows, successors, probabilities = _entries(transitions, states, actions)
-        earned = rewards.ravel()[rows] if rewards.ndim == 2 else rewards.reshape(-1, states)[rows, successors]
+        from systems.layouts import by_state_and_action
 
-        ends = np.ones(states, bool)
-        ends[rows[(successors != rows // actions) | (earned != 0)] // actions] = False
-        ends[_states(terminal, states, "terminal")] = True
-        if start is None:
-            start = np.full(states, 1 / states) if ends.all() else ~ends / np.count_nonzero(~ends)
-        stopped = ends[rows // actions]
-        earned, terminated = np.where(stopped, 0, earned), ends[successors] | stopped
-        return MDP.from_outcomes(
-            states, actions, rows, probabilities, successors, earned, terminated, start, time_limit
-        )
+        return _from_entries(by_state_and_action(transitions, rewards), settings)
+
+    @staticmethod
+    def from_pairs(rewards: Any, transitions: Any, s_indices: Any, a_indices: Any, **settings: Any) -> MDP:
+        """An MDP from its L available state-action pairs, in any order, as QuantEcon's `DiscreteDP` takes them.
+
+        >>> MDP.from_pairs([5, 10, -1], [[0.5, 0.5], [0, 1], [0, 1]], [0, 0, 1], [0, 1, 0]).available.tolist()
+        [[True, True], [True, False]]
+
+        Args:
+            rewards, s_indices, a_indices: shaped (L,).
+            transitions: shaped (L, S), dense or sparse.
+            settings: as in `from_arrays`.
+        """
+        from systems.layouts import by_pair
+
+        return _from_entries(by_pair(rewards, transitions, s_indices, a_indices), settings)
+
+    @staticmethod
+    def from_npz(path: str | os.PathLike[str], **settings: Any) -> MDP:
+        """An MDP from the arguments of `from_arrays` or `from_pairs`, saved by `numpy.savez` under their names.
+
+        A sparse matrix is saved as `data`, `indices` and `indptr`. `settings` take the place of the file's own.
+        """
+        from systems.reading import read_as
+
+        return read_as(MDP, ".npz", path, settings)
+
+    @staticmethod
+    def from_csv(path: str | os.PathLike[str], **settings: Any) -> MDP:
+        """An MDP from a table with the columns state, action, next state, probability and reward.
+
+        States and actions are names or numbers. An action with no row in a state is unavailable
+        there, and a state with no rows is terminal.
+
+        Args:
+            settings: `start`, `terminal` and `time_limit`; and for the reading, `columns`, `decimal`,
+                `encoding` and `exact_names`.
+        """
+        from systems.reading import read_as
+
+        return read_as(MDP, ".csv", path, settings)
 
     @staticmethod
     def from_outcomes(
@@ -82,29 +111,56 @@ class MDP:
         successors: np.ndarray,
         rewards: np.ndarray,
         terminated: np.ndarray,
-        start: Any,
+        start: Any = None,
         time_limit: int | None = None,
+        *,
+        terminal: Any = (),
+        state_names: Any = None,
+        action_names: Any = None,
+        available: np.ndarray | None = None,
+        origins: np.ndarray | None = None,
     ) -> MDP:
-        """An MDP from one array per property of an outcome, sorted by row. Everything is checked."""
+        """An MDP from one array per property of an outcome. Everything is checked.
 
-        def refuse(wrong: np.ndarray, rows: np.ndarray, values: np.ndarray, problem: str) -> None:
-            if wrong.any():
-                first = int(wrong.argmax())
-                state, action = divmod(int(rows[first]), actions)
-                raise ValueError(f"state {state}, action {action}: {problem.format(values[first])}")
+        Args:
+            start: a state, a probability for every state, or a mapping from states to probabilities.
+                By default, uniform over the states that are not terminal.
+            time_limit: the number of steps after which an episode is truncated.
+            terminal: the states whose entry ends an episode. A state that every action keeps, with
+                no reward, is terminal without being listed.
+            available: flags shaped (S, A). An action is also unavailable if it may earn −inf.
+            origins: for refusals, the row of a file that each outcome is from.
+        """
+        check_size(states, actions, len(rows))
+        names = named(state_names, states, "state_names"), named(action_names, actions, "action_names")
+        time_limit = None if time_limit is None else whole(time_limit, "time_limit")
+        ends = np.zeros(states, bool)
+        ends[states_in(terminal, states, names[0], "terminal")] = True
+        available = np.ones((states, actions), bool) if available is None else available
+        found = Outcomes(available, rows, probabilities, successors, rewards, terminated, origins, *names)
+        found = found.possible(ends).checked()
 
-        refuse(~(probabilities >= 0), rows, probabilities, "the probability {:g} is not between 0 and 1")
-        refuse(~np.isfinite(rewards), rows, rewards, "the reward {:g} is not finite")
-        refuse((successors < 0) | (successors >= states), rows, successors, "there is no next state {}")
-        sums = np.bincount(rows, probabilities, states * actions)
-        refuse(abs(sums - 1) > SUM_TOLERANCE, np.arange(sums.size), sums, "the probabilities sum to {:g}, not 1")
-        if time_limit is not None and not 0 < operator.index(time_limit) < 2**31:
-            raise ValueError(f"time_limit must be from 1 to 2**31 - 1, found {time_limit}")
+        ends = absorbing(states, actions, found.rows, found.successors, found.rewards)
+        if start is None:
+            start = np.full(states, 1 / states) if ends.all() else ~ends / np.count_nonzero(~ends)
+        return MDP(
+            states,
+            actions,
+            np.concatenate([[0], np.bincount(found.rows, minlength=states * actions).cumsum()]),
+            found.probabilities,
+            found.successors.astype(np.int32),
+            found.rewards,
+            found.terminated | ends[found.successors],
+            start_distribution(start, states, names[0]),
+            time_limit,
+            None if found.available.all() else found.available,
+            *names,
+        )
 
-        kept = slice(None) if probabilities.all() else probabilities > 0
-        offsets = np.concatenate([[0], np.bincount(rows[kept], minlength=sums.size).cumsum()])
-        outcomes = (probabilities / sums[rows])[kept], successors[kept].astype(np.int32), rewards[kept]
-        return MDP(states, actions, offsets, *outcomes, terminated[kept], _start(start, states), time_limit)
+    @cached_property
+    def terminal(self) -> np.ndarray:
+        """A flag for each state in which nothing more happens."""
+        return absorbing(self.states, self.actions, self.rows, self.successors, self.rewards)
 
     @cached_property
     def rows(self) -> np.ndarray:
@@ -123,14 +179,6 @@ class MDP:
     def environment(self) -> Environment:
         return Environment(self.sampler)
 
-    def continuing(self) -> csr_array:
-        """The (S × A, S) probabilities of the outcomes that do not terminate."""
-        from scipy.sparse import csr_array
-
-        kept = ~self.terminated
-        entries = self.probabilities[kept], (self.rows[kept], self.successors[kept])
-        return csr_array(entries, shape=(self.states * self.actions, self.states))
-
     def __repr__(self) -> str:
         states, actions = f"state{'s' * (self.states > 1)}", f"action{'s' * (self.actions > 1)}"
         return f"MDP({self.states:,} {states}, {self.actions:,} {actions})"
@@ -143,39 +191,7 @@ def finite(system: Any, user: str) -> MDP:
     return system
 
 
-def _entries(transitions: Any, states: int, actions: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The rows, columns and values of the entries that are not zero."""
-    from scipy import sparse
-
-    if sparse.issparse(transitions):
-        expected: tuple[int, ...] = (states * actions, states)
-    else:
-        transitions, expected = np.asarray(transitions, float), (states, actions, states)
-    if transitions.shape != expected:
-        swapped = transitions.shape == (actions, states, states)
-        raise ValueError(
-            f"transitions must be shaped {expected} to match rewards of {states} states and {actions} actions, "
-            f"found {transitions.shape}"
-            + ("; for the layout (A, S, S), pass transitions.transpose(1, 0, 2)" if swapped else "")
-        )
-    matrix = sparse.csr_array(transitions.reshape(-1, states), dtype=float).tocoo()
-    kept = matrix.data != 0
-    return matrix.row[kept], matrix.col[kept], matrix.data[kept]
-
-
-def _states(given: Any, states: int, argument: str) -> np.ndarray:
-    given = np.atleast_1d(given)
-    if given.dtype == bool and given.shape == (states,):
-        return np.flatnonzero(given)
-    if given.size and (given.dtype.kind not in "iu" or given.min() < 0 or given.max() >= states):
-        raise ValueError(f"{argument} must name states from 0 to {states - 1}, found {given}")
-    return given.astype(int)
-
-
-def _start(start: Any, states: int) -> np.ndarray:
-    if np.ndim(start) == 0:
-        return np.bincount(_states(start, states, "start"), minlength=states).astype(float)
-    start = np.asarray(start, float)
-    if start.shape != (states,) or not (start >= 0).all() or abs(start.sum() - 1) > SUM_TOLERANCE:
-        raise ValueError(f"start must be a state, or {states} probabilities that sum to 1, found {start}")
-    return start / start.sum()
+def _from_entries(entries: Entries, settings: dict[str, Any]) -> MDP:
+    available, *columns = entries
+    terminated = np.zeros(len(entries.rows), bool)
+    return MDP.from_outcomes(*available.shape, *columns, terminated, available=available, **settings)  # type: ignore[call-arg, misc]

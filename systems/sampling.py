@@ -11,7 +11,8 @@ from jax import Array
 
 from optics import Uniform
 from optics.indexing import read
-from systems.environment import Simulator
+from systems.environment import Simulator, select
+from systems.masks import UNAVAILABLE
 from systems.spaces import Discrete, Spaces
 
 if TYPE_CHECKING:
@@ -57,6 +58,8 @@ class Lottery(eqx.Module):
 
 
 class Sampler(Simulator):
+    """An agent that takes an unavailable action all the same stays where it is, and earns `UNAVAILABLE`."""
+
     outcomes: Lottery
     successors: np.ndarray
     rewards: np.ndarray
@@ -66,6 +69,7 @@ class Sampler(Simulator):
     shape: tuple[int, int] = eqx.field(static=True)
     time_limit: int | None = eqx.field(static=True, default=None)
     terminates: bool = eqx.field(static=True, default=True)
+    flags: np.ndarray | None = None
 
     @staticmethod
     def of(mdp: MDP) -> Sampler:
@@ -80,11 +84,16 @@ class Sampler(Simulator):
             (mdp.states, mdp.actions),
             mdp.time_limit,
             bool(mdp.terminated.any()),
+            mdp.available,
         )
 
     @property
     def spaces(self) -> Spaces:
-        return Spaces(Discrete(self.shape[0]), Discrete(self.shape[1]))
+        return Spaces(Discrete(self.shape[0]), Discrete(self.shape[1], self.flags is not None))
+
+    @property
+    def available(self) -> np.ndarray | None:
+        return self.flags
 
     @property
     def noises(self) -> tuple[Any, Any]:
@@ -98,4 +107,7 @@ class Sampler(Simulator):
 
     def step(self, state: Array, action: Array, noise: Any) -> tuple[Array, Array, Array]:
         outcome = self.outcomes.draw(state * self.shape[1] + action, noise)
-        return read(self.successors, outcome), read(self.rewards, outcome), read(self.terminated, outcome)
+        result = read(self.successors, outcome), read(self.rewards, outcome), read(self.terminated, outcome)
+        if self.flags is None:
+            return result
+        return select(read(read(self.flags, state), action), result, (state, UNAVAILABLE, False))

@@ -1,19 +1,23 @@
 """Learning from a fixed dataset. One step of this diagram is one sweep over its transitions."""
 
 from optics import Diagram
+from rl.deep.approximators import LinearValues
 from rl.deep.recording import record
-from rl.deep.regression import DataSweep, FittedModel, Refit, worst_return
+from rl.deep.regression import DataSweep, FittedModel, Refit
 from rl.parts.agents import Agent
 from rl.parts.bellman import Max, SampledStep, bellman
+from rl.parts.numbers import fraction
 from rl.parts.policies import EpsilonGreedy
 from rl.parts.values import Table
 from systems.dataset import Dataset
 from systems.environment import System
+from systems.spaces import Discrete
 
 
 def fitted_q(system: System, discount: float = 0.99, samples: int = 100_000, data_seed: int = 0) -> Diagram:
     """Q becomes the least-squares fit to r + γ max Q(s', ·) over a whole dataset.
 
+    The values are a table for finite states, and otherwise linear in the observation.
     Any other system is first logged for `samples` steps of random actions.
 
     >>> import rl
@@ -21,6 +25,9 @@ def fitted_q(system: System, discount: float = 0.99, samples: int = 100_000, dat
     >>> rl.train(fitted_q(data, discount=0.5)).values
     array([[[2.5, 3. ]]], dtype=float32)
     """
+    if not isinstance(discount := fraction("discount")(discount), float):
+        raise TypeError(f"discount must be a number, found {discount!r}")
     data = system if isinstance(system, Dataset) else record(system, samples, data_seed)
-    model = FittedModel(Table(), EpsilonGreedy(0), bellman(SampledStep(discount), Max()))
-    return Refit(worst_return(data, discount)) >> model >> DataSweep(data.playback)(Agent())
+    values = Table() if isinstance(data.spaces.observation, Discrete) else LinearValues()
+    model = FittedModel(values, EpsilonGreedy(0), bellman(SampledStep(discount), Max()))
+    return Refit() >> model >> DataSweep(data.playback(discount))(Agent())

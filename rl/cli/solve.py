@@ -1,6 +1,8 @@
 """`optics-rl solve`"""
 
+import codecs
 import json
+from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -20,15 +22,33 @@ def solve(
     discount: Annotated[float | None, typer.Option(help="From 0 to 1.  [default: 0.99]")] = None,
     tol: Annotated[float | None, typer.Option(help="The largest error in any value.  [default: 1e-6]")] = None,
     settings: Settings = None,
+    out: Annotated[Path | None, typer.Option(help="Write the values and policy to a .csv file.")] = None,
     as_json: Json = False,
 ) -> None:
     """Find the optimal values and policy of a finite MDP, or the optimal cost of a delay system."""
     from rl.reporting import solutions
 
+    if out is not None:
+        _check_out(out, Path(system))
     problem, options = configure(system, rl.solve, settings)
     options |= {name: value for name, value in (("discount", discount), ("tol", tol)) if value is not None}
-    summary, table = solutions.report(system, problem, **options)
+    summary, table = solutions.report(system, problem, out, **options)
     if as_json:
         print(json.dumps(summary))
     else:
         console().print(table)
+
+
+def _check_out(out: Path, source: Path) -> None:
+    """Before the work. The only file that may be replaced is an earlier solution."""
+    from rl.running.solution import HEADINGS
+
+    if out.suffix.lower() != ".csv" or not out.parent.is_dir():
+        raise ValueError(f"--out must be a .csv file in a folder that exists, found {str(out)!r}")
+    if not out.exists():
+        return
+    if source.exists() and out.samefile(source):
+        raise ValueError(f"--out must not be the input, found {str(out)!r}")
+    with out.open("rb") as file:
+        if file.readline(100).removeprefix(codecs.BOM_UTF8).strip() not in (b"", ",".join(HEADINGS).encode()):
+            raise ValueError(f"--out would replace {str(out)!r}, which is not an earlier solution; pick another name")

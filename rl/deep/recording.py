@@ -11,18 +11,20 @@ from rl.deep.batches import whole
 from rl.parts.agents import Agent
 from rl.parts.experience import Transition
 from rl.parts.policies import NearlyGreedy, Policy
-from systems.dataset import Dataset
+from systems.dataset import Dataset, check_length
 from systems.environment import System, environment
+from systems.host import serving
+from systems.masks import bare, restricted
 from systems.spaces import Discrete
 
 
 class AtRandom(Policy):
-    """Every action is equally likely."""
+    """Every available action is equally likely."""
 
     actions: int
 
     def __call__(self, observation: Any) -> NearlyGreedy:
-        return NearlyGreedy(jnp.zeros(self.actions), 1.0)
+        return NearlyGreedy(restricted(jnp.zeros(self.actions), observation), 1.0)
 
 
 def _experience(taps: Taps) -> Transition:
@@ -37,10 +39,13 @@ def record(system: System, samples: int = 100_000, seed: int = 0) -> Dataset:
     Dataset(500 transitions; an observation is one of 16, and an action is one of 4)
     """
     world, steps = environment(system), whole("samples", most=10**8)(samples)
-    actions = world.simulator.spaces.action
+    seen, actions = world.simulator.spaces
     if not isinstance(actions, Discrete):
         raise TypeError(f"record needs finitely many actions, but here an action is {actions}; use Dataset.from_arrays")
+    check_length(steps, 3 if isinstance(seen, Discrete) else 2 * seen.size + 1)
     program = optics.compile(State(AtRandom(actions.size)).named("behaviour") >> world(Agent()))
-    _, experience = program.record(program.init(whole("seed", 0, 2**32 - 1)(seed)), steps, _experience)
-    observations, taken, feedback, *_ = jax.device_get(experience)
-    return Dataset.from_arrays(observations, taken, *feedback[:4], system=system)
+    start = program.init(whole("seed", 0, 2**32 - 1)(seed))
+    with serving(world.simulator) as host:
+        _, experience = host.call(lambda: program.record(start, steps, _experience))
+    observations, taken, (rewards, following, *ends, _), *_ = jax.device_get(experience)
+    return Dataset.from_arrays(bare(observations), taken, rewards, bare(following), *ends, system=system)

@@ -14,16 +14,13 @@ from rl.deep.batches import flattened
 from rl.deep.models import targets
 from rl.parts.experience import Transition
 from rl.parts.models import Model
-from rl.parts.numbers import fraction
 from rl.parts.policies import Policy
 from rl.parts.updates import Update
 from rl.parts.values import Table, Values
-from systems.dataset import Dataset, Playback
+from systems.masks import bare
+from systems.playback import Playback
 from systems.spaces import Spaces
 from systems.sweep import Sweep
-
-UNCOVERED = -1e30
-"""The value of an action that the data never took. It is finite so that it never makes a NaN."""
 
 ONLY_LINEAR = "least squares fits a table or rl.LinearValues; for a network, run dqn on the dataset"
 
@@ -48,7 +45,7 @@ class EveryRow(Box):
         return None, None
 
     def backward(self, _: None) -> Transition:
-        return Transition(*self.playback.log)
+        return Transition(*jax.vmap(self.playback.presented)(self.playback.log))
 
 
 class Examples(NamedTuple):
@@ -60,74 +57,42 @@ class Examples(NamedTuple):
     targets: Array
 
 
-class Fit(NamedTuple):
-    """The parameters, and for each action whether any example has taken it."""
-
-    parameters: Any
-    tried: Array
-
-
-class Tried(Box):
-    """`values`, for the actions that the data has tried somewhere. It is read, and never differentiated."""
-
-    values: Diagram
-    dom, cod = ("parameters", "observation"), ("value",)
-
-    def forward(self, fit: Fit, observation: Any) -> tuple[None, Array]:
-        return None, jnp.where(fit.tried, self.values.get(fit.parameters, observation), UNCOVERED)
-
-
 class FittedModel(Model):
     """Sends back the Bellman targets themselves, for the update to fit."""
 
-    accepts = (Fit,)
-
-    def forward(self, fit: Fit) -> tuple[tuple[Fit, Policy], Policy]:
-        policy = self.policy.get(Values(Tried(self.values), fit))
-        return (fit, policy), policy
-
-    def backward(self, residual: tuple[Fit, Policy], experience: Any) -> Any:
-        (fit, policy), batch = residual, flattened(experience)
-        operator = self.bellman >> Values(Tried(self.values), fit)
-        return Examples(self.values, batch.observation, batch.action, targets(operator, policy, batch))
+    def backward(self, residual: tuple[Any, Policy], experience: Any) -> Any:
+        (parameters, policy), batch = residual, flattened(experience)
+        operator = self.bellman >> Values(self.values, parameters)
+        return Examples(self.values, bare(batch.observation), batch.action, targets(operator, policy, batch))
 
 
 class Refit(Update):
     """The parameters become the least-squares fit to the examples, for a table or for linear features.
 
-    An action that has no example is worth `UNCOVERED`, so that it is never the best. In a table this
-    holds state by state, and a state with no example at all is worth `dead_end`.
+    A parameter that no example bears on stays as it is.
     """
 
-    dead_end: Any = eqx.field(default=0.0, converter=float)
     accepts_back = (Examples,)
 
-    def initial(self, key: Array, parameters: Callable[[Array], Any]) -> Fit:
+    def initial(self, key: Array, parameters: Callable[[Array], Any]) -> Array:
         start = parameters(key)
         if not eqx.is_array(start):
             raise TypeError(ONLY_LINEAR)
-        return Fit(start, jnp.ones(start.shape[-1], bool))
+        return start
 
-    def parameters(self, memory: Fit) -> Any:
-        return memory.parameters
-
-    def forward(self, memory: Fit) -> tuple[Fit, Fit]:
-        return memory, memory
-
-    def backward(self, fit: Fit, examples: Examples) -> tuple[Fit, None]:
-        tried = (examples.actions[:, None] == jnp.arange(len(fit.tried))).any(0)
+    def backward(self, parameters: Array, examples: Examples) -> tuple[Array, None]:
         if isinstance(examples.values, Table):
-            return Fit(self._means(fit.parameters, examples), tried), None
+            return _means(parameters, examples), None
         if isinstance(examples.values, LinearValues):
-            return Fit(_least_squares(examples.values, fit.parameters, examples), tried), None
+            return _least_squares(examples.values, parameters, examples), None
         raise TypeError(ONLY_LINEAR)
 
-    def _means(self, table: Array, examples: Examples) -> Array:
-        """Residuals are summed instead of targets, so that rounding shrinks as the table converges."""
-        cells, old = (examples.observations, examples.actions), jnp.where(table > UNCOVERED, table, 0)
-        counts = jnp.zeros(table.shape, jnp.int32).at[cells].add(1)
-        means = old + jnp.zeros_like(table).at[cells].add(examples.targets - old[cells]) / jnp.maximum(counts, 1)
-        return jnp.where(counts > 0, means, jnp.where(counts.any(1, keepdims=True), UNCOVERED, self.dead_end))
+
+def _means(table: Array, examples: Examples) -> Array:
+    """Residuals are summed instead of targets, so that rounding shrinks as the table converges."""
+    cells = examples.observations, examples.actions
+    counts = jnp.zeros(table.shape, jnp.int32).at[cells].add(1)
+    return table + jnp.zeros_like(table).at[cells].add(examples.targets - table[cells]) / jnp.maximum(counts, 1)
 
 
 def _least_squares(values: LinearValues, weights: Array, examples: Examples) -> Array:
@@ -142,11 +107,3 @@ def _least_squares(values: LinearValues, weights: Array, examples: Examples) -> 
 
     with jax.default_matmul_precision("highest"):
         return jax.vmap(fit, (0, 1), 1)(jnp.arange(weights.shape[1]), weights)
-
-
-def worst_return(dataset: Dataset, discount: float) -> float:
-    """The return of meeting the data's lowest reward at every step, or 0 if that is less."""
-    if not isinstance(discount := fraction("discount")(discount), float):
-        raise TypeError(f"discount must be a number, found {discount!r}")
-    horizon = 1 / (1 - discount) if discount < 1 else len(dataset)
-    return min(0.0, float(dataset.log.feedback.reward.min())) * horizon

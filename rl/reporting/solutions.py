@@ -1,20 +1,27 @@
 """The exact solution of a system, as JSON and as a table."""
 
 import math
+from itertools import islice
+from pathlib import Path
 from typing import Any
 
+import numpy as np
 from rich.table import Table
 from rich.text import Text
 
 import rl
 from rl.reporting.results import MOST_ROWS, number
 from systems.delay import DelaySystem
+from systems.names import some
 from systems.simulation import simulate
 
 
-def report(name: str, system: Any, **options: Any) -> tuple[dict[str, Any], Table]:
+def report(name: str, system: Any, out: Path | None = None, **options: Any) -> tuple[dict[str, Any], Table]:
+    """The summary and the table. The values and policy of an MDP are also written to `out`."""
     table = Table(title=Text(name), min_width=48)
     if isinstance(system, DelaySystem):
+        if out is not None:
+            raise ValueError("--out is for a finite MDP; --json has a delay system's optimal states and actions")
         if options:
             raise ValueError(f"a delay system is solved over its horizon, and takes no {' or '.join(options)}")
         best, free = rl.optimal_control(system), simulate(system)
@@ -26,16 +33,37 @@ def report(name: str, system: Any, **options: Any) -> tuple[dict[str, Any], Tabl
         return costs | {"states": best.states.tolist(), "actions": best.actions.tolist()}, table
 
     solution = rl.solve(system, **options)
+    if out is not None:
+        solution.to_csv(out)
     start, bound = float(solution.values @ system.start), solution.error_bound
-    for heading in "state", "value", "action":
-        table.add_column(heading, justify="right")
-    for state, (value, action) in enumerate(zip(solution.values[:MOST_ROWS], solution.policy, strict=False)):
-        table.add_row(str(state), f"{value:.6f}", str(action))
+    table.add_column("state", justify="left" if solution.state_names else "right", overflow="fold")
+    table.add_column("value", justify="right", overflow="fold")
+    table.add_column("action", justify="left" if solution.action_names else "right", overflow="fold")
+    for state, value, action in islice(solution.rows(), MOST_ROWS):
+        table.add_row(_shown(state), f"{value:.6f}", Text("terminal", "dim") if action is None else _shown(action))
     if system.states > MOST_ROWS:
-        table.add_row(f"{system.states - MOST_ROWS:,} more in --json")
+        table.add_row(f"{system.states - MOST_ROWS:,} more in --out or --json")
     table.add_section()
     table.add_row("start", f"{start:.6f}", style="bold")
     proved = f"Within {bound:.1e}" if math.isfinite(bound) else "Settled, with no proved bound,"
-    table.caption = f"{proved} after {solution.sweeps:,} sweeps."
-    summary = {"start_value": start, "error_bound": bound if math.isfinite(bound) else None, "sweeps": solution.sweeps}
-    return summary | {"values": solution.values.tolist(), "policy": solution.policy.tolist()}, table
+    table.caption = Text(f"{proved} after {solution.sweeps:,} sweeps.", "table.caption")
+    ends = np.flatnonzero(solution.terminal).tolist()
+    if solution.state_names:
+        ends = [solution.state_names[state] for state in ends]
+    if ends and system.states > MOST_ROWS:
+        table.caption.append(" Terminal: ").append(_shown(some(ends)))
+    return {
+        "start_value": start,
+        "error_bound": bound if math.isfinite(bound) else None,
+        "sweeps": solution.sweeps,
+        "state_names": solution.state_names,
+        "action_names": solution.action_names,
+        "terminal": ends,
+        "values": solution.values.tolist(),
+        "policy": [action for *_, action in solution.rows()] if solution.action_names else solution.policy.tolist(),
+    }, table
+
+
+def _shown(name: str | int) -> Text:
+    """Neither markup nor a terminal's control codes take effect."""
+    return Text("".join(letter if letter.isprintable() else repr(letter)[1:-1] for letter in str(name)))

@@ -1,7 +1,7 @@
 """Solving a finite MDP: the value-iteration diagram in double precision, until it is close enough."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import jax
@@ -15,29 +15,13 @@ from optics.program import advance
 from rl.algorithms.dynamic_programming import value_iteration
 from rl.parts.numbers import fraction, positive
 from rl.running.progress import progress_bar
+from rl.running.solution import Solution as Solution
 from systems.mdp import MDP, finite
 from systems.sweep import EVERY
 
 MOST_SWEEPS = 10**7
 
 ROUNDING = float(np.finfo(float).eps)
-
-
-@dataclass(frozen=True, eq=False, repr=False)
-class Solution:
-    """The optimal value and an optimal action of each state.
-
-    No value is further than `error_bound` from the truth. The bound is infinite at discount 1,
-    where nothing is proved, and above `tol` only if double precision cannot reach that.
-    """
-
-    values: np.ndarray
-    policy: np.ndarray
-    error_bound: float
-    sweeps: int
-
-    def __repr__(self) -> str:
-        return f"Solution({len(self.values):,} states, error_bound={self.error_bound:.2g}, sweeps={self.sweeps:,})"
 
 
 class Iterate(NamedTuple):
@@ -104,7 +88,7 @@ def _discounted(mdp: MDP, discount: float, tol: float, report: Callable[[float],
             raise ValueError("the values overflow double precision; scale the rewards down")
         if bound <= tol or spread <= 4 * noise:
             values = values + change + discount / (1 - discount) * middle
-            return Solution(values, action_values.argmax(1), float(bound), sweeps + 1)
+            return Solution.of(mdp, values, action_values.argmax(1), float(bound), sweeps + 1)
         first = first or bound
         done = float(np.log(first / bound) / np.log(first / tol))
         report(done - shown)
@@ -119,7 +103,7 @@ def _undiscounted(mdp: MDP, tol: float) -> Solution:
     """
     from rl.running.undiscounted import Graph
 
-    graph, scale = Graph(mdp), np.abs(mdp.dynamics.rewards).max()
+    graph, scale = Graph(mdp), np.abs(mdp.dynamics.rewards.ravel()[mdp.rows]).max()
     costs = replace(mdp, rewards=np.minimum(mdp.dynamics.rewards, 0).ravel()[mdp.rows])
     start, total = None, 0
     for phase, refuse_unbounded in (costs, graph.refuse_trap), (mdp, graph.refuse_rewarding_cycle):
@@ -131,4 +115,4 @@ def _undiscounted(mdp: MDP, tol: float) -> Solution:
             refuse_unbounded(values, action_values, noise)
         start = values
     slack = max(1e3 * noise, 1e3 * np.abs(change).max())
-    return Solution(np.array(values), graph.terminating_policy(values, action_values, slack), np.inf, total)
+    return Solution.of(mdp, np.array(values), graph.terminating_policy(values, action_values, slack), np.inf, total)

@@ -1,0 +1,67 @@
+"""States and actions by name or by number."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from systems.arguments import SUM_TOLERANCE
+
+Names = tuple[str, ...] | None
+
+
+def named(given: Any, size: int, argument: str) -> Names:
+    """`size` different names, or None."""
+    if given is None:
+        return None
+    if isinstance(given, str) or not hasattr(given, "__len__"):
+        raise TypeError(f"{argument} must be a list of {size:,} names, found {given!r}")
+    if len(given) != size:
+        raise ValueError(f"{argument} must be {size:,} names, found {len(given):,}")
+    names = tuple(map(str, given))
+    if len(set(names)) < size:
+        raise ValueError(f"{argument} must differ, found {Counter(names).most_common(1)[0][0]!r} more than once")
+    return names
+
+
+def label(names: Names, index: Any) -> str:
+    """How a message refers to a state or an action."""
+    return str(index) if names is None else repr(names[index])
+
+
+def some(items: Sequence[Any], most: int = 8) -> str:
+    """The start of a list, for a message."""
+    return ", ".join(map(str, items[:most])) + (f" and {len(items) - most:,} more" if len(items) > most else "")
+
+
+def states_in(given: Any, states: int, names: Names, argument: str) -> np.ndarray:
+    """The numbers of some states, from their numbers, their names, or a flag for every state."""
+    given = np.atleast_1d(list(given) if isinstance(given, set | frozenset) else given)
+    if given.dtype == bool and given.shape == (states,):
+        return np.flatnonzero(given)
+    if given.dtype.kind in "UO" and names is not None:
+        numbers = {name: number for number, name in enumerate(names)}
+        for name in given.tolist():
+            if name not in numbers:
+                raise ValueError(f"{argument} must name states, found {name!r}; the states are {some(names)}")
+        return np.array([numbers[name] for name in given.tolist()], int)
+    if given.size and (given.dtype.kind not in "iu" or given.min() < 0 or given.max() >= states):
+        raise ValueError(f"{argument} must name states from 0 to {states - 1}, found {given}")
+    return given.astype(int).ravel()
+
+
+def start_distribution(start: Any, states: int, names: Names) -> np.ndarray:
+    """From one state, a probability for every state, or a mapping from states to probabilities."""
+    if not isinstance(start, Mapping) and np.ndim(start) == 0:
+        start = {np.asarray(start).item(): 1.0}
+    refusal = ValueError(f"start must be a state, or {states} probabilities that sum to 1, found {start}")
+    try:
+        chances = np.array(list(start.values()) if isinstance(start, Mapping) else start, float)
+    except (TypeError, ValueError):
+        raise refusal from None
+    if isinstance(start, Mapping):
+        chances = np.bincount(states_in(list(start), states, names, "start"), chances, states)
+    if chances.shape != (states,) or not (chances >= 0).all() or abs(chances.sum() - 1) > SUM_TOLERANCE:
+        raise refusal
+    return chances / chances.sum()

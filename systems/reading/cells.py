@@ -1,0 +1,150 @@
+"""Cells as numbers, flags and names, in the spellings that people and spreadsheets use."""
+
+import contextlib
+import re
+import unicodedata
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from systems.reading.sheet import Sheet
+
+
+def _spelling(mark: str, groups: str) -> re.Pattern[str]:
+    whole = rf"[1-9]\d{{0,2}}(?:[{groups} '’]\d{{3}})+|\d+"
+    return re.compile(rf"[-+]?(?:(?:{whole})(?:[{mark}]\d*)?|[{mark}]\d+)(?:[eE][-+]?\d+)?")
+
+
+SPELLINGS = {".": _spelling(".", ","), ",": _spelling(",", ".")}
+"""A number under each decimal mark. The other mark may then separate thousands."""
+
+INFINITY = re.compile(r"([-+]?)(?:inf|infinity|∞)", re.IGNORECASE)
+WHOLE = re.compile(r"(0|-?[1-9][0-9]{0,17})(?:[.,]0{1,2})?")
+SPREADSHEET_ERROR = re.compile(r"#(N/A|(REF|VALUE|DIV/0|NUM|NULL|SPILL|CALC)!|NAME\?|##+)")
+
+FLAGS = dict.fromkeys(["true", "t", "yes", "y", "x", "1", "1.0", "1,0"], True)
+FLAGS |= dict.fromkeys(["false", "f", "no", "n", "", "0", "0.0", "0,0"], False)
+
+
+def plain(text: str) -> str:
+    return unicodedata.normalize("NFKC", text).replace("−", "-").strip()
+
+
+def numbers(sheet: Sheet, columns: Sequence[int]) -> list[np.ndarray]:
+    """Every column of numbers at once, because they share one decimal mark.
+
+    Beside decimals, there are fractions such as 1/3 and percentages such as 50%.
+    """
+    found: dict[int, np.ndarray] = {}
+    if sheet.decimal == "." or (sheet.decimal is None and sheet.separator != ";"):
+        with contextlib.suppress(ValueError):
+            found = {column: sheet.cells(column).astype(float) for column in columns}
+    if not found:
+        distinct = {column: pd.factorize(sheet.cells(column)) for column in columns}
+        mark, reason = (sheet.decimal, "") if sheet.decimal else _decimal_mark(sheet, distinct)
+        for column, (codes, texts) in distinct.items():
+            values = np.array([_number(plain(text), mark) for text in texts])
+            wrong = np.isnan(values)[codes]
+            if wrong.any() and not np.isnan(_number(plain(texts[codes[wrong.argmax()]]), ".,".replace(mark, ""))):
+                raise sheet.refusal(column, wrong.argmax(), f"the decimal mark is {mark!r}{reason}")
+            found[column] = values[codes]
+    for column, values in found.items():
+        if np.isnan(values).any():
+            raise sheet.refusal(column, np.isnan(values).argmax(), "it must be a number, such as -2.5, 1/3 or 50%")
+    return [found[column] for column in columns]
+
+
+def _decimal_mark(sheet: Sheet, distinct: dict[int, tuple[np.ndarray, np.ndarray]]) -> tuple[str, str]:
+    """That of the first number which can be read in only one way, and where that is."""
+    doubt = None
+    for column, (codes, texts) in distinct.items():
+        for code, text in enumerate(texts):
+            if "," in text or "." in text:
+                marks = [mark for mark in SPELLINGS if not np.isnan(_number(plain(text), mark))]
+                if len(marks) == 1:
+                    return marks[0], f", as in {text.strip()!r} in row {sheet.rows[(codes == code).argmax()]}"
+                if marks and doubt is None and ("," in text or sheet.separator == ";"):
+                    doubt = column, (codes == code).argmax()
+    if doubt:
+        raise sheet.refusal(*doubt, "that mark may separate decimals or thousands; pass decimal='.' or decimal=','")
+    return ".", ""
+
+
+def _number(text: str, mark: str) -> float:
+    """NaN for anything else."""
+    if SPELLINGS[mark].fullmatch(text):
+        return float(re.sub(rf"[^-+\deE{mark}]", "", text).replace(",", "."))
+    if infinite := INFINITY.fullmatch(text):
+        return float(f"{infinite[1]}inf")
+    if text.count("%") == 1 and text.endswith("%"):
+        return _number(text[:-1].strip(), mark) / 100
+    if text.count("/") == 1:
+        above, below = (_number(part.strip(), mark) for part in text.split("/"))
+        return above / below if below else np.nan
+    return np.nan
+
+
+def flags(sheet: Sheet, role: str) -> np.ndarray:
+    """False where the cell is empty, or the column is missing."""
+    if role not in sheet.roles:
+        return np.zeros(len(sheet.rows), bool)
+    column = sheet.roles[role][0]
+    codes, texts = pd.factorize(sheet.cells(column))
+    known = [FLAGS.get(plain(text).casefold()) for text in texts]
+    if None in known:
+        raise sheet.refusal(column, (codes == known.index(None)).argmax(), "it must be true, false, yes, no, 1 or 0")
+    return np.array(known)[codes]
+
+
+def are_real(sheet: Sheet, columns: Sequence[int]) -> bool:
+    """Whether these columns hold measurements: mostly numbers, and not all of them whole."""
+    texts = [plain(text) for column in columns for text in pd.unique(sheet.cells(column))[:1000]]
+    numeric = [text for text in texts if any(spelling.fullmatch(text) for spelling in SPELLINGS.values())]
+    fractional = any(not WHOLE.fullmatch(text) and re.search(r"[.,]|[eE][-+]", text) for text in numeric)
+    return fractional and 2 * len(numeric) > len(texts)
+
+
+class Labels(NamedTuple):
+    """For each column, the position of each cell among `names`. `numbers` are the names, if all are integers."""
+
+    codes: np.ndarray
+    names: list[str]
+    numbers: np.ndarray | None
+
+
+def labels(sheet: Sheet, columns: Sequence[int], exact: bool, optional: np.ndarray | None = None) -> Labels:
+    """Names in the order in which they come, or integers in ascending order.
+
+    In the rows that are `optional`, the last column may be empty, and then repeats the first.
+    """
+    cells = np.stack([sheet.cells(column) for column in columns])
+    if optional is not None:
+        cells[-1] = np.where(optional & (cells[-1] == ""), cells[0], cells[-1])
+    codes, texts = pd.factorize(cells.ravel())
+    merged, found = pd.factorize(np.array([unicodedata.normalize("NFC", text).strip() for text in texts], object))
+    codes, names = merged[codes].reshape(cells.shape), found.tolist()
+
+    def first(code: int) -> tuple[int, int]:
+        index, place = divmod(int((code == codes.T).argmax()), len(columns))
+        return columns[place], index
+
+    for code, name in enumerate(names):
+        if not name or (not exact and SPREADSHEET_ERROR.fullmatch(name)):
+            raise sheet.refusal(*first(code), "it must be a name or a number")
+    present = np.stack([np.bincount(column, minlength=len(names)) > 0 for column in codes])
+    if all(map(WHOLE.fullmatch, names)):
+        values = np.array([int(WHOLE.sub(r"\1", name)) for name in names])
+        if not (exact and len(set(values)) < len(names)) and all(pd.Index(values[seen]).is_unique for seen in present):
+            ordered, where, positions = np.unique(values, return_index=True, return_inverse=True)
+            return Labels(positions[codes], [names[code] for code in where], ordered)
+    # A state that is both entered and left under each of two spellings is taken to be two states.
+    sure, spelt = present.all(0) & (len(columns) > 1), dict[str, int]()
+    for code, name in enumerate(() if exact else names):
+        other = spelt.setdefault(re.sub(r"(?<=\w)\.0*$", "", " ".join(plain(name).casefold().split())), code)
+        if other != code and not (sure[code] and sure[other]):
+            rare, usual = sorted((code, other), key=lambda code: np.count_nonzero(codes == code))
+            advice = "spell them alike, or pass exact_names=True if they differ"
+            raise sheet.refusal(*first(rare), f"row {sheet.rows[first(usual)[1]]} has {names[usual]!r}; {advice}")
+    return Labels(codes, names, None)

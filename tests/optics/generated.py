@@ -8,7 +8,7 @@ import numpy as np
 from hypothesis import strategies as st
 
 import optics
-from optics import interpreter
+from optics import interpreter, streams
 from optics.initialisation import init
 from optics.resolution import resolve
 from optics.wires import pack
@@ -18,6 +18,12 @@ MODULUS = 10007
 
 def mix(salt, values, count):
     """`count` numbers, each of which depends on every value and on their order."""
+    if any(isinstance(value, jax.core.Tracer) for value in values):
+        return _traced(salt, list(values), count)
+    return _mix(salt, [int(value) for value in values], count)
+
+
+def _mix(salt, values, count):
     outputs = []
     for i in range(count):
         mixed = salt + 7 * i
@@ -25,6 +31,9 @@ def mix(salt, values, count):
             mixed = (mixed * 31 + value * (value + i + 1)) % MODULUS
         outputs.append(mixed)
     return outputs
+
+
+_traced = jax.jit(_mix, static_argnums=2)
 
 
 def listed(packed, count):
@@ -102,12 +111,22 @@ def plain(memory):
     return jax.tree.map(lambda x: np.asarray(x).tolist(), memory)
 
 
+@jax.jit
+def _uniform(key, clock):
+    return streams.draw([(optics.Uniform(), key)], clock, 1)[""][0]
+
+
 def memory_after(diagram, steps=3, seed=0):
-    """All the memory of a closed diagram after some eager steps."""
+    """All the memory of a closed diagram after some eager steps.
+
+    Each box's noise is drawn alone, which is quick. A compiled run draws it all at once, and must agree.
+    """
     diagram = resolve(diagram)
     snapshot = init(diagram, seed)
+    noises = streams.declared(diagram, snapshot.stream)
     for _ in range(steps):
-        snapshot = interpreter.step(diagram, snapshot, interpreter.samples_now(diagram, snapshot))[0]
+        samples = {noise.label: _uniform(key, snapshot.clock) for noise, key in noises}
+        snapshot = interpreter.step(diagram, snapshot, samples)[0]
     return plain(snapshot.memory)
 
 

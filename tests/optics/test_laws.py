@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 
 import optics
 from optics import Continuation, Iteration, Para, identity
+from optics.laws import LawError, check_composition, composition
 from optics.wires import pack
 from tests.optics.generated import Generator, behaviour, closed, lens, lens_maps, listed, memory_after, mix, plain
 
@@ -50,18 +51,6 @@ def impure_box(width):
     """Counts its calls in Python, behind the interpreter's back."""
     calls = itertools.count()
     return lens((lambda xs: mix(next(calls), xs, width), lambda xs, dys: dys), width, width)
-
-
-def composition_is_associative(g, c):
-    w, x, y, z = g.widths(4)
-    a, b, d = g.diagram(w, x), g.diagram(x, y), g.diagram(y, z)
-    return behaviour(c.then(c.then(a, b), d)), behaviour(c.then(a, c.then(b, d)))
-
-
-def identities_do_nothing(g, c):
-    x, y = g.widths(2)
-    f = g.diagram(x, y)
-    return [behaviour(c.then(identity(x), f)), behaviour(c.then(f, identity(y)))], [behaviour(f)] * 2
 
 
 def the_tensor_is_associative(g, c):
@@ -141,13 +130,6 @@ def a_map_slides_along_the_residual(g, c):
 
 def continuation(salt, width):
     return Continuation(lambda *zs: pack(mix(salt, zs, width)), dom=width)
-
-
-def k_is_a_functor(g, c):
-    (x, y, z), salt = g.widths(3), g.salt()
-    a, b, k = g.diagram(x, y), g.diagram(y, z), continuation(salt, z)
-    left = [behaviour(optics.K(c.then(a, b))(k)), behaviour(optics.K(identity(z))(k))]
-    return left, [behaviour(optics.K(a)(optics.K(b)(k))), behaviour(k)]
 
 
 def k_gives_the_function_that_it_should(g, c):
@@ -263,8 +245,6 @@ def unrolling_is_stepping(g, c):
 
 SMUDGED_THEN, SMUDGED_BESIDE = Category(then=smudged_then), Category(beside=smudged_beside)
 BROKEN = {
-    composition_is_associative: SMUDGED_THEN,
-    identities_do_nothing: SMUDGED_THEN,
     the_tensor_is_associative: SMUDGED_BESIDE,
     the_empty_diagram_is_the_unit: SMUDGED_BESIDE,
     interchange: SMUDGED_BESIDE,
@@ -274,7 +254,6 @@ BROKEN = {
     lenses_embed_in_optics: SMUDGED_THEN,
     the_embedding_keeps_the_tensor: SMUDGED_BESIDE,
     a_map_slides_along_the_residual: Category(optic=forgetful_optic),
-    k_is_a_functor: SMUDGED_THEN,
     k_gives_the_function_that_it_should: SMUDGED_THEN,
     para_k_is_a_functor: SMUDGED_THEN,
     para_keeps_the_tensor: SMUDGED_BESIDE,
@@ -308,3 +287,27 @@ def test_the_law_holds(law):
 def test_the_law_catches_what_is_broken_on_purpose(law):
     with pytest.raises(AssertionError, match="the law is broken"):
         check(law, BROKEN[law])
+
+
+@settings(phases=[Phase.generate], max_examples=4)
+@given(st.data())
+def test_generated_diagrams_keep_the_laws_of_composition(data):
+    g = Generator(data)
+    x, y, z = *g.widths(1), *g.widths(2, least=1)
+    diagram = g.diagram(x, y, depth=0) >> g.diagram(y, z, depth=1)
+    check_composition(diagram, *[999] * x, steps=2, examples=3)
+
+
+@pytest.mark.parametrize(
+    ("law", "name", "broken"),
+    [
+        ("identity", "identity", lambda wires: smudge(len(wires))),
+        ("associativity", "Group", lambda inner: inner >> smudge(len(inner.cod))),
+        ("naturality of the braid", "braid", lambda m, n: half_braid(len(m), len(n))),
+        ("functoriality of K", "K", lambda optic: lambda k: smudged_then(optic, k)),
+    ],
+)
+def test_the_kit_catches_a_category_that_is_broken_on_purpose(law, name, broken, monkeypatch):
+    monkeypatch.setattr(composition, name, broken)
+    with pytest.raises(LawError, match=f"^{law} fails"):
+        check_composition(smudge(1), 9)

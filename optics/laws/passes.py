@@ -1,0 +1,161 @@
+"""Running an open diagram through the interpreter, with its noise and memory, on generated inputs and feedback."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import equinox as eqx
+import jax
+import numpy as np
+from hypothesis import strategies as st
+from hypothesis.strategies import SearchStrategy
+
+from optics import interpreter
+from optics.diagram import Box, Diagram
+from optics.initialisation import init
+from optics.interpreter import Frame, Snapshot
+from optics.iteration import Stateful
+from optics.laws.claims import inexact, magnitude
+from optics.laws.search import Case, count, numeric, simplest, textual
+from optics.laws.strategies import like
+from optics.para import Para
+from optics.resolution import resolve
+from optics.sources import Noise, Schedule
+from optics.wires import Signal, Wires, pack, unpack
+
+__tracebackhide__ = True
+
+SEEDS = st.integers(0, 2**16).map(np.uint32)
+
+LONGEST = 32
+"""The most steps of an open diagram. Each is compiled, and has its own inputs to shrink."""
+
+
+def as_diagram(given: Any, argument: str) -> Diagram:
+    """A diagram, or the optic of a `Para`, whose ports are its first inputs."""
+    if not isinstance(given, Diagram | Para):
+        raise TypeError(f"{argument} must be a diagram or a Para, found {given!r}")
+    return given.optic if isinstance(given, Para) else given
+
+
+def holds(diagram: Any, *kinds: type) -> bool:
+    """Whether there is an object of one of these kinds anywhere inside."""
+    return any(isinstance(x, kinds) for x in jax.tree.leaves(diagram, is_leaf=lambda x: isinstance(x, kinds)))
+
+
+def seeded(diagram: Diagram) -> dict[str, SearchStrategy[Any]]:
+    """The part of a case that fixes the noise and the first memory, if there is any."""
+    return {"seed": SEEDS} if holds(resolve(diagram), Noise, Stateful) else {}
+
+
+class Asking(Box):
+    """Plain wires, which make the requests that an environment would."""
+
+    requests: tuple[Any, ...]
+    dom: Wires = eqx.field(static=True, default=())
+
+    @property
+    def cod(self) -> Wires:
+        return self.dom
+
+    def request(self, *_: Any) -> Any:
+        return pack(self.requests)
+
+    def forward(self, *inputs: Any) -> tuple[None, Any]:
+        return None, pack(inputs)
+
+    def backward(self, _: None, *feedback: Any) -> Any:
+        return pack(feedback)
+
+
+def asked(diagram: Diagram, requests: Any) -> Diagram:
+    if requests is None:
+        return diagram
+    return diagram >> Asking(tuple(unpack(requests, diagram.cod, "requests")), diagram.cod)
+
+
+def start(diagram: Diagram, case: Case) -> tuple[Diagram, Snapshot]:
+    resolved = resolve(diagram)
+    return resolved, init(resolved, case.get("seed", 0))
+
+
+def split(
+    resolved: Diagram, snapshot: Snapshot, inputs: Any
+) -> tuple[Any, Callable[[Any], tuple[Any, dict[str, Any]]]]:
+    """One step's outputs, and its backward pass, which gives what is sent back and the new memory."""
+    samples = interpreter.samples_now(resolved, snapshot)
+    frame, bound = Frame(snapshot, samples), interpreter.bind(resolved, snapshot.clock, samples)
+
+    def signals(packed: Any, names: Wires) -> list[Signal]:
+        return [Signal(value, "the check") for value in unpack(packed, names, "the check")]
+
+    def pull_back(feedback: Any) -> tuple[Any, dict[str, Any]]:
+        sent = interpreter.backward(bound, frame, residual, signals(feedback, resolved.cod))
+        return pack([x.value for x in sent]), frame.written
+
+    residual, outputs = interpreter.forward(bound, frame, signals(inputs, resolved.dom))
+    return pack([y.value for y in outputs]), pull_back
+
+
+def behaviour(diagram: Diagram, case: Case, inputs: Sequence[Any], feedback: Sequence[Any]) -> dict[str, Any]:
+    """All that can be seen of a diagram over one step for each input, and its memory at the end."""
+    resolved, snapshot = start(diagram, case)
+    outputs, sent = [], []
+    for x, dy in zip(inputs, feedback, strict=True):
+        y, pull_back = split(resolved, snapshot, x)
+        dx, memory = pull_back(dy)
+        snapshot = Snapshot(memory, snapshot.clock.plus(1), snapshot.stream)
+        outputs.append(y)
+        sent.append(dx)
+    return {"forward": outputs, "backward": sent} | ({"memory": snapshot.memory} if snapshot.memory else {})
+
+
+def generated_inputs(diagram: Diagram, examples: Sequence[Any]) -> SearchStrategy[Any]:
+    """Inputs like the examples, or without any, of the types that a box declares."""
+    declared = diagram.accepts if isinstance(diagram, Box) else ()
+    if not examples and not any(kind is None or isinstance(kind, type) for kind in declared):
+        examples = declared
+    if len(examples) != len(diagram.dom):
+        raise ValueError(
+            f"inputs must be an example or a strategy for each of the wires {list(diagram.dom)} of {diagram}, "
+            f"found {len(examples)}"
+        )
+    return like(pack(examples))
+
+
+def generated_outputs(diagram: Diagram, inputs: SearchStrategy[Any], example: Any = None) -> SearchStrategy[Any]:
+    """Values like `example`, or without one, of the type of the diagram's outputs."""
+    if example is not None:
+        return like(example)
+
+    def get(x: Any) -> Any:
+        return split(*start(diagram, {}), x)[0]
+
+    x = simplest(inputs)
+    return like(get(x) if textual(x) else eqx.filter_eval_shape(get, numeric(x)))
+
+
+def episodes(
+    diagram: Diagram, examples: Sequence[Any], feedback: Any, steps: int | None, lasting: bool
+) -> dict[str, SearchStrategy[Any]]:
+    """The parts of a case for `behaviour`. By default there are three steps if time matters, and otherwise one."""
+    length = (3 if lasting else 1) if steps is None else count(steps, "steps")
+    if length > LONGEST:
+        raise ValueError(f"steps must be at most {LONGEST} for an open diagram, found {steps}")
+    inputs = generated_inputs(diagram, examples)
+    strategies = {"inputs": inputs, "feedback": generated_outputs(diagram, inputs, feedback)}
+    return {name: st.tuples(*[strategy] * length).map(list) for name, strategy in strategies.items()}
+
+
+def lasting(*diagrams: Diagram) -> bool:
+    """Whether one step can differ from the next."""
+    return holds([resolve(diagram) for diagram in diagrams], Noise, Stateful, Schedule)
+
+
+def last_place(case: Case) -> list[Any]:
+    """A scale at which the tolerance comes to about the last place of the generated numbers."""
+    return [magnitude(x, jax.numpy) / 16 for x in jax.tree.leaves(case) if inexact(x)]
+
+
+def cases(strategies: dict[str, SearchStrategy[Any]]) -> SearchStrategy[Case]:
+    """A value from each strategy, in order."""
+    return st.tuples(*strategies.values()).map(lambda values: dict(zip(strategies, values, strict=True)))

@@ -1,5 +1,7 @@
 """The category of optics, and its interpreter in JAX."""
 
+import lazy_loader
+
 from optics.batching import Copies, Unroll
 from optics.context import Comb, Context
 from optics.diagram import Box, Diagram, braid, identity
@@ -43,3 +45,5 @@ __all__ = [
     "compile",
     "identity",
 ]
+
+__getattr__ = lazy_loader.attach(__name__, ["laws"])[0]

@@ -65,7 +65,7 @@ class Program(Compiled):
             )
         self.diagram = resolve(diagram)
         super().__init__(self.diagram)
-        _call.eval_shape(_one_step, self._skeleton, (), self._numbers)
+        self.shapes: Snapshot = _call.eval_shape(_one_step, self._skeleton, (), self._numbers)
 
     def init(self, seed: int = 0) -> Snapshot:
         if not 0 <= operator.index(seed) < 2**32:
@@ -91,10 +91,11 @@ class Program(Compiled):
         return self.call(_record, snapshot, steps=steps, pick=pick)
 
 
-def _one_step(diagram: Diagram) -> None:
+def _one_step(diagram: Diagram) -> Snapshot:
     """Traced and never compiled, to raise any wire error."""
     snapshot = init(diagram, 0)
     interpreter.step(diagram, snapshot, interpreter.samples_now(diagram, snapshot))
+    return snapshot
 
 
 def _record(diagram: Diagram, snapshot: Snapshot, steps: int, pick: Callable[[Taps], Any]) -> tuple[Snapshot, Any]:

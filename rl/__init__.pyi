@@ -1,3 +1,6 @@
+from . import laws as laws
+from .ablation.results import Ablation as Ablation
+from .ablation.study import ablate as ablate
 from .algorithms.bandits import epsilon_greedy as epsilon_greedy
 from .algorithms.bandits import linucb as linucb
 from .algorithms.bandits import thompson as thompson
@@ -100,7 +103,9 @@ from .reporting.plots import plot as plot
 from .running.controller import Controller as Controller
 from .running.evaluation import Evaluation as Evaluation
 from .running.evaluation import evaluate as evaluate
+from .running.probes import probe as probe
 from .running.solving import Solution as Solution
 from .running.solving import solve as solve
+from .running.storage import load as load
 from .running.training import Run as Run
 from .running.training import train as train

@@ -11,8 +11,13 @@ from .environment import Environment as Environment
 from .environment import Feedback as Feedback
 from .environment import Simulator as Simulator
 from .environment import System as System
+from .export import to_gymnasium as to_gymnasium
+from .functional import from_functions as from_functions
+from .functional import from_gymnax as from_gymnax
 from .games import MatrixGame as MatrixGame
+from .gym import from_gymnasium as from_gymnasium
 from .linear import LinearQuadratic as LinearQuadratic
+from .masks import Masked as Masked
 from .mdp import MDP as MDP
 from .pomdp import POMDP as POMDP
 from .simulation import Trajectory as Trajectory
@@ -23,4 +28,3 @@ from .spaces import Spaces as Spaces
 from .sweep import EVERY as EVERY
 from .sweep import Situation as Situation
 from .sweep import Sweep as Sweep
-from .toy_text import from_gymnasium as from_gymnasium

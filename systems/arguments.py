@@ -62,7 +62,7 @@ def indices(array: np.ndarray, argument: str, size: int) -> np.ndarray:
     return array.astype(np.int32)
 
 
-def keywords(function: Callable[..., Any]) -> list[str]:
-    """The names of a function's parameters."""
-    parameters = inspect.signature(function).parameters.values()
+def keywords(function: Callable[..., Any], required: bool = False) -> list[str]:
+    """The names of a function's parameters, or of those that have no default."""
+    parameters = [p for p in inspect.signature(function).parameters.values() if not required or p.default is p.empty]
     return [p.name for p in parameters if p.kind not in (p.VAR_KEYWORD, p.VAR_POSITIONAL)]

@@ -1,11 +1,19 @@
 """Systems by name."""
 
-from collections.abc import Callable
+import difflib
+import importlib
+import os
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import partial
+from pathlib import Path
 from pkgutil import resolve_name
 from typing import Any
 
 from systems.arguments import keywords
 from systems.delay import DelaySystem
+from systems.environment import System
+from systems.loading import is_reference, load, own_code
 
 BUILT_IN = {
     "CartPole-v1": "classic_control:CartPole",
@@ -44,38 +52,108 @@ def names() -> dict[str, str]:
     return TABLES | {name: (_maker(name).__doc__ or "").splitlines()[0] for name in BUILT_IN}
 
 
+def _is_file(name: str) -> bool:
+    path = Path(name)
+    return name not in BUILT_IN | TABLES and (path.suffix.lower() in (".csv", ".tsv", ".txt", ".npz") or path.exists())
+
+
+def registered(name: str) -> Any:
+    """The specification of a Gymnasium id, which may start with a module to import, as `module:Name-v0`."""
+    import gymnasium
+
+    module, _, short = name.rpartition(":")
+    if module:
+        importlib.import_module(module)
+    if short not in gymnasium.registry:
+        known = {other.lower(): other for other in [*gymnasium.registry, *BUILT_IN]}
+        close = [known[match] for match in difflib.get_close_matches(short.lower(), known)]
+        raise ValueError(
+            f"no system is named {name!r}; {f'did you mean {close[0]}? ' if close else ''}"
+            f"a system is a Gymnasium id, a data file, FILE.py:NAME or one of: {', '.join(names())}"
+        )
+    return gymnasium.registry[short]
+
+
+@contextmanager
+def _installed(name: str) -> Iterator[None]:
+    from gymnasium.error import DependencyNotInstalled
+
+    try:
+        yield
+    except (DependencyNotInstalled, ImportError) as error:
+        raise ModuleNotFoundError(f"{name} cannot be made: {error}") from None
+
+
 def settings(name: str) -> list[str]:
     """The keywords that `make` takes for this system."""
     if name in BUILT_IN:
         return keywords(_maker(name)) + keywords(DelaySystem) * BUILT_IN[name].startswith("plants:")
-    if name not in TABLES:
-        raise ValueError(f"no system is named {name!r}; the systems are: {', '.join(names())}")
-    from gymnasium.envs.registration import load_env_creator, spec
+    if is_reference(name):
+        return keywords(load(name)) if _is_maker(load(name)) else []
+    if _is_file(name):
+        from systems import reading
 
-    return [*keywords(load_env_creator(str(spec(name).entry_point))), "max_episode_steps"]
+        return reading.settings(name)
+    from gymnasium.envs.registration import load_env_creator
+
+    spec = registered(name)
+    with _installed(name):
+        creator = load_env_creator(spec.entry_point) if isinstance(spec.entry_point, str) else spec.entry_point
+    return list(dict.fromkeys([*keywords(creator), *spec.kwargs, "max_episode_steps"]))
 
 
-def make(name: str, **given: Any) -> Any:
-    """A built-in system or a Gymnasium table, with its settings as keywords.
+def _is_maker(found: Any) -> bool:
+    return callable(found) and (isinstance(found, type) or not isinstance(found, System))
+
+
+def _own(name: str, given: dict[str, Any]) -> Any:
+    found = load(name)
+    make = partial(found, **given) if _is_maker(found) else None
+    if make is not None:
+        if missing := [keyword for keyword in keywords(found, required=True) if keyword not in given]:
+            raise ValueError(f"{name} needs a value for {', '.join(missing)}")
+        with own_code(name):
+            found = make()
+    if isinstance(found, System):
+        return found
+    if not hasattr(found, "observation_space"):
+        raise TypeError(f"{name} must be a system or a Gymnasium environment, or make one; found {found!r}")
+    from systems.gym import from_gymnasium, system_of
+
+    return from_gymnasium(found) if make is None else system_of(found, make)
+
+
+def make(name: str | os.PathLike[str], **given: Any) -> Any:
+    """A built-in system, a Gymnasium id, a data file or FILE.py:NAME, with its settings as keywords.
 
     >>> make("FrozenLake-v1", is_slippery=False)
     MDP(16 states, 4 actions)
     >>> make("mackey-glass", delay=30)
     DelaySystem(1 state, 1 control, delays [30], 1,000 steps of 0.1)
     """
+    name = os.fspath(name)
     known = settings(name)
     for keyword in given:
         if keyword not in known:
-            raise ValueError(f"{name} has no setting {keyword!r}; its settings are: {', '.join(known)}")
+            raise ValueError(f"{name} has no setting {keyword!r}; its settings are: {', '.join(known) or 'none'}")
     if name in BUILT_IN:
         return _maker(name)(**given)
+    if is_reference(name):
+        return _own(name, given)
+    if _is_file(name):
+        from systems import reading
+
+        return reading.read(name, **given)
     import gymnasium
 
-    from systems.toy_text import from_gymnasium
+    from systems.gym import system_of
 
+    maker = partial(gymnasium.make, registered(name), **given)
     try:
-        env = gymnasium.make(name, **given)
+        with _installed(name):
+            env = maker()
     except (KeyError, AssertionError, ValueError, TypeError) as error:
+        if not given:
+            raise
         raise ValueError(f"{name} does not take {given}: {error!r}") from error
-    with env:
-        return from_gymnasium(env)
+    return system_of(env, maker)

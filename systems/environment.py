@@ -56,6 +56,11 @@ class Simulator(eqx.Module):
         return None
 
     @property
+    def codings(self) -> tuple[Any, Any] | None:
+        """How observations and actions are written outside, if that is not as indices and vectors."""
+        return None
+
+    @property
     def noises(self) -> tuple[Any, Any]:
         """The noise that `reset` needs, and that `step` needs."""
         return None, None
@@ -68,9 +73,17 @@ class Simulator(eqx.Module):
         """A start. Large buffers that it leaves as they are in `state` cost nothing."""
         raise NotImplementedError
 
+    def restart(self, state: Any, over: Array, noise: Any) -> Any:
+        """A start if the episode is over, and otherwise `state`."""
+        return select(over, self.reset(state, noise), state)
+
     def step(self, state: Any, action: Array, noise: Any) -> tuple[Any, Array, Array]:
         """The next state, the reward, and whether the episode terminated."""
         raise NotImplementedError
+
+    def truncated(self, state: Any, elapsed: Array) -> Array:
+        """Whether time has run out."""
+        return jnp.bool(False) if self.time_limit is None else elapsed >= self.time_limit
 
     def observe(self, state: Any) -> Any:
         return offered(self.available, state)
@@ -127,7 +140,7 @@ class Observe(Stateful):
         return Episode(self.simulator.blank(), jnp.int32(0), jnp.bool(True), jnp.zeros(()), Ledger.empty())
 
     def forward(self, episode: Episode) -> tuple[None, tuple[Any, Episode]]:
-        state = select(episode.over, self.simulator.reset(episode.state, self.noise), episode.state)
+        state = self.simulator.restart(episode.state, episode.over, self.noise)
         episode = episode._replace(state=state, elapsed=jnp.where(episode.over, 0, episode.elapsed))
         return None, (self.simulator.observe(state), episode)
 
@@ -157,10 +170,10 @@ class Respond(Box):
 
     def backward(self, residual: tuple[Array, Episode]) -> tuple[Feedback, Episode]:
         action, episode = residual
-        simulator, limit = self.simulator, self.simulator.time_limit
+        simulator = self.simulator
         state, reward, terminated = simulator.step(episode.state, action, self.noise)
         elapsed = episode.elapsed + 1
-        truncated = jnp.bool(False) if limit is None else elapsed >= limit
+        truncated = simulator.truncated(state, elapsed)
         feedback = Feedback(reward, simulator.observe(state), terminated, truncated, simulator.valid(state))
         return feedback, Episode(state, elapsed, feedback.over, reward, episode.ledger.add(reward, feedback.over))
 

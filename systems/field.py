@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import hashlib
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -13,6 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from optics.fingerprint import Traced
 from optics.indexing import total
 from optics.program import Compiled
 
@@ -100,18 +100,10 @@ class Field(eqx.Module):
         )
 
 
-def fingerprint(function: Any, *arguments: Any) -> str:
-    """What a plain function computes now.
-
-    JAX knows a function by its identity. Without this, a plant made after a change to a variable
-    that its function reads would reuse the code compiled for the old value.
-    """
-    if not callable(function) or isinstance(function, eqx.Module):
-        return ""
+def fingerprint(function: Any, *arguments: Any) -> Traced:
+    """In double precision, in which a plant is also simulated."""
     with jax.enable_x64():
-        traced = jax.make_jaxpr(lambda *given: function(*given))(*arguments)
-    constants = b"".join(np.asarray(constant).tobytes() for constant in traced.consts)
-    return hashlib.sha256(str(traced).encode() + constants).hexdigest()
+        return Traced.of(function, *arguments)
 
 
 def _turns(series: np.ndarray) -> int | None:

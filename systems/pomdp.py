@@ -10,6 +10,7 @@ from jax import Array
 from optics.indexing import read
 from systems.arguments import distributions, indices, reals, whole
 from systems.environment import Environment, Simulator
+from systems.masks import beneath
 from systems.mdp import MDP, finite
 from systems.sampling import Lottery, Sampler
 from systems.spaces import Discrete, Spaces
@@ -56,8 +57,8 @@ class PartialSampler(Simulator):
         following, reward, terminated = self.hidden.step(state.state, action, noise[0])
         return self._glimpse(following, noise[1]), reward, terminated
 
-    def observe(self, state: Glimpse) -> Array:
-        return state.observation
+    def observe(self, state: Glimpse) -> Any:
+        return beneath(lambda _: state.observation, self.hidden.observe(state.state))
 
     def true_state(self, state: Glimpse) -> Array:
         return state.state

@@ -3,11 +3,23 @@
 from typing import Any, NamedTuple
 
 
+class Digit(NamedTuple):
+    """One of the numbers that an index is made of: a quantity if it is `ordered`, and otherwise a category."""
+
+    size: int
+    ordered: bool
+
+
 class Discrete(NamedTuple):
-    """The integers from 0 to size − 1. If actions are `masked`, each observation is `Masked`."""
+    """The integers from 0 to size − 1.
+
+    If actions are `masked`, each observation is `Masked`. An index that stands for several numbers
+    has them as `digits`, the most significant first.
+    """
 
     size: int
     masked: bool = False
+    digits: tuple[Digit, ...] = ()
 
     def __str__(self) -> str:
         return f"one of {self.size}"

@@ -4,6 +4,8 @@ from collections.abc import Callable
 
 import rl
 from optics import Diagram
+from systems.arguments import keywords
+from systems.loading import is_reference, load
 
 NAMES = (
     "q-learning",
@@ -37,6 +39,12 @@ NAMES = (
 
 
 def algorithm(name: str) -> Callable[..., Diagram]:
+    """A built-in algorithm, or with FILE.py:NAME the user's own."""
+    if is_reference(name):
+        found = load(name)
+        if not callable(found) or isinstance(found, Diagram) or not keywords(found):
+            raise TypeError(f"{name} must be a function from a system to a diagram, found {found!r}")
+        return found
     if name not in NAMES:
         raise ValueError(f"no algorithm is named {name!r}; the algorithms are: {', '.join(NAMES)}")
     return getattr(rl, name.replace("-", "_"))

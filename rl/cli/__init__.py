@@ -4,9 +4,12 @@ import sys
 
 import typer
 
+from rl.cli.ablate import ablate
 from rl.cli.browse import demo, list_
+from rl.cli.draw import draw
 from rl.cli.run import run
 from rl.cli.solve import solve
+from systems.loading import OWN_CODE
 
 app = typer.Typer(
     help="Reinforcement learning in which the string diagram is the program.",
@@ -14,7 +17,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for command in run, solve, list_, demo:
+for command in run, solve, ablate, draw, list_, demo:
     app.command(command.__name__.rstrip("_"))(command)
 
 
@@ -22,6 +25,8 @@ def main(arguments: list[str] | None = None) -> None:
     try:
         sys.exit(app(arguments or sys.argv[1:] or ["--help"], prog_name="optics-rl", standalone_mode=False) or 0)
     except (ValueError, TypeError, OSError, ModuleNotFoundError, typer.TyperException) as error:
+        if any(note.startswith(OWN_CODE) for note in getattr(error, "__notes__", ())):
+            raise
         message = error.format_message() if isinstance(error, typer.TyperException) else str(error)
         print(f"optics-rl: {' '.join(message.split())}", file=sys.stderr)
         sys.exit(2)

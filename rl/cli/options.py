@@ -66,3 +66,16 @@ def configure(system: str, function: Callable[..., Any], settings: list[str] | N
         given[name] = literal(text.strip())
     problem = systems.make(system, **{name: value for name, value in given.items() if name not in own})
     return problem, {name: value for name, value in given.items() if name in own}
+
+
+def build(algorithm: str, system: str, settings: list[str] | None) -> tuple[Any, Any]:
+    """The system, and the algorithm's diagram on it."""
+    from optics import Diagram
+    from rl.algorithms import catalogue
+
+    function = catalogue.algorithm(algorithm)
+    problem, options = configure(system, function, settings)
+    diagram = function(problem, **options)
+    if not isinstance(diagram, Diagram):
+        raise TypeError(f"{algorithm} must return a diagram, found {diagram!r}")
+    return problem, diagram

@@ -1,44 +1,78 @@
 """`optics-rl run`"""
 
+from __future__ import annotations
+
+import dataclasses
 import json
+import sys
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 import rl
-from rl.cli.options import (
-    Json,
-    Settings,
-    System,
-    check_picture,
-    configure,
-    console,
-)
+from rl.cli.options import Algorithm, Episodes, Json, Settings, Steps, System, build, check_picture, console
+
+if TYPE_CHECKING:
+    from rl.running.training import Run
 
 
 def run(
-    algorithm: Annotated[str, typer.Argument(metavar="ALGORITHM", help="A name from `optics-rl list`.")],
+    algorithm: Algorithm,
     system: System,
-    seeds: Annotated[int, typer.Option(help="How many seeds, from 0.")] = 1,
-    steps: Annotated[int | None, typer.Option(help="Environment steps, or sweeps, for each seed.")] = None,
-    episodes: Annotated[int | None, typer.Option(help="Episodes for each seed.")] = None,
+    seeds: Annotated[int | None, typer.Option(help="How many seeds, from 0.  [default: 1]")] = None,
+    steps: Steps = None,
+    episodes: Episodes = None,
     settings: Settings = None,
+    out: Annotated[Path | None, typer.Option(metavar="DIR", help="Save the run here as it goes.")] = None,
+    resume: Annotated[bool, typer.Option("--resume", help="Go on with the run in --out, up to its budget.")] = False,
     plot: Annotated[Path | None, typer.Option(help="Save a plot, as .png, .svg or .pdf.")] = None,
     as_json: Json = False,
 ) -> None:
     """Train an algorithm on a system, and evaluate its final policy."""
-    from rl.algorithms import catalogue
-    from rl.reporting.results import Result
+    from rl.reporting.results import result
+    from rl.running import storage, training
 
-    build = catalogue.algorithm(algorithm)
     check_picture(plot)
-    problem, options = configure(system, build, settings)
-    trained = rl.train(build(problem, **options), steps, episodes, seeds)
-    result = Result(f"{algorithm} on {system}", problem, rl.evaluate(trained))
-    if as_json:
-        print(json.dumps({"algorithm": algorithm, "system": system} | result.as_json()))
+    if resume and out is None:
+        raise ValueError("--resume needs --out, the folder of the run")
+    if resume and out and (out / storage.ARCHIVE).exists():
+        settings = settings or storage.manifest(out)["settings"].get("set")
+        problem, diagram = build(algorithm, system, settings)
+        begun = _reopened(rl.load(out, diagram), seeds, steps, episodes)
     else:
-        console().print(result.table())
+        if out and (out / storage.ARCHIVE).exists():
+            raise ValueError(
+                f"{str(out)!r} already holds a run; add --resume to go on with it, or choose another --out"
+            )
+        problem, diagram = build(algorithm, system, settings)
+        begun = training.start(diagram, steps, episodes, 1 if seeds is None else seeds, out=out)
+        begun = dataclasses.replace(begun, settings={"algorithm": algorithm, "system": system, "set": settings or []})
+    try:
+        trained = training.complete(begun, None, out)
+    except KeyboardInterrupt:
+        if out:
+            print(f"optics-rl: saved in {out}; add --resume to the same command to go on", file=sys.stderr)
+        raise
+    found: Any = result(f"{algorithm} on {system}", problem, trained)
+    if as_json:
+        print(json.dumps({"algorithm": algorithm, "system": system} | found.as_json()))
+    else:
+        console().print(found.table())
     if plot:
-        rl.plot({algorithm: result.evaluation, **result.yardsticks} if result.is_cost else {algorithm: trained}, plot)
+        rl.plot({algorithm: found.evaluation, **found.yardsticks} if found.is_cost else {algorithm: trained}, plot)
+
+
+def _reopened(saved: Run, seeds: int | None, steps: int | None, episodes: int | None) -> Run:
+    """On the command line a budget is a total, so the same command with --resume ends where it would have."""
+    from rl.running.budget import Goal, budget
+
+    if seeds not in (None, len(saved.seeds)):
+        raise ValueError(f"the saved run has {len(saved.seeds)} seeds, found --seeds {seeds}")
+    if steps is None and episodes is None:
+        return saved
+    goal, old = Goal(*budget(saved.anatomy, steps, episodes)), saved.states[0].goal
+    if any((new is None) != (was is None) or (new or 0) < (was or 0) for new, was in zip(goal, old, strict=True)):
+        had = f"--steps {old.steps}" if old.episodes is None else f"--episodes {old.episodes}"
+        raise ValueError(f"the saved run has the budget {had}, which --resume can only keep or raise")
+    return dataclasses.replace(saved, states=tuple(state._replace(goal=goal) for state in saved.states))

@@ -16,6 +16,7 @@ from rl.parts.experience import Transition
 from rl.parts.numbers import fraction
 from rl.parts.policies import Policy
 from rl.parts.values import Values
+from systems.masks import bare
 from systems.spaces import Discrete, Spaces
 from systems.sweep import Situation
 
@@ -68,7 +69,7 @@ class Predictor(eqx.Module):
         return self.policy.get(Values(self.actor, parameters.actor), parameters.policy)
 
     def value(self, parameters: ActorAndCritic, observation: Any) -> Array:
-        return self.values.get(parameters.critic, observation).reshape(())
+        return self.values.get(parameters.critic, bare(observation)).reshape(())
 
 
 class Sample(NamedTuple):

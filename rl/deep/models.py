@@ -13,6 +13,7 @@ from rl.parts.experience import Correction, Transition
 from rl.parts.models import Model
 from rl.parts.policies import Policy
 from rl.parts.values import Values
+from systems.masks import bare
 
 
 class BatchModel(Model):
@@ -28,7 +29,7 @@ class BatchModel(Model):
 
     def loss(self, parameters: Delayed, policy: Policy, batch: Transition) -> Array:
         """The mean of ½δ²."""
-        values = jax.vmap(lambda observation: self.values.get(parameters.online, observation))(batch.observation)
+        values = jax.vmap(lambda observation: self.values.get(parameters.online, observation))(bare(batch.observation))
         predictions = jnp.where(batch.action[:, None] == jnp.arange(values.shape[1]), values, 0).sum(1)
         errors = targets(self.bellman >> Values(self.values, parameters.target), policy, batch) - predictions
         return jnp.mean(jnp.where(batch.feedback.valid, errors, 0) ** 2) / 2

@@ -15,7 +15,7 @@ from optics import Diagram, Normal
 from optics.indexing import total
 from rl.parts.agents import Agent
 from rl.parts.numbers import positive
-from rl.parts.policies import EpsilonGreedyPolicy, Policy, PolicyBox
+from rl.parts.policies import EpsilonGreedyPolicy, Policy, PolicyBox, Weighted
 from systems.spaces import Continuous, Discrete
 from systems.sweep import Situation
 
@@ -35,7 +35,7 @@ class Categorical(eqx.Module):
         return total(jnp.where(jnp.arange(len(self.log_probabilities)) == action, self.log_probabilities, 0))
 
     def sample(self, uniform: Array) -> Array:
-        return (self.probabilities.cumsum()[:-1] < uniform).sum(dtype=jnp.int32)
+        return Weighted(self.probabilities).sample(uniform)
 
 
 class SoftmaxPolicy(Policy):

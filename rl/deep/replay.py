@@ -11,10 +11,13 @@ from optics import Stateful, Uniform
 from rl.deep.batches import blank, flattened, whole
 from rl.parts.experience import Transition
 from systems.environment import Feedback
-from systems.spaces import Spaces
+from systems.masks import Masked
+from systems.spaces import Discrete, Spaces
 
 MOST_KEPT = 2**23
 """A uniform sample cannot tell more rows apart."""
+
+MOST_BYTES = 4 * 10**9
 
 
 class Buffer(NamedTuple):
@@ -42,8 +45,14 @@ class Replay(Stateful):
         self.noise = Uniform((whole("batch_size", most=2**20)(batch_size),))
 
     def initial(self, key: Array, spaces: Spaces) -> Buffer:
-        observation, flag = blank(spaces.observation), jnp.bool(False)
+        observation: Any = blank(spaces.observation)
+        flag = jnp.bool(False)
+        if isinstance(spaces.action, Discrete) and spaces.action.masked:
+            observation = Masked(observation, jnp.ones(spaces.action.size, bool))
         row = Transition(observation, blank(spaces.action), Feedback(jnp.zeros(()), observation, flag, flag, flag))
+        fitting = MOST_BYTES // sum(x.nbytes for x in jax.tree.leaves(row))
+        if self.capacity > fitting:
+            raise ValueError(f"capacity must be at most {fitting:,} here, to fit in 4 GB; found {self.capacity:,}")
         rows = jax.tree.map(lambda x: jnp.zeros((self.capacity, *x.shape), x.dtype), row)
         return Buffer(rows, jnp.int32(0), jnp.int32(0))
 

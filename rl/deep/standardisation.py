@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import equinox as eqx
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from optics import Stateful
@@ -13,7 +14,8 @@ from rl.deep.batches import flattened, optional
 from rl.parts.experience import Transition
 from rl.parts.numbers import positive
 from rl.parts.policies import Policy
-from systems.spaces import Continuous, Spaces
+from systems.masks import bare, beneath
+from systems.spaces import Continuous, Discrete, Spaces
 
 FURTHEST = 10.0
 """Standardised observations are clipped to this many deviations."""
@@ -44,12 +46,37 @@ def _root(square: Array) -> Array:
     return jnp.where(square > 0, jnp.sqrt(square), 1)
 
 
+class Digits(NamedTuple):
+    """An index as the vector of its digits, each from −1 to 1 if it is ordered and otherwise one-hot.
+
+    Each array has an entry for each entry of the vector. The category is −1 for an ordered digit.
+    """
+
+    strides: Any
+    sizes: Any
+    categories: Any
+
+    @staticmethod
+    def of(space: Discrete) -> Digits:
+        stride, entries = space.size, []
+        for size, ordered in space.digits:
+            stride //= size
+            entries += [(stride, size, category) for category in ([-1] if ordered else range(size))]
+        return Digits(*np.array(entries, np.int32).T)
+
+    def standardised(self, index: Array) -> Array:
+        digits = index[..., None] // self.strides % self.sizes
+        return jnp.where(
+            self.categories < 0, 2 * digits / jnp.maximum(self.sizes - 1, 1) - 1, digits == self.categories
+        )
+
+
 class Units(NamedTuple):
-    observation: Moments | None
+    observation: Moments | Digits | None
     reward: Moments
 
     def observed(self, observation: Any) -> Any:
-        return observation if self.observation is None else self.observation.standardised(observation)
+        return observation if self.observation is None else beneath(self.observation.standardised, observation)
 
 
 class StandardisedPolicy(Policy):
@@ -63,9 +90,14 @@ class StandardisedPolicy(Policy):
         return StandardisedPolicy(self.policy.greedy(), self.units)
 
 
+def _has_digits(space: Any) -> bool:
+    return isinstance(space, Discrete) and bool(space.digits)
+
+
 class Standardise(Stateful):
     """The model sees real observations with mean 0 and variance 1, whatever the system's units.
 
+    An index that stands for several numbers is shown as those numbers, so that a network can generalise.
     Experience is reported in the units that the policy acted in. With `reward_size`, rewards are
     scaled to that root mean square. They are never shifted, which would change what ending an
     episode is worth.
@@ -78,7 +110,14 @@ class Standardise(Stateful):
 
     def initial(self, key: Array, spaces: Spaces) -> Units:
         space = spaces.observation
-        return Units(Moments.empty(space.size) if isinstance(space, Continuous) else None, Moments.empty())
+        if isinstance(space, Continuous):
+            return Units(Moments.empty(space.size), Moments.empty())
+        return Units(Digits.of(space) if _has_digits(space) else None, Moments.empty())
+
+    def request(self, spaces: Spaces) -> Spaces:
+        if _has_digits(spaces.observation):
+            return spaces._replace(observation=Continuous(len(Digits.of(spaces.observation).sizes)))
+        return spaces
 
     def forward(self, units: Units, policy: Policy) -> tuple[Units, Policy]:
         return units, StandardisedPolicy(policy, units)
@@ -86,7 +125,9 @@ class Standardise(Stateful):
     def backward(self, units: Units, experience: Transition) -> tuple[Units, Transition]:
         batch, feedback = flattened(experience), experience.feedback
         rewards = units.reward.including(batch.feedback.reward)
-        observations = None if units.observation is None else units.observation.including(batch.observation)
+        observations = units.observation
+        if isinstance(observations, Moments):
+            observations = observations.including(bare(batch.observation))
         scale = 1 if self.reward_size is None else self.reward_size / _root(rewards.variance + rewards.mean**2)
         feedback = feedback._replace(reward=scale * feedback.reward, observation=units.observed(feedback.observation))
         experience = experience._replace(observation=units.observed(experience.observation), feedback=feedback)

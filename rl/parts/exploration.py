@@ -12,6 +12,7 @@ from rl.parts.numbers import non_negative
 from rl.parts.policies import EpsilonGreedyPolicy, NearlyGreedy, Policy, PolicyBox
 from rl.parts.values import Values
 from systems.arguments import whole
+from systems.masks import bare, restricted
 from systems.sweep import Situation
 
 
@@ -32,12 +33,13 @@ class OptimisticPolicy(Policy):
     values: Values
     optimism: Optimism
 
-    def __call__(self, context: Any) -> NearlyGreedy:
-        belief = self.values.parameters
+    def __call__(self, observation: Any) -> NearlyGreedy:
+        belief, context = self.values.parameters, bare(observation)
         variance = belief.variance(context)
         untried = jnp.isinf(variance)
         bonus = self.optimism.multiple(belief, context) * jnp.sqrt(jnp.where(untried, 0, variance))
-        return NearlyGreedy(jnp.where(untried, jnp.inf, self.values(Situation(context)) + bonus), 0.0)
+        hopes = jnp.where(untried, jnp.inf, self.values(Situation(context)) + bonus)
+        return NearlyGreedy(restricted(hopes, observation), 0.0)
 
     def greedy(self) -> Policy:
         return EpsilonGreedyPolicy(self.values, 0.0)

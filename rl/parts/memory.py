@@ -12,6 +12,7 @@ from jax import Array
 from optics import Box, Comb, Diagram, Stateful
 from systems.arguments import whole
 from systems.environment import Feedback, select
+from systems.masks import bare, beneath
 from systems.spaces import Continuous, Discrete, Spaces
 
 MOST_VIEWS = 2 * 10**7
@@ -49,8 +50,8 @@ class Show(Stateful):
         return Recollection(self.recall.empty(observations), self.recall.empty(observations))
 
     def forward(self, memory: Recollection, observation: Any) -> tuple[Recollection, tuple[Any, Any]]:
-        shown, kept = self.recall.see(memory.kept, observation)
-        return memory._replace(kept=kept), (shown, kept)
+        shown, kept = self.recall.see(memory.kept, bare(observation))
+        return memory._replace(kept=kept), (beneath(lambda _: shown, observation), kept)
 
     def backward(self, memory: Recollection, _: Any, over: Array) -> tuple[Recollection, None]:
         return memory._replace(kept=select(over, memory.empty, memory.kept)), None
@@ -70,7 +71,8 @@ class Relay(Box):
         return kept, action
 
     def backward(self, kept: Any, feedback: Feedback) -> tuple[Feedback, Array]:
-        return feedback._replace(observation=self.recall.see(kept, feedback.observation)[0]), feedback.over
+        shown = beneath(lambda observation: self.recall.see(kept, observation)[0], feedback.observation)
+        return feedback._replace(observation=shown), feedback.over
 
 
 class Numeral(NamedTuple):

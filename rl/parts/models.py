@@ -14,6 +14,7 @@ from optics.initialisation import request
 from rl.parts.experience import Correction, Transition
 from rl.parts.policies import Policy
 from rl.parts.values import Table, Values
+from systems.masks import bare
 from systems.spaces import Spaces
 from systems.sweep import EVERY, Situation
 
@@ -129,7 +130,7 @@ def correction(
 
 def toward(target: Array, values: Diagram, parameters: Any, here: Transition | Situation) -> Correction:
     """The correction that moves the value of `here` toward `target`."""
-    value, pull_back = values.split(parameters, here.observation)
+    value, pull_back = values.split(parameters, bare(here.observation))
     if value.shape == target.shape:
         prediction, slope = value, jnp.ones_like(value)
     else:

@@ -28,6 +28,7 @@ from rl.parts.policies import Policy
 from rl.parts.values import Values
 from systems.arguments import whole
 from systems.environment import Feedback, select
+from systems.masks import bare
 from systems.spaces import Discrete, Spaces
 from systems.sweep import Situation
 
@@ -62,7 +63,7 @@ class Recent(NamedTuple):
         capacity = len(self.rewards)
         head = jnp.where(self.head + 1 < capacity, self.head + 1, 0)
         return Recent(
-            write(self.observations, head, transition.observation),
+            write(self.observations, head, bare(transition.observation)),
             write(self.actions, head, transition.action),
             write(self.rewards, head, transition.feedback.reward),
             head,

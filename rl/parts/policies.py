@@ -15,8 +15,12 @@ from optics.indexing import SHORT, columns, largest, read, total
 from rl.parts.numbers import fraction
 from systems.arguments import distributions, indices, reals
 from systems.environment import System, advice, environment
+from systems.masks import UNAVAILABLE, Masked, bare, restricted
 from systems.spaces import Discrete
 from systems.sweep import EVERY, Situation
+
+RULED_OUT = UNAVAILABLE / 2
+"""An action that is worth less than this is unavailable."""
 
 
 class Policy(eqx.Module):
@@ -31,7 +35,7 @@ class Policy(eqx.Module):
 
 
 class NearlyGreedy(eqx.Module):
-    """A best action, or with probability ε any action. Ties share their probability equally.
+    """A best action, or with probability ε any available one. Ties share their probability equally.
 
     >>> print(*(f"{p:.2f}" for p in NearlyGreedy(jnp.array([1.0, 1.0, 0.0]), 0.3).probabilities))
     0.45 0.45 0.10
@@ -46,14 +50,16 @@ class NearlyGreedy(eqx.Module):
 
     @property
     def probabilities(self) -> Array:
-        best = self.best
-        return self.epsilon / best.shape[-1] + (1 - self.epsilon) * best / total(best)[..., None]
+        best, allowed = self.best, (self.values > RULED_OUT).astype(self.values.dtype)
+        exploring = self.epsilon * allowed / jnp.maximum(total(allowed), 1)[..., None]
+        return exploring + (1 - self.epsilon) * best / total(best)[..., None]
 
     def sample(self, uniform: Array) -> Array:
-        """Below ε, `uniform` picks among all the actions; above it, among the best."""
+        """Below ε, `uniform` picks among the available actions; above it, among the best."""
         count, exploring = self.values.shape[-1], uniform < self.epsilon
         share = jnp.where(exploring, uniform, 1 - uniform) / jnp.where(exploring, self.epsilon, 1 - self.epsilon)
-        candidates = jnp.where(exploring, 1, self.best)
+        best = largest(self.values)
+        candidates = (self.values >= jnp.where(exploring, jnp.minimum(RULED_OUT, best), best)).astype(best.dtype)
         if count > SHORT:
             running = candidates.cumsum()
             return (running[:-1] < share * running[-1]).sum(dtype=jnp.int32)
@@ -97,8 +103,10 @@ class Weighted(eqx.Module):
     probabilities: Array
 
     def sample(self, uniform: Array) -> Array:
-        running = self.probabilities.cumsum()
-        return (running[:-1] < uniform * running[-1]).sum(dtype=jnp.int32)
+        """Never an action of probability zero, however the sums round."""
+        running = jnp.where(self.probabilities > 0, self.probabilities.cumsum(), 0)
+        reached = running >= uniform * largest(running)
+        return -largest(jnp.where(reached, -jnp.arange(len(running), dtype=jnp.int32), 1 - len(running)))
 
 
 class GivenPolicy(Policy):
@@ -108,7 +116,11 @@ class GivenPolicy(Policy):
 
     def __call__(self, observation: Any) -> Weighted:
         whole = observation is EVERY or self.probabilities.ndim == 1
-        return Weighted(self.probabilities if whole else read(self.probabilities, observation))
+        probabilities = self.probabilities if whole else read(self.probabilities, bare(observation))
+        if isinstance(observation, Masked):
+            allowed = restricted(jnp.maximum(probabilities, 1e-30), observation, 0)
+            probabilities = allowed / total(allowed)
+        return Weighted(probabilities)
 
     def greedy(self) -> Policy:
         return self
@@ -118,19 +130,22 @@ class Fixed(PolicyBox):
     """The same policy, whatever the values are.
 
     Args:
-        policy: an action for each state, or probabilities shaped (S, A). By default, uniform.
+        policy: an action for each state, or probabilities shaped (S, A). By default, uniform over the
+            available actions.
     """
 
     policy: GivenPolicy
 
     def __init__(self, system: System, policy: Any = None) -> None:
-        observations, actions = environment(system).simulator.spaces
+        simulator = environment(system).simulator
+        (observations, actions), available = simulator.spaces, simulator.available
         if not isinstance(actions, Discrete) or not (policy is None or isinstance(observations, Discrete)):
             raise TypeError(
                 f"a fixed policy needs finitely many states and actions, found {system!r}; {advice(system)}"
             )
         if policy is None:
-            self.policy = GivenPolicy(np.full(actions.size, 1 / actions.size))
+            allowed = np.ones(actions.size) if available is None else available
+            self.policy = GivenPolicy(allowed / allowed.sum(-1, keepdims=True))
             return
         shape = observations.size, actions.size
         expected = f"{shape[0]} actions, or probabilities shaped {shape}"
@@ -139,6 +154,8 @@ class Fixed(PolicyBox):
             raise ValueError(f"policy must be {expected}, found the shape {given.shape}")
         if given.ndim == 1:
             given = indices(given, "policy", actions.size)[:, None] == np.arange(actions.size)
+        if available is not None and (wrong := np.argwhere((given > 0) & ~available)).size:
+            raise ValueError(f"policy takes action {wrong[0, 1]} in state {wrong[0, 0]}, where it is unavailable")
         self.policy = GivenPolicy(distributions(given.astype(float), "policy"))
 
     def forward(self, values: Diagram) -> tuple[None, Policy]:

@@ -13,6 +13,7 @@ from jax import Array
 
 from optics import Box, Diagram
 from optics.indexing import read
+from systems.masks import bare, restricted
 from systems.spaces import Discrete, Spaces
 from systems.sweep import EVERY, Situation
 
@@ -75,7 +76,10 @@ class Table(Approximator):
 
 
 class Values(Box):
-    """The continuation that answers a situation with its value, or its actions' values."""
+    """The continuation that answers a situation with its value, or its actions' values.
+
+    An action that the situation rules out is worth `UNAVAILABLE`. The approximator never sees a mask.
+    """
 
     approximator: Diagram
     parameters: Any
@@ -85,4 +89,4 @@ class Values(Box):
         return situation, None
 
     def backward(self, situation: Situation) -> Array:
-        return self.approximator.get(self.parameters, situation.observation)
+        return restricted(self.approximator.get(self.parameters, bare(situation.observation)), situation.observation)

@@ -4,15 +4,18 @@ from functools import cached_property
 from typing import Any
 
 import optics
+import rl
 from optics import Diagram, Discard, Part, Snapshot, State
 from optics.batching import Batch, span
 from optics.context import Filled
+from optics.fingerprint import fingerprint
 from optics.interpreter import peek
 from optics.part import children, rewrite, walk
 from optics.program import Compiled
 from optics.resolution import remembered, resolve
 from rl.parts.updates import Update
 from systems.environment import Environment, Observe, Simulator
+from systems.host import hosted
 
 PORT = "policy port"
 
@@ -20,12 +23,18 @@ PORT = "policy port"
 class Anatomy:
     """An algorithm's compiled diagram, and the places in it that training and reports look at."""
 
-    def __init__(self, diagram: Diagram) -> None:
-        self.diagram, self.program = diagram, optics.compile(diagram)
+    def __init__(self, diagram: Diagram, record: tuple[str, ...] = ()) -> None:
+        self.diagram, self.record = diagram, record
+        self.program = optics.compile(rl.probe(diagram, *record) if record else diagram)
         boxes = [part for _, part in walk(self.program.diagram)]
         self.steps_per_tick = span(self.program.diagram)
         self.environments = {box.name: box.simulator for box in boxes if isinstance(box, Observe)}
         self.updates = {box.name: box for box in boxes if isinstance(box, Update)}
+        self.hosted = hosted(tuple(self.environments.values()))
+
+    @cached_property
+    def fingerprint(self) -> dict[str, str]:
+        return fingerprint(self.diagram)
 
     @cached_property
     def interaction(self) -> Any:

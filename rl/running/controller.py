@@ -3,6 +3,7 @@
 from typing import Any
 
 import equinox as eqx
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
@@ -16,11 +17,15 @@ from rl.control.history import History
 from rl.control.targets import Horizon
 from rl.running.anatomy import Anatomy, final_policy
 from systems.environment import Feedback
+from systems.masks import Masked, offered
 from systems.spaces import Discrete, Spaces
 
 
 class Controller:
     """`control(x)` gives the action for the latest observation. Call it once for each step.
+
+    For a Gymnasium environment, both are as the environment has them. Where it masks its actions,
+    call `control(observation, info["action_mask"])`, unless the mask is in the observation.
 
     It runs the same agent as training did, so it keeps its own window of history. Until `reset`
     says otherwise, the past is the plant's own history, moved to meet the first observation.
@@ -28,6 +33,7 @@ class Controller:
 
     def __init__(self, anatomy: Anatomy, snapshot: Snapshot) -> None:
         self._spaces, self._agent = anatomy.simulator.spaces, anatomy.interaction.inner
+        self._available, self._codings = anatomy.simulator.available, anatomy.simulator.codings
         self._learner, self._trained = anatomy.learner, snapshot
         horizons = [part.steps for part in anatomy.diagram.parts.values() if isinstance(part, Horizon)]
         self._horizon = min(horizons, default=np.inf)
@@ -47,11 +53,15 @@ class Controller:
         self._compiled = Compiled(
             final_policy(self._learner, self._trained).values + (agent, _Outcome(None, self._spaces))
         )
-        self._memory: tuple[Snapshot, np.ndarray] | None = None
+        self._memory: tuple[Snapshot, Any] | None = None
         self._steps = 0
 
-    def __call__(self, observation: Any) -> Any:
-        observation = self._checked(observation)
+    def __call__(self, observation: Any, action_mask: Any = None) -> Any:
+        if action_mask is None and isinstance(observation, dict):
+            action_mask = observation.get("action_mask")
+        observation = self._checked(self._codings[0].encode(observation) if self._codings else observation)
+        if action_mask is not None or getattr(self._spaces.action, "masked", False):
+            observation = Masked(observation, self._flags(observation, action_mask))
         if self._steps >= self._horizon:
             raise ValueError(
                 f"the plant depends on time, so its controller is for {self._steps:,} steps; "
@@ -63,9 +73,29 @@ class Controller:
         else:
             snapshot, action = self._compiled.call(_next, *self._memory, observation)
         self._memory = snapshot, observation
-        return int(action) if action.dtype == jnp.int32 else np.array(action, float)
+        action = int(action) if action.dtype == jnp.int32 else np.array(action, float)
+        return self._codings[1].decode(action) if self._codings else action
+
+    def _flags(self, observation: np.ndarray, mask: Any) -> np.ndarray:
+        """What the caller allows, and within that what is known to be available, if that leaves anything."""
+        known, size = self._available, self._spaces.action.size
+        known = known if known is None or known.ndim == 1 else known[observation]
+        if mask is None:
+            if known is None:
+                raise ValueError(
+                    "this system masks its actions, so call the controller with (observation, action_mask)"
+                )
+            return known
+        if not isinstance(self._spaces.action, Discrete):
+            raise TypeError(f"an action_mask needs finitely many actions, but here an action is {self._spaces.action}")
+        flags = self._codings[1].flags(mask) if self._codings else np.asarray(mask) != 0
+        if flags.shape != (size,) or not flags.any():
+            raise ValueError(f"action_mask must be {size} flags, one at least true, found {mask!r}")
+        return flags if known is None or not (flags & known).any() else flags & known
 
     def _checked(self, observation: Any) -> np.ndarray:
+        if isinstance(observation, tuple | dict):
+            observation = np.hstack([np.ravel(leaf) for leaf in jax.tree.leaves(observation)])
         given, size = np.asarray(observation), self._spaces.observation.size
         if isinstance(self._spaces.observation, Discrete):
             if given.shape or given.dtype.kind not in "iu" or not 0 <= given < size:
@@ -113,3 +143,15 @@ def _next(parts: tuple[Any, ...], snapshot: Snapshot, previous: Array, observati
     diagram = _closed(parts, previous, observation)
     snapshot = interpreter.step(diagram, snapshot, interpreter.samples_now(diagram, snapshot))[0]
     return _action(_closed(parts, observation, observation), snapshot)
+
+
+def _each(parts: tuple[Any, ...], trained: Snapshot, states: Array) -> Array:
+    learner, (agent, outcome, available) = parts
+    policies = final_policy(learner, trained).values
+    return jax.lax.map(lambda x: _first((*policies, agent, outcome), offered(available, x))[1], states, batch_size=1024)
+
+
+def greedy_actions(anatomy: Anatomy, snapshot: Snapshot, states: np.ndarray) -> np.ndarray:
+    """The controller's first action from each of many states."""
+    extra = anatomy.interaction.inner, _Outcome(None, anatomy.simulator.spaces), anatomy.simulator.available
+    return np.asarray(anatomy.with_policy(extra).call(_each, snapshot, states))

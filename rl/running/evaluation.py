@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import jax
@@ -19,6 +19,7 @@ from rl.running.anatomy import final_policy
 from rl.running.seeds import in_parallel
 from rl.running.training import Run
 from systems.arguments import whole
+from systems.host import hosted, serving
 from systems.plant import Plant
 
 OBSERVE, RESPOND = "environment/observe", "environment/respond"
@@ -108,19 +109,23 @@ def evaluate(run: Run, episodes: int | None = None, max_steps: int | None = None
     simulator = run.anatomy.simulator
     if episodes is None:
         episodes = 1 if isinstance(simulator, Plant) and simulator.sensor.deviation is None else 100
-    max_steps = whole((simulator.time_limit or 10_000) if max_steps is None else max_steps, "max_steps", most=2**30)
+    max_steps = whole(
+        (simulator.nominal().time_limit or 10_000) if max_steps is None else max_steps, "max_steps", most=2**30
+    )
     returns, lengths, over = _each_seed(run, _play, whole(episodes, "episodes", most=10**7), np.int32(max_steps))
     failed = ~np.isfinite(returns) | np.isin(run.seeds, list(run.failures))[:, None]
     return Evaluation(np.where(failed, np.nan, returns.astype(float)), lengths, ~over & ~failed, max_steps, run)
 
 
 def _each_seed(run: Run, function: Any, episodes: int, *arguments: Any, **static: Any) -> list[np.ndarray]:
-    compiled = run.anatomy.with_policy(run.anatomy.nominal())
+    nominal = run.anatomy.nominal()
+    call = partial(run.anatomy.with_policy(nominal).call, function, episodes=episodes, **static)
 
     def work(state: Any) -> Any:
-        return jax.device_get(compiled.call(function, state.snapshot, *arguments, episodes=episodes, **static))
+        with serving(nominal) as host:
+            return jax.device_get(host.call(partial(call, state.snapshot, *arguments)))
 
-    return [np.stack(arrays) for arrays in zip(*in_parallel(work, run.states), strict=True)]
+    return [np.stack(arrays) for arrays in zip(*in_parallel(work, run.states, not hosted(nominal)), strict=True)]
 
 
 def _episodes(parts: tuple[Diagram, Diagram], trained: Snapshot, episodes: int, play: Any) -> Any:

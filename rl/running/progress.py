@@ -45,18 +45,18 @@ def progress_bar(description: str, show: bool | None) -> Iterator[Callable[[floa
 
 
 class Pace:
-    """Sizes the chunks of a long loop so that each takes about a fifth of a second.
+    """Sizes the chunks of a long loop so that each takes about `seconds`.
 
     That keeps the progress bar and Ctrl-C alive. No result may depend on the size.
     """
 
-    def __init__(self, first: int) -> None:
-        self.size = first
+    def __init__(self, first: int, seconds: float = 0.2) -> None:
+        self.size, self._seconds = first, seconds
 
     @contextmanager
     def timing(self, size: int) -> Iterator[None]:
         began = time.perf_counter()
         yield
         if size >= self.size:
-            growth = min(32.0, max(0.5, 0.2 / (time.perf_counter() - began)))
+            growth = min(32.0, max(0.5, self._seconds / (time.perf_counter() - began)))
             self.size = min(2**30, max(1, round(size * growth)))

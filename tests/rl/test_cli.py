@@ -78,3 +78,39 @@ def test_the_demo_meets_the_known_optima_and_writes_a_plot(command, tmp_path):
     assert (status, rows["q-learning"][1:], rows["value-iteration"]) == (0, ["-13", "-13"], ["-13"])
     assert all(0.02373 < float(cost) < 0.027 for name in ("value-gradient", "ctac") for cost in rows[name])
     assert (tmp_path / "demo.png").read_bytes().startswith(b"\x89PNG")
+
+
+OWN = """
+import gymnasium, rl, systems
+
+def algorithm(system, epsilon=0.1):
+    return rl.q_learning(system, epsilon=epsilon)
+
+def cliff(slippery=True):
+    return gymnasium.make("CliffWalking-v1", is_slippery=slippery)
+
+plant = systems.make("CliffWalking-v1")
+number = 3
+
+def broken():
+    raise ValueError("jammed")
+"""
+
+
+def test_own_code_is_named_by_file(tmp_path, monkeypatch, capsys):
+    def run(*arguments):
+        with pytest.raises(SystemExit) as stop:
+            main(["run", *arguments, "--steps", "100000", "--json"])
+        printed = capsys.readouterr()
+        return printed.err if stop.value.code == 2 else json.loads(printed.out)["returns"]
+
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "my.py").write_text(OWN)
+    assert run("my.py:algorithm", "my.py:plant") == [-13]
+    assert run("my.py:algorithm", "my.py:cliff", "--set", "slippery=false", "--set", "epsilon=0.2") == [-13]
+    assert "one of: algorithm, cliff, plant" in run("my.py:algoritm", "my.py:plant")
+    assert "must be a system" in run("q-learning", "my.py:number")
+    assert "must be a function from a system to a diagram" in run("my.py:plant", "my.py:plant")
+    assert "a file that exists" in run("q-learning", "yours.py:plant")
+    with pytest.raises(ValueError, match="jammed"):
+        run("q-learning", "my.py:broken")

@@ -1,0 +1,180 @@
+"""Saved runs. The manual describes the format."""
+
+from __future__ import annotations
+
+import json
+import platform
+import zipfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from importlib import metadata
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+
+from optics import Diagram, Snapshot
+from optics.files import atomically
+from rl.running.anatomy import Anatomy
+from rl.running.budget import Goal, Seed
+from rl.running.training import Folder, Run
+from systems.host import OpenEpisode
+
+FORMAT, VERSION = "optics-rl run", 1
+ARCHIVE, ABOUT, MANIFEST = "run.npz", "run.json", "manifest.json"
+PACKAGES = "optics-rl", "jax", "jaxlib", "numpy", "equinox", "optax", "gymnasium"
+
+
+def _leaves(snapshot: Snapshot) -> dict[str, Any]:
+    """Each array by its name in the archive, in the order of the pytree."""
+    named = {
+        f"memory/{path}{jax.tree_util.keystr(place)}": leaf
+        for path in sorted(snapshot.memory)
+        for place, leaf in jax.tree.leaves_with_path(snapshot.memory[path])
+    }
+    return named | {"clock.high": snapshot.clock.high, "clock.low": snapshot.clock.low, "stream": snapshot.stream}
+
+
+def _is_key(leaf: Any) -> bool:
+    return jax.dtypes.issubdtype(leaf.dtype, jax.dtypes.prng_key)
+
+
+def _types(snapshot: Snapshot) -> dict[str, str]:
+    return {name: f"{leaf.dtype}{list(leaf.shape)}" for name, leaf in _leaves(snapshot).items()}
+
+
+def _versions() -> dict[str, str]:
+    found = {name: package.version for name in PACKAGES for package in metadata.distributions(name=name)}
+    return {"python": platform.python_version(), "backend": jax.default_backend(), **found}
+
+
+def _progress(state: Seed) -> dict[str, Any]:
+    episodes = [{"environment": x.source, "seed": x.seed, "answer": x.answer.hex()} for x in state.open]
+    counts = {"ticks": state.ticks, "episodes": state.episodes, "failed_at": state.failed_at}
+    return counts | {"goal": state.goal._asdict(), "open": episodes}
+
+
+def check_vacant(path: Folder) -> None:
+    folder = Path(path)
+    if folder.exists() and not folder.is_dir():
+        raise ValueError(f"a run is saved in a folder, but {str(folder)!r} is a file")
+    if (folder / ARCHIVE).exists() or (folder / ABOUT).exists():
+        raise ValueError(f"{str(folder)!r} already holds a run; resume that one, or choose another folder")
+
+
+def _check_replaceable(run: Run, folder: Path) -> None:
+    if not (folder / ARCHIVE).exists():
+        return check_vacant(folder)
+    saved = manifest(folder)
+    if saved["seeds"] != list(run.seeds) or _difference(saved, run.anatomy, strict=True):
+        raise ValueError(f"{str(folder)!r} holds another run; choose another folder, or pass overwrite=True")
+    if any(old["ticks"] > new.ticks for old, new in zip(saved["progress"], run.states, strict=True)):
+        raise ValueError(f"{str(folder)!r} holds a later state of this run; load that, or pass overwrite=True")
+
+
+def save(run: Run, path: Folder, overwrite: bool = False) -> None:
+    folder = Path(path)
+    if not overwrite:
+        _check_replaceable(run, folder)
+    about = {"format": FORMAT, "version": VERSION, "settings": run.settings, "seeds": list(run.seeds)}
+    about |= {"goal": run.states[0].goal._asdict(), "record": list(run.anatomy.record), "versions": _versions()}
+    about |= {"diagram": run.anatomy.fingerprint}
+    details = {"seconds": run.seconds, "arrays": _types(run.anatomy.program.shapes)}
+    text = json.dumps(about | details | {"progress": [_progress(state) for state in run.states]})
+    seeds = [jax.tree.leaves(state.snapshot) for state in run.states]
+    folder.mkdir(parents=True, exist_ok=True)
+    with atomically(folder / ARCHIVE) as file, zipfile.ZipFile(file, "w") as archive:
+
+        def write(name: str, rows: list[np.ndarray]) -> None:
+            """One row after another, so that the stack is never in memory."""
+            header = np.lib.format.header_data_from_array_1_0(rows[0])
+            with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+                shape = (len(rows), *rows[0].shape)
+                np.lib.format.write_array_header_1_0(member, header | {"shape": shape, "fortran_order": False})
+                for row in rows:
+                    member.write(np.ascontiguousarray(row).reshape(-1).view(np.uint8).data)
+
+        archive.writestr(MANIFEST, text)
+        for name, leaves in zip(_leaves(run.anatomy.program.shapes), zip(*seeds, strict=True), strict=True):
+            write(name, [np.asarray(jax.random.key_data(x) if _is_key(x) else x) for x in leaves])
+        for seed, state in zip(run.seeds, run.states, strict=True):
+            for number, episode in enumerate(state.open):
+                write(f"actions/{seed}/{number}", [np.frombuffer(episode.actions[: episode.size], "<u4")])
+    with atomically(folder / ABOUT) as file:
+        file.write(json.dumps(about, indent=2).encode())
+
+
+@contextmanager
+def _opened(path: Folder) -> Iterator[zipfile.ZipFile]:
+    file = Path(path) if Path(path).is_file() else Path(path) / ARCHIVE
+    if not file.is_file():
+        raise ValueError(f"there is no saved run in {str(path)!r}")
+    try:
+        with zipfile.ZipFile(file) as archive:
+            yield archive
+    except (zipfile.BadZipFile, EOFError, KeyError, ValueError, TypeError, NotImplementedError, OSError) as error:
+        raise ValueError(f"{str(file)!r} is damaged, cut short or not a saved run: {error}") from error
+
+
+def manifest(path: Folder) -> dict[str, Any]:
+    """All that is saved but the arrays."""
+    with _opened(path) as archive:
+        saved = json.loads(archive.read(MANIFEST))
+        kind, version = saved["format"], saved["version"]
+    if (kind, version) != (FORMAT, VERSION):
+        raise ValueError(f"{str(path)!r} is a {kind!r} of version {version}, and this release reads version {VERSION}")
+    return saved
+
+
+def _difference(saved: dict[str, Any], anatomy: Anatomy, strict: bool) -> str:
+    """The first thing in which the saved diagram differs from this one. A setting that only one has is passed over."""
+    comparisons = [(saved["arrays"], _types(anatomy.program.shapes)), (saved["diagram"], anatomy.fingerprint)]
+    for theirs, ours in comparisons[: 1 + strict]:
+        lone = [key for key in theirs.keys() ^ ours if "." not in key or theirs is saved["arrays"]]
+        for key in [key for key in theirs if key in ours and theirs[key] != ours[key]] + sorted(lone):
+            was, now = theirs.get(key, "missing"), ours.get(key, "missing")
+            return f"{key.removeprefix('memory/')!r} was {was}, and here is {now}"
+    return ""
+
+
+def load(path: Folder, diagram: Diagram, strict: bool = True) -> Run:
+    """A saved run, on the diagram that it was trained with. Only numbers and text are read.
+
+    Args:
+        strict: whether to refuse a diagram whose parts or numbers differ. Its memory must fit in any case.
+    """
+    saved = manifest(path)
+    anatomy = Anatomy(diagram, tuple(saved["record"]))
+    if difference := _difference(saved, anatomy, strict):
+        remedy = "" if _difference(saved, anatomy, False) else "; to go on with this one anyway, pass strict=False"
+        raise ValueError(f"the run in {str(path)!r} is of another diagram: {difference}{remedy}")
+    shapes, seeds = anatomy.program.shapes, tuple(saved["seeds"])
+    with _opened(path) as archive:
+
+        def read(name: str) -> Any:
+            with archive.open(f"{name}.npy") as member:
+                return np.lib.format.read_array(member, allow_pickle=False)
+
+        def leaves(name: str, kind: Any) -> Any:
+            array = jax.random.wrap_key_data(read(name)) if _is_key(kind) else read(name).view(kind.dtype)
+            if array.shape != (len(seeds), *kind.shape):
+                raise ValueError(f"{name} is shaped {array.shape}")
+            return [array[row, ...] for row in range(len(seeds))]
+
+        def episode(seed: int, number: int, entry: dict[str, Any]) -> OpenEpisode:
+            actions = bytearray(read(f"actions/{seed}/{number}").tobytes())
+            return OpenEpisode(
+                entry["environment"], entry["seed"], actions, len(actions), bytes.fromhex(entry["answer"])
+            )
+
+        rows = zip(*(leaves(name, kind) for name, kind in _leaves(shapes).items()), strict=True)
+        states = tuple(
+            Seed(
+                jax.tree.unflatten(jax.tree.structure(shapes), row),
+                *(entry["ticks"], entry["episodes"], Goal(**entry["goal"]), entry["failed_at"]),
+                tuple(episode(seed, number, opened) for number, opened in enumerate(entry["open"])),
+            )
+            for seed, row, entry in zip(seeds, rows, saved["progress"], strict=True)
+        )
+        return Run(anatomy, seeds, states, saved["seconds"], saved["settings"])

@@ -1,0 +1,114 @@
+"""An environment that runs only in Python, as a simulator. Its steps are calls to a `Host`."""
+
+from __future__ import annotations
+
+import dataclasses
+from functools import partial
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jax import Array
+from jax.experimental.buffer_callback import buffer_callback
+
+from optics import Noise
+from systems import host
+from systems.environment import Environment, Simulator
+from systems.masks import Masked
+from systems.spaces import Discrete, Spaces
+
+if TYPE_CHECKING:
+    from systems.source import Source
+
+
+class Words(Noise):
+    """Random 32-bit words as they are."""
+
+    def sample(self, bits: Array) -> Array:
+        return bits
+
+
+class Latest(NamedTuple):
+    """The seed of the open episode, in two words, and the environment's latest answer. See `Source`."""
+
+    seed: Array
+    answer: Array
+
+
+def _real(words: Array) -> Array:
+    return jax.lax.bitcast_convert_type(words, jnp.float32).astype(float)
+
+
+class Hosted(Simulator):
+    """A Gymnasium environment. If it is `alone`, no copy of it runs beside it."""
+
+    source: Source
+    alone: bool = eqx.field(static=True, default=False)
+    terminates = True
+
+    @property
+    def spaces(self) -> Spaces:
+        return self.source.spaces
+
+    @property
+    def time_limit(self) -> int | None:
+        return self.source.time_limit
+
+    @property
+    def noises(self) -> tuple[Any, Any]:
+        return Words((2,)), None
+
+    @property
+    def codings(self) -> tuple[Any, Any]:
+        return self.source.observations, self.source.actions
+
+    @property
+    def advice(self) -> str:
+        tabular = all(isinstance(space, Discrete) for space in self.spaces)
+        return f"{self.source.opaque}; to learn from samples, use {'q_learning' if tabular else 'ppo'}"
+
+    def environment(self) -> Environment:
+        return Environment(self)
+
+    def nominal(self) -> Hosted:
+        return dataclasses.replace(self, alone=True)
+
+    def _ask(self, serve: Any, *words: Any) -> Array:
+        answer = jax.ShapeDtypeStruct((self.source.width,), jnp.uint32)
+        ask = buffer_callback(partial(host.answer, serve, self.source), answer, vmap_method="broadcast_all")
+        return ask(jnp.hstack([jnp.asarray(word, jnp.uint32) for word in words]))
+
+    def blank(self) -> Latest:
+        return Latest(jnp.zeros(2, jnp.uint32), jnp.zeros(self.source.width, jnp.uint32))
+
+    def restart(self, state: Latest, over: Array, noise: Array) -> Latest:
+        # Among copies both branches run, so the host is also told whether the episode is over.
+        def start() -> Latest:
+            return Latest(noise, self._ask(host.Host.reset, noise, over, self.alone, state.seed))
+
+        return jax.lax.cond(over, start, lambda: state)
+
+    def step(self, state: Latest, action: Array, noise: None) -> tuple[Latest, Array, Array]:
+        if not isinstance(self.spaces.action, Discrete):
+            action = jax.lax.bitcast_convert_type(action.astype(jnp.float32), jnp.uint32)
+        # The last answer goes along unread, so that two steps never look alike to the compiler.
+        answer = self._ask(host.Host.step, state.seed, state.answer[0], action)
+        return Latest(state.seed, answer), _real(answer[0]), answer[1] & 1 > 0
+
+    def truncated(self, state: Latest, elapsed: Array) -> Array:
+        return state.answer[1] & 2 > 0
+
+    def true_state(self, state: Latest) -> Array:
+        space = self.spaces.observation
+        return (
+            state.answer[2].astype(jnp.int32) if isinstance(space, Discrete) else _real(state.answer[2:][: space.size])
+        )
+
+    def observe(self, state: Latest) -> Any:
+        if self.source.masked:
+            return Masked(self.true_state(state), state.answer[-self.spaces.action.size :] > 0)
+        return self.true_state(state)
+
+    def __repr__(self) -> str:
+        return f"Hosted({self.source.name})"

@@ -1,0 +1,176 @@
+import json
+import os
+import signal
+import subprocess
+import sys
+import time
+import zipfile
+from pathlib import Path
+
+import jax
+import numpy as np
+import pytest
+
+import optics
+import rl
+import systems
+from optics.fingerprint import fingerprint
+from rl.cli import main
+from rl.running import storage
+
+ROOT = Path(__file__).parents[2]
+
+DIAGRAMS = {
+    "traces and a schedule": lambda: rl.sarsa_lambda(
+        systems.make("FrozenLake-v1"), epsilon=optics.LinearSchedule(1, 0, 100)
+    ).swap(values=rl.Table(1.0)),
+    "an optimiser, a buffer and a target": lambda: rl.dqn(
+        systems.make("CartPole-v1"), capacity=64, batch_size=8, environments=2, target_period=30
+    ),
+}
+
+
+def same(first, second):
+    assert first.seeds == second.seeds
+    for seed in first.seeds:
+        jax.tree.map(np.testing.assert_array_equal, first.snapshot(seed), second.snapshot(seed))
+    assert (first.steps.tolist(), first.episodes.tolist()) == (second.steps.tolist(), second.episodes.tolist())
+
+
+@pytest.mark.parametrize("name", DIAGRAMS)
+def test_fifty_steps_saved_and_loaded_and_fifty_more_are_a_hundred(name, tmp_path):
+    rl.train(DIAGRAMS[name](), steps=50, seeds=[7, 2]).save(tmp_path / "runs" / "a")
+    loaded = rl.load(tmp_path / "runs" / "a", DIAGRAMS[name]())
+    same(loaded.resume(steps=50), rl.train(DIAGRAMS[name](), steps=100, seeds=[7, 2]))
+
+
+@pytest.fixture
+def saved(cliff, tmp_path):
+    run = rl.train(rl.q_learning(cliff), steps=500, seeds=2)
+    run.save(tmp_path)
+    return run
+
+
+def test_numpy_reads_the_archive_without_pickle(saved, tmp_path):
+    with np.load(tmp_path / "run.npz", allow_pickle=False) as archive:
+        np.testing.assert_array_equal(archive["memory/update"], saved.values)
+        assert all(archive[name] is not None for name in archive)
+    about = json.loads((tmp_path / "run.json").read_text())
+    assert about["versions"]["jax"] == jax.__version__ and about["diagram"]["model/step.discount"] == "0.99"
+
+
+def test_a_checkpoint_of_another_diagram_is_refused(saved, cliff, lake, tmp_path):
+    with pytest.raises(ValueError, match=r"'update' was float32\[48, 4\], and here is float32\[16, 4\]$"):
+        rl.load(tmp_path, rl.q_learning(lake))
+    with pytest.raises(ValueError, match="'model/choice' was Max, and here is Expectation"):
+        rl.load(tmp_path, rl.expected_sarsa(cliff))
+    with pytest.raises(ValueError, match=r"'update.step_size' was 0.1, and here is 0.5; .* strict=False"):
+        rl.load(tmp_path, rl.q_learning(cliff, step_size=0.5))
+    same(rl.load(tmp_path, rl.q_learning(cliff, step_size=0.5), strict=False), saved)
+
+
+def test_a_damaged_file_is_refused(saved, tmp_path):
+    whole = (tmp_path / "run.npz").read_bytes()
+    flipped = bytearray(whole)
+    flipped[len(whole) // 2] ^= 1
+    for damaged in b"", whole[: len(whole) // 2], whole[:-5], flipped:
+        (tmp_path / "run.npz").write_bytes(damaged)
+        with pytest.raises(ValueError, match="damaged, cut short or not a saved run"):
+            rl.load(tmp_path, saved.diagram)
+
+
+def test_a_pickle_in_the_archive_is_never_loaded(saved, tmp_path):
+    with np.load(tmp_path / "run.npz") as archive:
+        arrays = dict(archive)
+    text = arrays.pop("manifest.json")
+    np.savez(tmp_path / "run.npz", **arrays | {"memory/update": np.array([{}, {}])})
+    with zipfile.ZipFile(tmp_path / "run.npz", "a") as archive:
+        archive.writestr("manifest.json", text)
+    with pytest.raises(ValueError, match="allow_pickle=False"):
+        rl.load(tmp_path, saved.diagram)
+
+
+def test_a_save_that_is_cut_off_leaves_the_previous_checkpoint(saved, tmp_path, monkeypatch):
+    def full(_):
+        raise OSError("no space left")
+
+    with monkeypatch.context() as patch, pytest.raises(OSError, match="no space"):
+        patch.setattr(os, "fsync", full)
+        saved.resume(steps=500).save(tmp_path)
+    same(rl.load(tmp_path, saved.diagram), saved)
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["run.json", "run.npz"]
+
+
+def test_only_an_earlier_state_of_the_same_run_is_replaced(saved, cliff, tmp_path):
+    saved.resume(steps=1).save(tmp_path)
+    other = rl.train(rl.q_learning(cliff, epsilon=0.2), steps=900, seeds=2)
+    for attempt, message in (saved.save, "a later state"), (other.save, "another run"):
+        with pytest.raises(ValueError, match=message):
+            attempt(tmp_path)
+    with pytest.raises(ValueError, match="already holds a run"):
+        rl.train(saved.diagram, out=tmp_path)
+    assert rl.load(tmp_path, saved.diagram).steps.tolist() == [501, 501]
+    other.save(tmp_path, overwrite=True)
+    same(rl.load(tmp_path, other.diagram), other)
+
+
+def test_a_run_saved_in_the_first_format_still_opens(cliff):
+    run = rl.load(ROOT / "tests" / "data" / "run-version-1", rl.sarsa(cliff, step_size=0.5))
+    assert run.steps.tolist() == [300]
+    np.testing.assert_allclose(run.resume(steps=200).values, rl.train(run.diagram, steps=500).values, rtol=1e-5)
+
+
+def test_a_fingerprint_follows_what_a_function_reads():
+    def scaling(factor):
+        return fingerprint(optics.Lens(lambda x: factor * x))
+
+    assert scaling(2.0) == scaling(2.0) != scaling(3.0)
+    assert scaling(np.ones(3)) == scaling(np.ones(3) + 1e-12) != scaling(np.array([1, 1, 1.001]))
+
+
+def command(*arguments, capsys):
+    with pytest.raises(SystemExit) as stop:
+        main(list(map(str, arguments)))
+    return stop.value.code, capsys.readouterr()
+
+
+@pytest.mark.parametrize("blow", [signal.SIGINT, signal.SIGKILL])
+def test_a_stopped_command_resumes_to_the_result_of_an_unbroken_run(blow, cliff, tmp_path, capsys):
+    arguments = ["run", "q-learning", "CliffWalking-v1", "--seeds", "3", "--steps", "8000000", "--out", str(tmp_path)]
+    script = "import rl.cli, rl.running.checkpoints as c; c.INTERVAL = 0; rl.cli.main()"
+    with subprocess.Popen([sys.executable, "-c", script, *arguments], cwd=ROOT, stderr=subprocess.PIPE) as process:
+        while not (tmp_path / "run.npz").exists() or not storage.manifest(tmp_path)["progress"][0]["ticks"]:
+            assert process.poll() is None
+            time.sleep(0.005)
+        process.send_signal(blow)
+        assert b"Traceback" not in process.communicate()[1]
+    assert not rl.load(tmp_path, rl.q_learning(cliff)).finished
+
+    status, printed = command(*arguments, capsys=capsys)
+    assert status == 2 and "add --resume" in printed.err
+    status, printed = command(*arguments, "--resume", "--set", "epsilon=0.5", capsys=capsys)
+    assert status == 2 and "epsilon' was 0.1, and here is 0.5" in printed.err
+    assert command(*arguments, "--resume", capsys=capsys)[0] == 0
+    same(rl.load(tmp_path, rl.q_learning(cliff)), rl.train(rl.q_learning(cliff), steps=8_000_000, seeds=3))
+
+
+def test_seeds_sharded_over_devices_give_the_same_results(cliff, tmp_path):
+    script = f"""
+import rl, systems
+from rl.running import cohorts, training
+cohorts.ROOM = 500_000
+cliff, alone, spend = systems.make("CliffWalking-v1"), [], training.spend
+training.spend = lambda anatomy, state, *rest: alone.append(state.ticks) or spend(anatomy, state, *rest)
+rl.train(rl.q_learning(cliff, step_size=0.5, discount=1), episodes=20, seeds=3, out={str(tmp_path / "a")!r})
+assert min(alone) > 0
+rl.train(rl.q_learning(cliff, step_size=50.0), episodes=900, seeds=3, out={str(tmp_path / "b")!r})
+"""
+    subprocess.run([sys.executable, "-c", script], cwd=ROOT, env=os.environ | {"JAX_NUM_CPU_DEVICES": "2"}, check=True)
+    calm, wild = rl.q_learning(cliff, step_size=0.5, discount=1), rl.q_learning(cliff, step_size=50.0)
+    same(rl.load(tmp_path / "a", calm), rl.train(calm, episodes=20, seeds=3))
+    assert rl.load(tmp_path / "b", wild).failures == rl.train(wild, episodes=900, seeds=3).failures != {}
+
+
+def test_more_seeds_than_fit_in_memory_are_refused_at_once():
+    with pytest.raises(ValueError, match="each seed holds .* MB"):
+        rl.train(rl.dqn(systems.make("CartPole-v1")), seeds=100_000)

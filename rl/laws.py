@@ -176,7 +176,12 @@ def _check(subject: Diagram, laws: Sequence[tuple[str, ...]], settings: Settings
         name = type(subject).__name__ if isinstance(subject, Choice) else str(optic)
         trial = Trial(name, operator, Operator.claims, options)  # type: ignore[arg-type]
         for names in laws:
-            trial.search(operator.cases(ordered=MONOTONICITY in names), names, operator.shown)
+            try:
+                trial.search(operator.cases(ordered=MONOTONICITY in names), names, operator.shown)
+            except LawError as error:
+                if not np.all(error.counterexample.get("available", True)):
+                    error.add_note(f"Unavailable actions are worth {UNAVAILABLE:g}; masked=False leaves them out.")
+                raise
 
 
 def _models(part: Any) -> Iterator[tuple[Diagram, Diagram | None, bool]]:

@@ -87,6 +87,7 @@ def test_a_slight_expansion_is_caught():
 def test_a_choice_must_pass_over_unavailable_actions():
     error = failure(check_bellman, choice(lambda q: q.mean(-1)), **FEW)
     assert error.law == "availability" and not error.counterexample["available"].all()
+    assert "masked=False" in error.__notes__[0]
 
 
 class Soft(Policy):

@@ -6,10 +6,14 @@ from typing import Any
 
 import equinox as eqx
 
-from optics.diagram import Diagram, braid, identity
+from optics.diagram import Diagram, Permutation, braid, identity
 from optics.optic import State
 from optics.part import Part
 from optics.wires import WireError, Wires
+
+
+class Bypass(Permutation):
+    """The plain wires beside a reparametrisation. They tell a drawing that its outputs are parameters."""
 
 
 class Para(Part):
@@ -66,7 +70,7 @@ class Para(Part):
 
     def reparametrise(self, optic: Diagram) -> Para:
         """Precompose the port with an optic Q → P."""
-        return Para(optic @ identity(self.dom) >> self.optic, len(optic.dom))
+        return Para(optic @ Bypass(self.dom, tuple(range(len(self.dom)))) >> self.optic, len(optic.dom))
 
     def close(self, iteration: Diagram) -> Diagram:
         """Close the port with a state or an iteration. The latter gives a box with memory."""

@@ -86,10 +86,10 @@ class Part(eqx.Module):
 
         >>> from optics import Lens
         >>> Lens(abs, dom="x", cod="y", name="size").draw()
-           x  ┌──────┐  y
-        ───▶──┤ size ├──▶───
-        ───◀──┤      ├──◀───
-              └──────┘
+          x  ┌──────┐  y
+        ──▶──┤ size ├──▶───
+        ──◀──┤ Lens ├──◀───
+             └──────┘
 
         Args:
             path: a file to write, ending in .svg or .txt.

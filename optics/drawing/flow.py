@@ -67,8 +67,8 @@ class Flow:
             gaps = theirs if all(given >= needed for given, needed in zip(theirs, gaps, strict=True)) else gaps
         return list(itertools.accumulate(gaps, initial=0))[: len(wires)]
 
-    def span(self, wires: Sequence[Wire], places: Sequence[int]) -> int:
-        return places[-1] + self.lanes(wires[-1])[-1][1] + 1 if wires else 0
+    def span(self, places: Sequence[int]) -> int:
+        return places[-1] + self.dv + 1 if places else 0
 
     def ports(self, block: Block, wires: Sequence[Wire], places: Iterable[int], u: int) -> Ports:
         """Ports on one side of a block, which grows to leave room for their labels."""
@@ -115,6 +115,15 @@ class Flow:
                 self.join(result, link)
         return result
 
+    def in_order(self, block: Block, inputs: Sequence[Wire], outputs: Sequence[Wire]) -> Block:
+        """The block with its ports in these orders, so that any crossing lies within it."""
+
+        def end(ports: Ports, wires: Sequence[Wire]) -> list[Elastic]:
+            wanted = [wire for wire in wires if wire in ports]
+            return [] if wanted == sorted(ports, key=lambda wire: ports[wire][self.v]) else [self.bare(wanted)]
+
+        return self.chain([*end(block.ins, inputs), block, *end(block.outs, outputs)])
+
     def join(self, first: Block, second: Block, straight: Sequence[Wire] = ()) -> Block:
         """Extend `first` with `second`, and give the latter as placed. Most wires run straight, or those given."""
         lanes = [
@@ -124,8 +133,13 @@ class Flow:
         ]
         shift, turning = self._shift(first, second, lanes, straight)
         u = self._label(first)
-        turns = {lane: u + self.du * count for count, lane in enumerate(turning)}
-        second = second.moved(*self.point(u + self.du * len(turns) - second.low[self.u], shift))
+        ends = [lane.end for lane in sorted(lanes, key=lambda lane: lane.start)]
+        parallel = ends == sorted(ends)
+        # Where no lanes cross, those that turn one way cannot meet those that turn the other.
+        ways = itertools.groupby(turning, key=lambda lane: parallel and lane.end + shift < lane.start)
+        turns = {lane: u + self.du * count for _, way in ways for count, lane in enumerate(way)}
+        u = max(turns.values(), default=u - self.du) + self.du
+        second = second.moved(*self.point(u - second.low[self.u], shift))
         for lane in lanes:
             end = lane.end + shift
             corners = [(turns[lane], lane.start), (turns[lane], end)] if lane in turns else []
@@ -144,6 +158,8 @@ class Flow:
         level = (first.low[self.v] + first.high[self.v] - second.low[self.v] - second.high[self.v]) // 2
         votes = Counter(lane.start - lane.end for lane in lanes if lane.wire in straight or not straight)
         liked = sorted(votes, key=lambda shift: (-votes[shift], abs(shift - level)))
+        if self.down and len(votes) > 1:  # A tower that cannot stand straight stands in the middle.
+            liked = [shift for shift in liked if abs(shift - level) <= 2 * self.dv]
         for shift in itertools.chain(liked, itertools.count(level)):
             turning = sorted((lane for lane in lanes if lane.end + shift < lane.start), key=lambda lane: lane.start)
             turning += sorted((lane for lane in lanes if lane.end + shift > lane.start), key=lambda lane: -lane.start)
@@ -163,18 +179,18 @@ class Flow:
         self.labelled.update(fresh)
         if not fresh:
             return start + self.du - 1
+        start -= block.size(self.u) == 1  # Loose ends need no room of their own.
         texts = [text for lines, back in fresh.values() for text in (back, *(text for _, text in lines))]
         length = 3 if self.down else max(3, *map(cell_len, texts)) + 2
         middle = start + (length - 1) / 2
         for wire, (lines, back) in fresh.items():
             v = block.outs[wire][self.v]
             for row, (role, text) in enumerate(lines):
-                at = (
-                    (v - 2, middle + row - (len(lines) - 1) / 2, 1)
-                    if self.down
-                    else (middle, v - len(lines) + row, 0.5)
-                )
-                block.add(label(role, text, *at, changed=wire.changed and role == "wire"))
+                marked = wire.changed and role == "wire"
+                if self.down:
+                    block.add(label(role, text, v - 2, middle + row - (len(lines) - 1) / 2, 1, marked))
+                else:
+                    block.add(label(role, text, middle, v - len(lines) + row, 0.5, marked))
             if back:
                 block.add(label("backward", back, *((v + 4, middle, 0) if self.down else (middle, v + 2, 0.5))))
             for (role, offset), heading in zip(self.lanes(wire), (1, -1), strict=False):

@@ -8,6 +8,7 @@ from __future__ import annotations
 import dataclasses
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
@@ -21,7 +22,7 @@ from optics.drawing.words import is_number
 from optics.interpreter import share
 from optics.iteration import Stateful
 from optics.optic import Lens
-from optics.para import Para
+from optics.para import Bypass, Para
 from optics.part import Part, children, join
 from optics.sources import Schedule
 
@@ -65,6 +66,8 @@ class Node:
     residuals: int = 0
     tower: int = 0
     """How many factors of a sequence only make the parameters of the rest."""
+    bypass: list[Wire] | None = None
+    """The wires that go past a reparametrisation, and past the tower that it makes."""
     changed: bool = False
 
     def walk(self) -> Iterator[Node]:
@@ -76,14 +79,18 @@ class Node:
 
 def scene(part: Part) -> Node:
     """The nodes of a diagram, a `Para` or a comb."""
-    if isinstance(part, Comb):
-        before, after, residuals = part.sides()
-        dom, cod = before.cod[: len(before.cod) - residuals], after.dom[: len(after.dom) - residuals]
-        part = part(Lens(NotImplementedError, dom=dom, cod=cod, name="hole"))
+    if isinstance(part, Diagram | Para):
+        return _Fold(taps(part.optic if isinstance(part, Para) else part)).whole(part, "")
+    if not isinstance(part, Comb) or not _two_sided(part):
         return _Fold({}).whole(part, "")
-    if not isinstance(part, Diagram | Para):
-        raise TypeError(f"only a diagram, a Para or a comb can be drawn, found {type(part).__name__}")
-    return _Fold(taps(part.optic if isinstance(part, Para) else part)).whole(part, "")
+    before, after, residuals = part.sides()
+    dom, cod = before.cod[: len(before.cod) - residuals], after.dom[: len(after.dom) - residuals]
+    return _Fold({}).whole(part(Lens(lambda *_: None, dom=dom, cod=cod, name="hole")), "")
+
+
+def _two_sided(comb: Comb) -> bool:
+    """Whether it makes its diagram from `sides`, and not in some way of its own."""
+    return type(comb).around is Comb.around
 
 
 def _fields(part: Part) -> Iterator[tuple[dataclasses.Field[Any], Any, list[Part]]]:
@@ -112,6 +119,25 @@ def _from_above(wires: Sequence[Wire], leaving: Sequence[Wire]) -> None:
         wire.parameter = True
 
 
+def _has_comb(node: Node) -> bool:
+    """A comb lies only on its side, so it is never part of a tower."""
+    return node.shape == "comb" or any(map(_has_comb, node.inner))
+
+
+def _reparametrised(nodes: list[Node]) -> list[Node]:
+    """The factors of a sequence, with each reparametrisation made a tower over those that it supplies."""
+    later: list[Node] = []
+    for node in reversed(nodes):
+        if node.shape == "parallel" and node.bypass is not None and not _has_comb(node):
+            made = set(node.outputs) - set(node.bypass)
+            count = next((i for i, last in enumerate(reversed(later), 1) if made.isdisjoint(last.outputs)), 0)
+            if made and count:
+                inner = [node, *(later.pop() for _ in range(count))]
+                node = Node("sequence", node.inputs, inner[-1].outputs, inner, tower=1, bypass=node.bypass)
+        later.append(node)
+    return later[::-1]
+
+
 def _within(part: Part) -> set[int]:
     return {id(part)}.union(*map(_within, [] if isinstance(part, Box) else children(part)))
 
@@ -120,9 +146,14 @@ class _Fold:
     def __init__(self, taps: dict[Key, Tap]) -> None:
         self.taps = taps
         self.earlier: Counter[str] = Counter()
+        self.shown: set[int] = set()
+        """Parts that a comb and its sides share. They are drawn once, and not again wherever they are held."""
 
-    def whole(self, part: Diagram | Para, scope: str) -> Node:
+    def whole(self, part: Part, scope: str) -> Node:
         """A diagram with wires of its own, in the order in which it takes and gives them."""
+        if not isinstance(part, Diagram | Para):
+            path = join(scope, part.name)
+            return self.describe(Node("box", [], [], context=isinstance(part, Comb)), part, path, f"{path}/")
         diagram, ports = (part.optic, part.ports) if isinstance(part, Para) else (part, 0)
         inputs = [Wire(name) for name in diagram.dom]
         node = self.visit(diagram, scope, inputs)
@@ -138,8 +169,10 @@ class _Fold:
                 shares = share(inputs, [len(factor.dom) for factor in diagram.factors])
                 nodes = [self.visit(f, path, wires) for f, wires in zip(diagram.factors, shares, strict=True)]
                 outputs = [wire for node in nodes for wire in node.outputs]
-                bare = all(node.shape == "wires" for node in nodes)
-                return Node("wires", inputs, outputs) if bare else Node("parallel", inputs, outputs, nodes)
+                if all(node.shape == "wires" for node in nodes):
+                    return Node("wires", inputs, outputs)
+                bypass = shares[-1] if isinstance(diagram.factors[-1], Bypass) else None
+                return Node("parallel", inputs, outputs, nodes, bypass=bypass)
             case Permutation():
                 return Node("wires", inputs, [inputs[i] for i in diagram.order])
             case Group():
@@ -166,6 +199,7 @@ class _Fold:
             outputs = node.outputs
             if node.shape != "wires":
                 nodes.append(node)
+        nodes = _reparametrised(nodes)
         result = Node("sequence" if nodes else "wires", inputs, outputs, nodes)
         for count, node in enumerate(nodes):
             if count and node.inputs and all(wire.parameter for wire in node.inputs):
@@ -173,13 +207,13 @@ class _Fold:
                     result.tower = count
                     _from_above(inputs, outputs)
                 break
-            if any(inside.shape == "comb" for inside in node.walk()):
+            if _has_comb(node):
                 break
         return result
 
     def box(self, box: Box, path: str, inputs: list[Wire]) -> Node:
         node = Node("box", inputs, [Wire(name) for name in box.cod], memory=isinstance(box, Stateful))
-        self.describe(node, box, path, self.key(path))
+        self.describe(node, box, path, path)
         for wire, name in zip(inputs, box.dom, strict=False):
             wire.name = name if wire.name == UNNAMED else wire.name
         for (lane, side), types in self.taps.get(node.key, Tap()).types.items():
@@ -192,7 +226,7 @@ class _Fold:
         path = join(scope, comb.name)
         if isinstance(comb, Nested) and not comb.name:
             return self.visit(comb.outer(comb.inner(filled.inner)), scope, inputs)
-        if not isinstance(comb, Comb) or type(comb).around is not Comb.around:
+        if not isinstance(comb, Comb) or not _two_sided(comb):
             node = self.visit(filled.expand(), scope, inputs)
             if isinstance(comb, Comb) and not node.outputs:
                 _from_above(inputs, [])
@@ -201,23 +235,33 @@ class _Fold:
             return node
         first, last, residuals = comb.sides()
         ports = len(inputs) - len(first.dom)
-        before = self.visit(first, path, inputs[ports:])
+        with self.showing(comb):
+            before = self.visit(first, path, inputs[ports:])
         given = len(before.outputs) - residuals
         hole = self.visit(filled.inner, scope, inputs[:ports] + before.outputs[:given])
-        after = self.visit(last, path, hole.outputs + before.outputs[given:])
+        with self.showing(comb):
+            after = self.visit(last, path, hole.outputs + before.outputs[given:])
         _from_above(inputs[:ports], after.outputs)
         node = Node("comb", inputs, after.outputs, [before, hole, after], context=True, residuals=residuals)
-        self.describe(node, comb, path, self.key(f"{path}/"), _within(first) | _within(last))
-        return node
+        with self.showing(first, last):
+            return self.describe(node, comb, path, f"{path}/")
 
-    def describe(self, node: Node, part: Part, path: str, key: Key, drawn: set[int] | None = None) -> None:
-        """Fill in the name, the settings and the held diagrams, but for those that are `drawn` already."""
-        node.key, node.name, node.kind = key, part.name or repr(part), type(part).__name__
-        node.settings = _settings(part)
+    @contextmanager
+    def showing(self, *parts: Part) -> Iterator[None]:
+        earlier = self.shown
+        self.shown = earlier.union(*map(_within, parts))
+        yield
+        self.shown = earlier
+
+    def describe(self, node: Node, part: Part, path: str, key: str) -> Node:
+        """Fill in the name, the settings and the parts that it holds."""
+        node.key, node.kind = self.key(key), type(part).__name__
+        node.name, node.settings = part.name or node.kind.lower(), _settings(part)
         for declared, _, parts in _fields(part):
             for held in parts:
-                if isinstance(held, Diagram | Para) and id(held) not in (drawn or ()):
+                if id(held) not in self.shown:
                     inner = self.whole(held, path)
                     if inner.shape not in ("box", "group"):
                         inner = Node("group", inner.inputs, inner.outputs, [inner], name=declared.name)
                     node.held.append(inner)
+        return node

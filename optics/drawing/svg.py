@@ -28,7 +28,8 @@ FACES = {"name": ' font-weight="bold"', "caption": ' font-weight="bold"', "wire"
 
 def paint(sheets: Sequence[Block], description: str) -> str:
     """The sheets side by side."""
-    elements, x = [], MARGIN[0]
+    elements: list[str] = []
+    x = MARGIN[0]
     for sheet in sheets:
         marks = sheet.moved(x, MARGIN[1]).marks
         outlines = [mark for mark in marks if mark.shape == "outline"]

@@ -1,11 +1,11 @@
 """Telling diagrams apart from one process to the next."""
 
-import contextlib
 import dataclasses
 import functools
 import hashlib
 import inspect
-from types import FunctionType, MethodType, ModuleType
+import linecache
+from types import CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 
 import equinox as eqx
@@ -106,11 +106,21 @@ def _function(function: FunctionType, inner: Any) -> str:
     closed, library = inspect.getclosurevars(function), str(function.__module__).partition(".")[0]
     if library in LIBRARIES:
         return function.__name__ + (inner(dict(closed.nonlocals)) if closed.nonlocals else "")
-    source = function.__code__.co_code.hex() + inner(function.__code__.co_consts)
-    with contextlib.suppress(OSError):
-        source = "".join(inspect.getsource(function).split())
+    source = _source(function.__code__) or function.__code__.co_code.hex() + inner(function.__code__.co_consts)
     read = inner({**closed.globals, **closed.nonlocals}), inner(function.__defaults__)
     return f"{function.__name__} #{_digest(source, *read)}"
+
+
+def _source(code: CodeType) -> str:
+    """The text of the body, without spaces. Unlike bytecode, it is the same in every Python."""
+    spans: list[Any] = [span for span in code.co_positions() if span[3]]
+    lines = [line.encode() for line in linecache.getlines(code.co_filename)]
+    if not spans or len(lines) < max(span[1] for span in spans):
+        return ""
+    if code.co_name != "<lambda>":
+        return "".join("".join(inspect.getblock([x.decode() for x in lines[code.co_firstlineno - 1 :]])).split())
+    (first, left), (last, right) = min(span[::2] for span in spans), max(span[1::2] for span in spans)
+    return "".join(b"".join([*lines[first - 1 : last - 1], lines[last - 1][:right]])[left:].decode().split())
 
 
 def _numbers(array: Any) -> np.ndarray:

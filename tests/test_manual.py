@@ -14,6 +14,7 @@ OUTPUTS = {
     "swap_a_part.py": r"max: .* -13 at the end\nexpectation: .* -15 at the end",
     "algorithm_from_parts.py": r"learnt (7\.[89]|8\.0), optimum 7\.9",
     "own_plant.py": r"costs 1\.0[0-3] times the optimum",
+    "mellowmax.py": r"(?s)Mellowmax is monotone.*monotonicity fails for Boltzmann.*mellowmax 0\.01 +-13",
 }
 
 

@@ -124,6 +124,8 @@ def test_a_fingerprint_follows_what_a_function_reads():
     def scaling(factor):
         return fingerprint(optics.Lens(lambda x: factor * x))
 
+    assert fingerprint(optics.Lens(lambda x: x + 1)) != fingerprint(optics.Lens(lambda x: x - 1))
+    assert fingerprint(optics.Lens(lambda x: x + 1)) == fingerprint(optics.Lens(lambda x: x + 1))
     assert scaling(2.0) == scaling(2.0) != scaling(3.0)
     assert scaling(np.ones(3)) == scaling(np.ones(3) + 1e-12) != scaling(np.array([1, 1, 1.001]))
 

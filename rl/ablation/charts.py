@@ -50,7 +50,7 @@ def _scale(axes: Any, which: str, values: np.ndarray) -> str:
     """Logarithmic where a few large values would flatten the rest. Gives the words to add to the axis's label."""
     values = values[np.isfinite(values)]
     sizes, axis, words = np.abs(values[values != 0]), getattr(axes, f"{which}axis"), ""
-    if len(sizes) and sizes.max() > 12 * np.median(sizes):
+    if len(sizes) and sizes.max() > 12 * np.median(sizes) and not values.min() < 0 < values.max():
         words = " (log scale)"
         if (values > 0).all():
             getattr(axes, f"set_{which}scale")("log")

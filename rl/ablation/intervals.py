@@ -1,8 +1,8 @@
 """Means and interquartile means over seeds, with 95% intervals that hold for few seeds.
 
-The percentile bootstrap is too narrow for the numbers of seeds in use, and Student's t is too
-narrow on the long side of skewed scores. So each end is the furthest of those two and the
-studentised bootstrap's. A trimmed mean is studentised by its winsorised variance.
+The percentile bootstrap is too narrow for the numbers of seeds in use, so each end is the further
+of its own and Student's, which for a trimmed mean takes the winsorised variance. An untrimmed mean
+of skewed scores needs more on the long side, and gets it from the studentised bootstrap.
 """
 
 import math
@@ -68,8 +68,9 @@ def _estimate(ranked: np.ndarray, cut: int) -> Estimate:
     values, errors = np.concatenate(resampled, axis=1)
     ends = [*np.quantile(values, TAILS)]
     if ranked[cut] < ranked[size - cut - 1]:
+        ends += list(value + error * stdtrit(size - 2 * cut - 1, TAILS))
+    if not cut:
         # A resample of tied scores has no spread, and would make the interval endless without the floor.
-        pivots = (values - value) / np.maximum(errors, error / 10)
-        ends += [*(value - error * np.quantile(pivots, TAILS)), *(value + error * stdtrit(size - 2 * cut - 1, TAILS))]
+        ends += list(value - error * np.quantile((values - value) / np.maximum(errors, error / 10), TAILS))
     low, high = float(min(ends)), float(max(ends))
     return Estimate(float(value), low, high) if low < high else Estimate(float(value))

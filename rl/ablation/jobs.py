@@ -13,14 +13,15 @@ from typing import Any, NamedTuple
 import jax
 from threadpoolctl import threadpool_limits
 
-from optics import Diagram
+from optics import Diagram, compile
 from rl.ablation.outcomes import Outcome, outcomes
 from rl.ablation.variants import blaming
-from rl.running.seeds import in_parallel
+from rl.running.seeds import in_parallel, size_of
 from systems.host import hosted
 
 SEEDS_PER_CORE = 4
-"""How many of a local job's seeds each core takes. A job's runs are in memory together."""
+JOB_BYTES = 2**30
+"""A local job's runs are in memory together. It has so many seeds for each core, or fewer to fit in so many bytes."""
 
 LARGEST_REMOTE = 16
 """The most seeds in one job of an executor."""
@@ -100,8 +101,10 @@ def run_jobs(
     # `train` fills the machine by itself when it has the seeds for that, and Ctrl-C then stops it at once.
     alone = {name for name in missing if hosted(diagrams[name]) or (executor is None and len(missing[name]) >= cores)}
     here = Work(diagrams, steps, episodes, jax.enable_x64.value)
-    for job in _jobs({name: seeds for name, seeds in missing.items() if name in alone}, SEEDS_PER_CORE * spread):
-        keep(job.variant, here(*job))
+    for name in (name for name in missing if name in alone and missing[name]):
+        fitting = max(spread, JOB_BYTES // size_of(compile(diagrams[name]).shapes))
+        for job in _jobs({name: missing[name]}, min(SEEDS_PER_CORE * spread, fitting)):
+            keep(name, here(*job))
     rest = {name: seeds for name, seeds in missing.items() if name not in alone}
     if executor is not None:
         work = Work({name: diagrams[name] for name in rest}, steps, episodes, here.double)

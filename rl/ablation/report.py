@@ -41,8 +41,8 @@ figure { margin: 0; min-width: 0 } .charts svg { width: 100%; height: auto }
 .legend { display: flex; flex-wrap: wrap; gap: .1rem 1.2rem; list-style: none; padding: 0; margin: 1rem 0 0 }
 .legend li { color: var(--ink) }
 .legend i { display: inline-block; width: 1.2rem; height: .25rem; margin-right: .4rem; vertical-align: middle }
-.scroll > svg { min-width: 44rem }
-summary { cursor: pointer; margin: .6rem 0 }
+.scroll > svg { min-width: 36rem }
+summary { cursor: pointer; margin: .6rem 0; font-weight: 600 }
 """
 
 
@@ -101,9 +101,10 @@ def _left_out(count: int, what: str) -> str:
 def _diagrams(study: Ablation) -> Iterator[str]:
     yield "<p>Each variant has what differs from the base marked.</p>"
     base = study.diagrams[BASE]
-    for name, diagram in list(study.diagrams.items())[:MOST_DRAWN]:
+    for i, (name, diagram) in enumerate(list(study.diagrams.items())[:MOST_DRAWN]):
         drawing = diagram.draw(against=None if name == BASE else base)
-        yield f'<h3>{escape(name)}</h3><div class="scroll">{Drawing(drawing.sheets[:1], repr(diagram)).svg}</div>'
+        picture = f'<div class="scroll">{Drawing(drawing.sheets[:1], repr(diagram)).svg}</div>'
+        yield f"<details{' open' * (i < 2)}><summary>{escape(name)}</summary>{picture}</details>"
     yield _left_out(len(study.diagrams) - MOST_DRAWN, "variants are not drawn")
 
 

@@ -17,7 +17,6 @@ from optics.batching import Batch, span
 from optics.diagram import Group, Sequential
 from optics.initialisation import request
 from optics.part import children, join, rebuild, replace, rewrite, walk
-from optics.resolution import resolve
 from optics.wires import Wires, pack, unpack
 from rl.running.wiring import Reading, Site, Wiring, arrays, audible, listening, pooled, reading
 from systems.ledger import Ledger, curve
@@ -184,7 +183,7 @@ def _probes(part: Part, steps: int) -> Iterator[tuple[Probe, int]]:
 
 def recorded(run: Run) -> dict[str, Recording]:
     """What the probes of a run have seen, by the names that they were given."""
-    resolved, found = resolve(run.diagram), {}
+    resolved, found = run.anatomy.program.diagram, {}
     for box, steps in _probes(resolved, span(resolved)):
         (firsts, total), (_, size), (_, finite) = (
             curve([Ledger(*seed) for seed in zip(*ledger, strict=True)]) for ledger in run.memory(box.name)

@@ -219,15 +219,18 @@ class Wiring:
             if ending == last and all(word in remaining for word in firsts):
                 found.append(site)
         ranks = {site: (bool(site.holder), bool(site.field)) for site in found}
-        best = sorted((site for site in found if ranks[site] == min(ranks.values())), key=lambda s: -len(s.name))
-        return list({self.numbers[site]: site for site in best}.values())
+        best = [site for site in found if ranks[site] == min(ranks.values())]
+        outputs = {site.box for site in best if not site.is_input}
+        best = [site for site in best if not (site.is_input and site.box in outputs)]
+        return list({self.numbers[site]: site for site in sorted(best, key=lambda x: not x.is_input)}.values())
 
     def find(self, name: str) -> Site:
         matches = self._matches(name)
         if not matches:
             raise ValueError(f"no wire is named {name!r}; those that can be recorded are: {', '.join(self.names())}")
         if len(matches) > 1:
-            raise ValueError(f"the wire {name!r} could be any of: {', '.join(sorted(map(self._short, matches)))}")
+            names = sorted(self._shortest(self.numbers[site]) for site in matches)
+            raise ValueError(f"the wire {name!r} could be any of: {', '.join(names)}")
         return matches[0]
 
     def _short(self, site: Site) -> str:
@@ -239,9 +242,9 @@ class Wiring:
                 return name
         return site.name
 
+    def _shortest(self, number: int) -> str:
+        return min((self._short(site) for site in self.numbers if self.numbers[site] == number), key=len)
+
     def names(self) -> list[str]:
         """A short name for each different array."""
-        shortest: dict[int, str] = {}
-        for site, number in self.numbers.items():
-            shortest[number] = min(shortest.get(number, site.name), self._short(site), key=len)
-        return sorted(shortest.values(), key=lambda name: (name.count("."), name))
+        return sorted(map(self._shortest, set(self.numbers.values())), key=lambda name: (name.count("."), name))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import os
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -73,6 +74,7 @@ class Dataset:
         size = len(rewards)
         before, taken = _numbers(observations, "observations", size), _numbers(actions, "actions", size)
         after = _numbers(next_observations, "next_observations", size)
+        check_length(size, (before.size + taken.size + after.size) // size)
         system = evaluated_on(system)
         known = None if system is None else environment(system).simulator.spaces
         if spaces is None:
@@ -230,7 +232,7 @@ def _numbers(given: Any, argument: str, rows: int | None = None) -> np.ndarray:
         raise TypeError(f"{argument} must be numbers, found {array.dtype}")
     if rows is not None and (array.ndim not in (1, 2) or len(array) != rows or not array.size):
         raise ValueError(f"{argument} must be shaped ({rows},) or ({rows}, size) to match rewards, found {array.shape}")
-    check_length(len(np.atleast_1d(array)), 2 * array[0].size + 1 if array.ndim and array.size else 1)
+    check_length(len(np.atleast_1d(array)), math.prod(array.shape[1:]))
     wrong = ~(np.abs(array.astype(float)) <= np.finfo(np.float32).max)
     if wrong.any():
         raise ValueError(

@@ -24,11 +24,11 @@ def by_state_and_action(transitions: Any, rewards: Any) -> Entries:
     check_size(states, actions)
     rows, successors, probabilities = _entries(transitions, states)
     if rewards.shape in ((states,), (states, actions)):
-        table = rewards.toarray() if sparse.issparse(rewards) else rewards
+        table = rewards.toarray() if _is_sparse(rewards) else rewards
         table = np.broadcast_to(table.reshape(states, -1), (states, actions)).astype(float)
         return Entries(table != -np.inf, rows, probabilities, successors, table.ravel()[rows])
     table = rewards.reshape((-1, states))
-    if sparse.issparse(table):
+    if _is_sparse(table):
         table = sparse.csr_array(table)
     earned = np.asarray(table[rows, successors], float) if rows.size else np.zeros(0)
     barred = np.zeros(states * actions, bool)
@@ -55,19 +55,20 @@ def by_pair(rewards: Any, transitions: Any, s_indices: Any, a_indices: Any) -> E
     if np.count_nonzero(available) < pairs:
         first, second = np.flatnonzero(row == np.bincount(row).argmax())[:2]
         raise ValueError(f"state {state[first]}, action {action[first]}: pairs {first} and {second} both describe it")
-    rewards = (rewards.toarray() if sparse.issparse(rewards) else rewards).astype(float)
+    rewards = (rewards.toarray() if _is_sparse(rewards) else rewards).astype(float)
     available.flat[row] = rewards != -np.inf
     pair, successors, probabilities = _entries(transitions, states)
     return Entries(available, row[pair], probabilities, successors, rewards[pair])
 
 
+def _is_sparse(array: Any) -> bool:
+    return sparse.issparse(array)
+
+
 def _array(given: Any, argument: str) -> Any:
-    if not sparse.issparse(given):
-        if (
-            isinstance(given, list | tuple | np.ndarray)
-            and getattr(given, "ndim", 1)
-            and any(map(sparse.issparse, given[:1]))
-        ):
+    if not _is_sparse(given):
+        nested = isinstance(given, list | tuple) or (isinstance(given, np.ndarray) and given.ndim)
+        if nested and any(map(_is_sparse, given[:1])):
             raise ValueError(
                 f"{argument} has a sparse matrix for each action, the layout (A, S, S); pass one shaped (S × A, S), "
                 f"which is scipy.sparse.hstack({argument}).reshape(-1, S)"
@@ -106,7 +107,7 @@ def _sizes(transitions: Any, rewards: Any) -> tuple[int, int]:
 def _entries(transitions: Any, states: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The rows, columns and values of the entries that are not zero."""
     matrix = transitions.reshape((-1, states))
-    if not sparse.issparse(matrix):
+    if not _is_sparse(matrix):
         check_size(states, 1, int(np.count_nonzero(matrix)))
         rows, columns = matrix.nonzero()
         return rows.astype(np.int32), columns.astype(np.int32), matrix[rows, columns].astype(float)

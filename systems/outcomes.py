@@ -65,7 +65,7 @@ class Outcomes:
         if ends.any():
             loops = np.flatnonzero(available & ends[:, None]).astype(self.rows.dtype)
             added = zip(COLUMNS, (loops, 1.0, loops // actions, 0.0, True, 0), strict=True)
-            joined = {
+            joined: dict[str, Any] = {
                 name: np.append(column, np.broadcast_to(value, loops.shape))
                 for name, value in added
                 if (column := getattr(rest, name)) is not None

@@ -43,7 +43,8 @@ def policy_evaluation(system: MDP, discount: float = 0.99, policy: Any = None) -
     """V(s) becomes E[r + γ V(s')] under a fixed policy, at every state.
 
     Args:
-        policy: an action for each state, or probabilities shaped (S, A). By default, uniform.
+        policy: an action for each state, or probabilities shaped (S, A). By default, uniform over the
+            available actions.
     """
     mdp = finite(system, "policy_evaluation")
     model = StateModel(Table(per_action=False), Fixed(mdp, policy), Expectation(), ExpectedStep(mdp.dynamics, discount))

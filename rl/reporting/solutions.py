@@ -47,7 +47,7 @@ def report(name: str, system: Any, out: Path | None = None, **options: Any) -> t
     table.add_row("start", f"{start:.6f}", style="bold")
     proved = f"Within {bound:.1e}" if math.isfinite(bound) else "Settled, with no proved bound,"
     table.caption = Text(f"{proved} after {solution.sweeps:,} sweeps.", "table.caption")
-    ends = np.flatnonzero(solution.terminal).tolist()
+    ends: list[Any] = np.flatnonzero(solution.terminal).tolist()
     if solution.state_names:
         ends = [solution.state_names[state] for state in ends]
     if ends and system.states > MOST_ROWS:

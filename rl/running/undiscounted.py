@@ -5,6 +5,7 @@ from scipy import sparse
 from scipy.sparse import csgraph
 
 from systems.mdp import MDP
+from systems.names import label
 
 
 class Graph:
@@ -28,8 +29,9 @@ class Graph:
         """With costs alone, a state pays for ever if it can reach neither the end nor a state worth 0."""
         trapped = np.isinf(self._distances(np.ones(action_values.shape, bool), values == 0))
         if trapped.any():
+            state = label(self._mdp.state_names, trapped.argmax())
             raise ValueError(
-                f"the values are unbounded or undefined at discount 1: from state {trapped.argmax()}, "
+                f"the values are unbounded or undefined at discount 1: from state {state}, "
                 "every policy goes on paying for ever; use a discount below 1"
             )
 
@@ -41,8 +43,9 @@ class Graph:
         leaky = np.isin(classes[:-1], classes[sources[classes[sources] != classes[targets]]])
         rising = ~leaky & (best - values > 1e3 * noise)
         if rising.any():
+            state = label(self._mdp.state_names, rising.argmax())
             raise ValueError(
-                f"the values are unbounded at discount 1: state {rising.argmax()} lies on a cycle "
+                f"the values are unbounded at discount 1: state {state} lies on a cycle "
                 "that earns a reward for ever; use a discount below 1"
             )
 

@@ -100,7 +100,7 @@ def _sparse(archive: Archive) -> Any:
     if form not in (None, "csr", "csc", "coo"):
         raise ValueError(f"a sparse matrix must be saved as csr, csc or coo, found {form!r}")
     names = ("row", "col") if archive.find("row") else ("indices", "indptr")
-    data, indices = archive.array("data"), tuple(map(archive.array, names))
+    data, indices = archive.array("data"), (archive.array(names[0]), archive.array(names[1]))
     if any(index.dtype.kind not in "iu" for index in indices):
         raise ValueError(f"{' and '.join(names)} must be integers")
     try:
@@ -118,5 +118,8 @@ def log(archive: Archive, given: dict[str, Any]) -> Dataset:
     needed = {"state": "observations", "action": "actions", "reward": "rewards", "next state": "next_observations"}
     arrays = [archive.array(found.get(role, name)) for role, name in needed.items()]
     flags = {role: archive.array(found[role]) for role in ("terminated", "truncated", "done") if role in found}
-    names = {name: archive.array(name) for name in ("state_names", "action_names") if archive.find(name)}
-    return Dataset.from_arrays(*arrays, *endings(len(np.atleast_1d(arrays[2])), **flags), **names | given)
+    names: dict[str, Any] = {
+        name: archive.array(name) for name in ("state_names", "action_names") if archive.find(name)
+    }
+    arrays += endings(len(np.atleast_1d(arrays[2])), **flags)
+    return Dataset.from_arrays(*arrays, **names | given)

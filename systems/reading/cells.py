@@ -24,6 +24,8 @@ INFINITY = re.compile(r"([-+]?)(?:inf|infinity|∞)", re.IGNORECASE)
 WHOLE = re.compile(r"(0|-?[1-9][0-9]{0,17})(?:[.,]0{1,2})?")
 SPREADSHEET_ERROR = re.compile(r"#(N/A|(REF|VALUE|DIV/0|NUM|NULL|SPILL|CALC)!|NAME\?|##+)")
 
+MISSING = "na", "n/a", "nan", "null", "<na>", "?"
+
 FLAGS = dict.fromkeys(["true", "t", "yes", "y", "x", "1", "1.0", "1,0"], True)
 FLAGS |= dict.fromkeys(["false", "f", "no", "n", "", "0", "0.0", "0,0"], False)
 
@@ -133,18 +135,27 @@ def labels(sheet: Sheet, columns: Sequence[int], exact: bool, optional: np.ndarr
     for code, name in enumerate(names):
         if not name or (not exact and SPREADSHEET_ERROR.fullmatch(name)):
             raise sheet.refusal(*first(code), "it must be a name or a number")
+    others = [code for code, name in enumerate(names) if not WHOLE.fullmatch(name)]
+    if not exact and len(others) == 1 < len(names) and names[others[0]].casefold() in MISSING:
+        raise sheet.refusal(*first(others[0]), "the others are numbers; pass exact_names=True if it is a name")
     present = np.stack([np.bincount(column, minlength=len(names)) > 0 for column in codes])
-    if all(map(WHOLE.fullmatch, names)):
+    if not others:
         values = np.array([int(WHOLE.sub(r"\1", name)) for name in names])
         if not (exact and len(set(values)) < len(names)) and all(pd.Index(values[seen]).is_unique for seen in present):
             ordered, where, positions = np.unique(values, return_index=True, return_inverse=True)
             return Labels(positions[codes], [names[code] for code in where], ordered)
     # A state that is both entered and left under each of two spellings is taken to be two states.
-    sure, spelt = present.all(0) & (len(columns) > 1), dict[str, int]()
+    sure, spelt = present.sum(0) > 1, dict[str, int]()
     for code, name in enumerate(() if exact else names):
-        other = spelt.setdefault(re.sub(r"(?<=\w)\.0*$", "", " ".join(plain(name).casefold().split())), code)
+        other = spelt.setdefault(_likeness(name), code)
         if other != code and not (sure[code] and sure[other]):
             rare, usual = sorted((code, other), key=lambda code: np.count_nonzero(codes == code))
             advice = "spell them alike, or pass exact_names=True if they differ"
             raise sheet.refusal(*first(rare), f"row {sheet.rows[first(usual)[1]]} has {names[usual]!r}; {advice}")
     return Labels(codes, names, None)
+
+
+def _likeness(name: str) -> str:
+    """Without letter case, letter width, invisible characters, doubled spaces, or a final point."""
+    text = " ".join(plain(name).casefold().split())
+    return re.sub(r"(?<=\w)\.0*$", "", text if text.isprintable() else "".join(filter(str.isprintable, text)))

@@ -56,12 +56,14 @@ def roles(headings: Sequence[str], chosen: Mapping[str, Sequence[str]]) -> Roles
         found |= _vector_states({tuple(split[column]): column for column in free})
     if "action" not in found:
         found["action"] = [c for c in free if re.fullmatch(r"(actions?|act|a|u) (\d+|[xyz])", " ".join(split[c]))]
+    if all(split[column][-1].isdecimal() for column in found.get("action", ())):
+        found["action"].sort(key=lambda column: int(split[column][-1]))
     found |= {role: [exact.index(name) for name in names if name in exact] for role, names in chosen.items()}
     return {role: columns for role, columns in found.items() if columns}
 
 
 def _vector_states(columns: dict[tuple[str, ...], int]) -> Roles:
-    """A column is an entry of the state if another has the same heading with "next"."""
+    """A column is an entry of the state if another has the same heading with "next". Numbered ones go by number."""
     later = {
         parts[:place] + parts[place + 1 :]: column
         for parts, column in columns.items()
@@ -71,6 +73,8 @@ def _vector_states(columns: dict[tuple[str, ...], int]) -> Roles:
     entries = [parts for parts in columns if parts and parts in later and _may_be_state(parts)]
     if not entries:
         return {}
+    if all(parts[-1].isdecimal() and parts[:-1] == entries[0][:-1] for parts in entries):
+        entries.sort(key=lambda parts: int(parts[-1]))
     stems = {parts[0] for parts in entries if ROLES.get(parts[0]) == "state"}
     present = [parts for parts in columns if parts and parts[0] in stems and not {"next", "new"} & set(parts)]
     if {*present, *(parts for parts in later if parts and parts[0] in stems)} - {*entries}:

@@ -40,7 +40,7 @@ def model(sheet: Sheet, exact: bool, start: Any = None, terminal: Any = None, ti
     check_size(size, count)
     rows, available = sources * count + actions.codes[0], np.zeros((size, count), bool)
     available.flat[rows] = True
-    ends = ~available.any(1)
+    ends = np.bincount(sources, minlength=size) == 0
     available.flat[rows[rewards == -np.inf]] = False
 
     listed = _listed(terminal, states.names, "terminal")

@@ -1,5 +1,7 @@
 import itertools
+from functools import partial
 
+import gymnasium
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -7,11 +9,12 @@ import pytest
 
 import optics
 import rl
+import systems
 from rl.algorithms.deep import dqn
 from rl.algorithms.offline import fitted_q
 from rl.deep.approximators import LinearValues, Perceptron
 from rl.deep.recording import record
-from systems import Continuous, Discrete, Spaces
+from systems import MDP, Continuous, Discrete, Spaces
 from systems.classic_control import CartPole, Pendulum
 from systems.dataset import Dataset
 
@@ -52,16 +55,15 @@ def test_an_action_that_the_data_never_took_is_never_chosen():
     s, a, *rest = random_log(1)
     a = np.where(a == s % ACTIONS, (a + 1) % ACTIONS, a)
     run, exact = rl.train(fitted_q(Dataset.from_arrays(s, a, *rest), 0.9)), empirical_solution(s, a, *rest[:3], 0.9)
-    covered = np.isfinite(exact)
-    assert (~covered).sum() == STATES
-    np.testing.assert_allclose(run.values[0][covered], exact[covered], rtol=2e-5)
+    assert np.isinf(exact).sum() == STATES
+    np.testing.assert_allclose(run.values[0], exact, rtol=2e-5)
     control = run.controller()
     assert [control(state) for state in range(STATES)] == exact.argmax(1).tolist()
 
 
 def test_linear_features_never_choose_an_action_that_is_missing_altogether():
     data = Dataset.from_arrays([[0.0], [1.0]], [1, 1], [-1, -2], [[0.0], [0.0]], True)
-    control = rl.train(fitted_q(data).swap(values=LinearValues()), steps=5).controller()
+    control = rl.train(fitted_q(data), steps=5).controller()
     assert [control([x]) for x in (-3.0, 0.0, 1.0, 9.0)] == [1] * 4
 
 
@@ -69,6 +71,52 @@ def test_a_state_that_the_data_never_left_is_worth_the_worst_return():
     """Action 0 pays −1 and leads where nothing is known. Action 1 pays −2 and ends the episode."""
     data = Dataset.from_arrays([0, 0], [0, 1], [-1, -2], [1, 0], [False, True])
     np.testing.assert_allclose(rl.train(fitted_q(data, 0.5)).values[0, 0], [-1 + 0.5 * -2 / (1 - 0.5), -2])
+
+
+@pytest.mark.parametrize("learner", [rl.q_learning, rl.sarsa, partial(dqn, capacity=1000)], ids=["q", "sarsa", "dqn"])
+def test_no_learner_prefers_what_it_never_updated(learner):
+    """In state 0, action 0 leads where nothing is known, and action 2 is never tried. Either would be worth 0."""
+    data = Dataset.from_arrays([0, 0, 1], [0, 1, 2], [-1, -1, -2], [2, 1, 0], [False, False, True], dead_end=-10)
+    run = rl.train(learner(data, discount=0.5), steps=6000)
+    assert list(map(run.controller(), (0, 1))) == [1, 2]
+    if isinstance(run.values, np.ndarray):
+        np.testing.assert_allclose(run.values[0, :2], [[-11, -2, -np.inf], [-np.inf, -np.inf, -2]], rtol=1e-4)
+
+
+def test_by_default_a_dead_end_is_worse_than_paying_for_ever():
+    data = Dataset.from_arrays([0, 0], [0, 1], [-1, -1], [1, 0])
+    values = rl.train(rl.q_learning(data, discount=0.99), steps=50_000).values[0, 0]
+    np.testing.assert_allclose(values, [-1001, -100], rtol=1e-3)
+
+
+def test_evaluation_keeps_to_the_actions_that_both_the_data_and_the_system_allow():
+    """The data never shows state 1, nor the free action 0. The system bars action 1 there."""
+    moves, rewards = np.eye(3)[[[1] * 3, [2] * 3, [2] * 3]], [[0, -1, -5], [0, -np.inf, -20], [0, 0, 0]]
+    system = MDP.from_arrays(moves, rewards, start=0)
+    data = Dataset.from_arrays([0, 0], [1, 2], [-1, -5], [1, 1], system=system)
+    assert (rl.evaluate(rl.train(fitted_q(data), steps=2)).returns == -21).all()
+    with pytest.raises(ValueError, match="action 1 in state 1, where the system says that it is unavailable"):
+        Dataset.from_arrays([1], [1], [0], [2], system=system)
+
+
+class Corridor(gymnasium.Env):
+    """Three steps, each paying the action's number. At each, the action of that step's number is masked."""
+
+    observation_space, action_space = gymnasium.spaces.Discrete(4), gymnasium.spaces.Discrete(3)
+
+    def reset(self, seed=None, options=None):
+        self.place = 0
+        return 0, {"action_mask": np.arange(3) != 0}
+
+    def step(self, action):
+        assert action != self.place
+        self.place += 1
+        return self.place, float(action), False, self.place == 3, {"action_mask": np.arange(3) != self.place}
+
+
+def test_a_python_environment_with_masks_is_logged_and_evaluated_on():
+    run = rl.train(fitted_q(systems.from_gymnasium(Corridor()), samples=60), steps=5)
+    assert rl.evaluate(run, episodes=2).returns.tolist() == [[2 + 2 + 1] * 2]
 
 
 def test_a_linear_fit_is_numpys_least_squares():
@@ -132,6 +180,7 @@ GOOD = {"observations": [0, 1], "actions": [1, 0], "rewards": [0, 1], "next_obse
         ({"spaces": Spaces(Discrete(3), Discrete(1))}, "actions must be integers from 0 to 0, found 1 in row 0"),
         ({"actions": [0.5, 0], "spaces": Spaces(Discrete(3), Discrete(2))}, "actions must be integers"),
         ({"observations": [0, 2**40]}, "observations must be integers"),
+        ({"observations": [0, 10**7], "actions": [0, 10**7]}, "the limit is 50,000,000"),
         ({"spaces": Spaces(Continuous(2), Discrete(2))}, r"observations must be shaped \(2, 2\)"),
         ({"spaces": (3, 2)}, "spaces must be"),
         ({"system": CartPole()}, r"observations must be shaped \(2, 4\)"),
@@ -156,7 +205,7 @@ def test_what_cannot_work_offline_says_what_would():
     with pytest.raises(TypeError, match="run dqn on the dataset"):
         rl.train(fitted_q(data).swap(values=Perceptron()))
     with pytest.raises(TypeError, match="LinearValues"):
-        rl.train(fitted_q(CartPole(), samples=10))
+        rl.train(fitted_q(Dataset.from_arrays([0.5], [0], [1], [0.5])).swap(values=rl.Table()))
     with pytest.raises(TypeError, match="finitely many actions"):
         fitted_q(Pendulum())
     with pytest.raises(ValueError, match="samples"):

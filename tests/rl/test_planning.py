@@ -17,7 +17,7 @@ from systems import MDP
 from systems.bandits import Bandit
 from systems.linear import LinearQuadratic, double_integrator
 from systems.pomdp import t_maze
-from tests.systems.test_mdp import random_arrays
+from tests.systems.test_mdp import masked_arrays, random_arrays
 
 S, A, GAMMA = 12, 3, 0.9
 PROBLEMS = [random_arrays(seed, S, A, 3) for seed in range(3)]
@@ -52,6 +52,20 @@ def test_planners_agree_with_the_linear_program(planner):
             expected = rewards + GAMMA * transitions @ expected
         found = rl.train(planner(MDP.from_arrays(transitions, rewards), GAMMA)).values[0]
         np.testing.assert_allclose(found, expected, atol=1e-4)
+
+
+def test_planners_keep_to_the_available_actions():
+    transitions, rewards = dense(0)[0], masked_arrays(0, S, A)[1]
+    mdp, available = MDP.from_arrays(transitions, rewards), np.isfinite(rewards)
+    best = linear_program(transitions, np.where(available, rewards, -1e6))
+    action_values = rewards + GAMMA * transitions @ best
+    np.testing.assert_allclose(rl.train(q_value_iteration(mdp, GAMMA)).values[0], action_values, atol=1e-4)
+    run = rl.train(policy_iteration(mdp, GAMMA), steps=20)
+    np.testing.assert_allclose(run.values[0], best, atol=1e-4)
+    assert list(map(run.controller(), range(S))) == action_values.argmax(1).tolist()
+    np.testing.assert_allclose(rl.train(backward_induction(mdp, GAMMA, 200)).values[0, 0], best, atol=1e-4)
+    uniform = exact_values(available / available.sum(1, keepdims=True), transitions, np.where(available, rewards, 0))
+    np.testing.assert_allclose(rl.train(policy_evaluation(mdp, GAMMA)).values[0], uniform, atol=1e-4)
 
 
 def test_policy_evaluation_agrees_with_a_linear_solve():

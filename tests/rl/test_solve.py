@@ -1,3 +1,6 @@
+import csv
+import json
+
 import jax
 import numpy as np
 import pytest
@@ -8,13 +11,14 @@ from scipy.optimize import linprog
 
 import rl
 import systems
+from rl.cli import main
 from systems import MDP
-from tests.systems.test_mdp import random_arrays
+from tests.systems.test_mdp import continuing, masked_arrays, random_arrays
 
 
 def policy_values(mdp, policy, discount):
     rows = np.arange(mdp.states) * mdp.actions + policy
-    matrix = np.eye(mdp.states) - discount * mdp.continuing()[rows].toarray()
+    matrix = np.eye(mdp.states) - discount * continuing(mdp)[rows].toarray()
     return np.linalg.solve(matrix, mdp.dynamics.rewards.ravel()[rows])
 
 
@@ -99,6 +103,66 @@ def test_waiting_does_not_let_a_state_keep_a_reward_and_dodge_its_cost():
 def test_a_reward_that_can_wait_is_still_collected():
     solution = rl.solve(deterministic([[0, 1], [2, 2], [1, 1]], [[0, 1], [0, 0], [0, 0]]), discount=1)
     assert (solution.values.tolist(), solution.policy[0]) == ([1, 0, 0], 1)
+
+
+def test_minus_infinity_marks_an_action_as_unavailable():
+    solution = rl.solve(MDP.from_arrays([[[1], [1]]], [[-np.inf, 1]]), discount=0.5)
+    assert (solution.values[0], solution.policy[0]) == (pytest.approx(2, abs=1e-6), 1)
+
+
+@pytest.mark.parametrize("discount", [0, 0.95, 1])
+def test_with_unavailable_actions_the_bound_holds_against_a_linear_program(discount):
+    transitions, rewards = masked_arrays(0)
+    transitions = 0.9 * transitions + 0.1 / 6
+    solution = rl.solve(MDP.from_arrays(transitions, rewards, terminal=[0]), discount)
+    available = np.isfinite(rewards)
+    transitions[0], rewards[0] = 0, 0
+    constraints = (discount * transitions - np.eye(6)[:, None])[available]
+    truth = linprog(np.ones(6), constraints, -rewards[available], bounds=(None, None)).x
+    assert np.abs(solution.values - truth).max() <= min(solution.error_bound, 1e-6) + 1e-9
+    assert solution.error_bound <= 1e-6 or discount == 1
+    assert available[np.arange(6), solution.policy].all()
+
+
+def test_an_unavailable_exit_does_not_save_a_state_that_pays_for_ever():
+    with pytest.raises(ValueError, match="from state 'jail'"):
+        rl.solve(MDP.from_arrays([[[1], [0]]], [[-1, -np.inf]], state_names=["jail"]), discount=1)
+
+
+MODEL = "state,action,next state,probability,reward\n=1+1,[b]go,-2,1,4\n=1+1,@wait,=1+1,1,1\n-2,@wait,usé,1,6\n"
+
+
+def command(capsys, *arguments):
+    with pytest.raises(SystemExit) as stop:
+        main(["solve", *map(str, arguments)])
+    return stop.value.code, *capsys.readouterr()
+
+
+def test_the_command_prints_and_writes_the_solution_under_its_names(tmp_path, capsys):
+    model, out = tmp_path / "model.csv", tmp_path / "out.csv"
+    model.write_text(MODEL, "utf-8")
+    code, table, _ = command(capsys, model, "--discount", 0.5, "--out", out)
+    assert code == 0
+    assert ["=1+1", "7.000000", "[b]go"] in [line.replace("│", " ").split() for line in table.splitlines()]
+    found = json.loads(command(capsys, model, "--discount", 0.5, "--json", "--out", out, "--set", "start=-2")[1])
+    assert (found["state_names"], found["terminal"]) == (["=1+1", "-2", "usé"], ["usé"])
+    assert (found["values"], found["policy"], found["start_value"]) == ([7, 6, 0], ["[b]go", "@wait", None], 6)
+    assert list(csv.reader(out.read_text("utf-8-sig").splitlines())) == [
+        ["state", "value", "action"],
+        ["'=1+1", "7.0", "[b]go"],
+        ["-2", "6.0", "'@wait"],
+        ["usé", "0.0", ""],
+    ]
+
+
+@pytest.mark.parametrize("out", ["model.csv", "link.csv", "other.csv", "out.txt", "nowhere/out.csv"])
+def test_the_command_writes_over_nothing_but_an_earlier_solution(tmp_path, capsys, out):
+    for name in "model.csv", "other.csv":
+        (tmp_path / name).write_text(MODEL, "utf-8")
+    (tmp_path / "link.csv").symlink_to(tmp_path / "model.csv")
+    code, _, error = command(capsys, tmp_path / "model.csv", "--out", tmp_path / out)
+    assert (code, "--out" in error) == (2, True)
+    assert [path.read_text("utf-8") for path in tmp_path.iterdir()] == [MODEL] * 3
 
 
 def test_a_large_sparse_ring_with_one_crowded_row():

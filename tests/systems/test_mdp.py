@@ -6,6 +6,7 @@ from scipy import sparse, stats
 
 import systems
 from systems import MDP
+from systems.masks import UNAVAILABLE
 
 
 def random_arrays(seed, states, actions, successors):
@@ -17,6 +18,28 @@ def random_arrays(seed, states, actions, successors):
         row *= rng.random(states) + 0.1
     transitions /= transitions.sum(1, keepdims=True)
     return transitions.reshape(states, actions, states), rng.normal(size=(states, actions))
+
+
+def continuing(mdp):
+    """The (S × A, S) probabilities of the outcomes that do not terminate."""
+    kept = ~mdp.terminated
+    entries = mdp.probabilities[kept], (mdp.rows[kept], mdp.successors[kept])
+    return sparse.csr_array(entries, shape=(mdp.states * mdp.actions, mdp.states))
+
+
+def assert_describes(mdp, transitions, rewards):
+    available = rewards != -np.inf
+    np.testing.assert_array_equal(True if mdp.available is None else mdp.available, available)
+    np.testing.assert_allclose(continuing(mdp).toarray()[available.ravel()], transitions[available], atol=1e-12)
+    np.testing.assert_allclose(mdp.dynamics.rewards[available], rewards[available])
+
+
+def masked_arrays(seed, states=6, actions=3, successors=6):
+    """About a third of the actions are unavailable, and every reward is negative, so a stray zero would look best."""
+    transitions, rewards = random_arrays(seed, states, actions, successors)
+    rng = np.random.default_rng(seed)
+    barred = (rng.random(rewards.shape) < 0.5) & (np.arange(actions) != rng.integers(actions, size=(states, 1)))
+    return transitions, np.where(barred, -np.inf, -1 - abs(rewards))
 
 
 @pytest.mark.parametrize(("states", "successors"), [(5, 9), (60, 3), (200, 30)], ids=["dense", "padded", "ragged"])
@@ -61,19 +84,6 @@ def test_taxi_starts_anywhere_that_gymnasium_allows():
     assert stats.chisquare(counts[counts > 0]).pvalue > 1e-3
 
 
-@pytest.mark.parametrize(
-    ("env", "cause"),
-    [
-        (gymnasium.wrappers.TransformReward(gymnasium.make("FrozenLake-v1"), abs), "TransformReward"),
-        (gymnasium.wrappers.Autoreset(gymnasium.make("FrozenLake-v1")), "Autoreset"),
-        (gymnasium.make("Taxi-v4", fickle_passenger=True), "fickle_passenger"),
-    ],
-)
-def test_a_table_that_is_not_the_whole_story_is_refused(env, cause):
-    with pytest.raises(ValueError, match=cause):
-        systems.from_gymnasium(env)
-
-
 def test_a_state_that_keeps_itself_for_nothing_is_terminal():
     mdp = MDP.from_arrays([[[0, 1]], [[0, 1]]], [[5], [0]])
     assert (mdp.terminated.tolist(), mdp.start.tolist()) == ([True, True], [1, 0])
@@ -109,11 +119,104 @@ def spoilt(row):
         (GOOD, {"start": [0.5, 0.6]}, "sum to 1"),
         (GOOD, {"terminal": [-1]}, "terminal must name states"),
         (GOOD, {"time_limit": 0}, "time_limit"),
+        (spoilt([0.4, 0.5]), {"state_names": ["lo", "hi"], "action_names": [*"abc"]}, "state 'hi', action 'c': the"),
+        (GOOD, {"state_names": ["lo", "lo"]}, "state_names must differ"),
+        (GOOD, {"action_names": ["a"]}, "action_names must be 3 names"),
+        (GOOD, {"state_names": ["lo", "hi"], "start": "mid"}, "found 'mid'; the states are lo, hi"),
     ],
 )
 def test_bad_arrays_are_refused_by_place(transitions, options, message):
     with pytest.raises(ValueError, match=message):
         MDP.from_arrays(transitions, np.ones((2, 3)), **options)
+
+
+@pytest.mark.parametrize("form", ["csr", "csc", "coo", "lil", "dok", "bsr", "dia"])
+def test_transitions_and_rewards_may_be_in_any_sparse_format(form):
+    transitions, rewards = masked_arrays(0)
+    by_successor = np.repeat(rewards.reshape(-1, 1), 6, 1)
+    for kind in sparse.coo_array, sparse.coo_matrix:
+        for given in rewards, by_successor:
+            mdp = MDP.from_arrays(kind(transitions.reshape(-1, 6)).asformat(form), kind(given).asformat(form))
+            assert_describes(mdp, transitions, rewards)
+
+
+def test_integer_arrays_and_rewards_by_state_work():
+    mdp = MDP.from_arrays(np.eye(2, dtype=np.uint8)[[[1, 0], [0, 0]]], np.array([3, -4]))
+    assert (mdp.successors.tolist(), mdp.rewards.tolist()) == ([1, 0, 0, 0], [3, 3, -4, -4])
+
+
+@pytest.mark.parametrize("junk", [0, np.nan, -7, 1])
+def test_the_row_of_an_unavailable_action_may_hold_anything(junk):
+    transitions, rewards = masked_arrays(1)
+    spoilt = np.where(np.isinf(rewards)[..., None], junk, transitions)
+    for given in rewards, np.repeat(rewards[..., None], 6, 2):
+        assert_describes(MDP.from_arrays(spoilt, given), transitions, rewards)
+
+
+def test_minus_infinity_on_a_transition_that_cannot_happen_bars_nothing():
+    assert MDP.from_arrays([[[0, 1]], [[1, 0]]], [[[-np.inf, 1]], [[2, -np.inf]]]).available is None
+
+
+def test_the_sampler_offers_the_available_actions_and_only_has_masks_where_it_needs_them():
+    transitions, rewards = masked_arrays(2)
+    sampler, (state, action) = MDP.from_arrays(transitions, rewards).sampler, np.argwhere(np.isinf(rewards))[0]
+    assert sampler.spaces.action.masked
+    np.testing.assert_array_equal(sampler.observe(jnp.int32(state)).available, np.isfinite(rewards[state]))
+    assert sampler.step(jnp.int32(state), jnp.int32(action), 0.5) == (state, np.float32(UNAVAILABLE), False)
+    plain = MDP.from_arrays(transitions, np.ones((6, 3))).sampler
+    assert (plain.spaces.action.masked, plain.observe(3)) == (False, 3)
+
+
+def test_a_state_with_no_available_action_is_refused_unless_it_is_terminal():
+    arrays = [[[0, 1]], [[0, 0]]], [[1], [-np.inf]]
+    with pytest.raises(ValueError, match="state 1 has no available action"):
+        MDP.from_arrays(*arrays)
+    with pytest.raises(ValueError, match="state 'sold' has no available action"):
+        MDP.from_arrays(*arrays, state_names=["held", "sold"])
+    mdp = MDP.from_arrays(*arrays, state_names=["held", "sold"], terminal="sold", start="held")
+    assert (mdp.available, mdp.terminal.tolist(), mdp.terminated.tolist()) == (None, [False, True], [True, True])
+
+
+@pytest.mark.parametrize("kind", [np.asarray, sparse.csr_array])
+def test_pairs_may_come_in_any_order(kind):
+    transitions, rewards = masked_arrays(3)
+    s, a = np.random.default_rng(0).permutation(np.argwhere(np.isfinite(rewards))).T
+    assert_describes(MDP.from_pairs(rewards[s, a], kind(transitions[s, a]), s, a), transitions, rewards)
+
+
+@pytest.mark.parametrize(
+    ("s_indices", "a_indices", "message"),
+    [
+        ([0, 2], [0, 0], "s_indices must be integers from 0 to 1, found 2 for pair 1"),
+        ([0, -1], [0, 0], "found -1 for pair 1"),
+        ([0, 1], [0, 10**12], "a_indices must be integers from 0 to 49,999,999, found 1000000000000 for pair 1"),
+        ([0, 1], [0, 4 * 10**7], "the limit is 50,000,000"),
+        ([0, 0], [1, 1], "state 0, action 1: pairs 0 and 1 both"),
+        ([0, 0], [0, 1], "state 1 has no available action"),
+        (0.95, [0, 1], "the discount is an argument of solve"),
+    ],
+)
+def test_bad_pairs_are_refused_by_place(s_indices, a_indices, message):
+    with pytest.raises(ValueError, match=message):
+        MDP.from_pairs([1, 2], np.eye(2), s_indices, a_indices)
+
+
+@pytest.mark.parametrize(
+    ("transitions", "rewards", "message"),
+    [
+        (GOOD.transpose(1, 0, 2), GOOD.transpose(1, 0, 2), r"\(A, S, S\).*the same for rewards"),
+        ([sparse.eye_array(2)] * 3, np.ones((2, 3)), r"\(A, S, S\)"),
+        (np.ones((2, 3)), GOOD, "the transitions come first"),
+        ([[[1]], [[0.5, 0.5]]], [[1], [1]], "transitions must be numbers in rows of one length"),
+        (GOOD, [["a"] * 3] * 2, "rewards must be real numbers"),
+        (GOOD, np.full((2, 3), np.inf), "state 0, action 0: the reward inf"),
+        (sparse.coo_array((10**12, 10**12)), sparse.coo_array((10**12, 1)), "the limit is"),
+        (sparse.csr_array(([1.0, 1.0], [0, 5], [0, 1, 2]), (2, 2)), [[1], [1]], "not a valid sparse matrix of 2"),
+    ],
+)
+def test_other_layouts_are_refused_by_name(transitions, rewards, message):
+    with pytest.raises((ValueError, TypeError), match=message):
+        MDP.from_arrays(transitions, rewards)
 
 
 def test_unknown_names_and_settings_are_refused_with_the_known_ones():

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import io
+import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
@@ -56,11 +57,11 @@ def _scale(axes: Any, which: str, values: np.ndarray) -> str:
             getattr(axes, f"set_{which}scale")("log")
             axis.set_major_locator(LogLocator(subs=(1, 3) if sizes.max() < 1000 * sizes.min() else (1,), numticks=8))
         else:
-            getattr(axes, f"set_{which}scale")("symlog", linthresh=10 ** np.floor(np.log10(np.median(sizes))))
+            getattr(axes, f"set_{which}scale")("symlog", linthresh=10 ** np.floor(np.log10(np.quantile(sizes, 0.05))))
         axis.set_minor_locator(NullLocator())
     else:
         axis.set_major_locator(MaxNLocator(5))
-    axis.set_major_formatter(FuncFormatter(lambda x, _: f"{x:.6g}"))
+    axis.set_major_formatter(FuncFormatter(lambda x, _: re.sub(r"e\+?(-?)0?", r"e\1", f"{x:.5g}")))
     return words
 
 
@@ -83,6 +84,9 @@ def scores(study: Ablation, measure: str, colours: Mapping[str, str]) -> str:
             if low - (high - low) < score < high + (high - low):
                 axes.axvline(score, color=INK, linestyle="--", linewidth=0.8)
                 axes.plot([score], [0], alpha=0)
+        low, high = axes.get_xlim()
+        ticks = [tick for tick in axes.get_xticks() if low <= tick <= high]
+        axes.set_xticks(ticks[:: 1 + len(ticks) // (4 if max(map(len, colours)) > 16 else 7)])
         failed = {name: f" ({summary[name].failed} failed)" * bool(summary[name].failed) for name in colours}
         axes.set_yticks(range(len(colours)), [_short(name) + failed[name] for name in colours])
         axes.set(ylim=(len(colours) - 0.5, -0.5), xlabel=study.unit + words)

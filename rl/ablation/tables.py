@@ -32,7 +32,7 @@ class Table(NamedTuple):
 def number(value: float, failed: bool = False) -> str:
     if math.isnan(value):
         return "failed" if failed else NOTHING
-    return f"{value:,.0f}" if 1e4 <= abs(value) < 1e9 else f"{value:.5g}"
+    return f"{value:,.0f}" if 1e4 <= abs(value) < 1e9 else f"{value:,.5g}"
 
 
 def _cell(estimate: Estimate, failed: bool, signed: bool = False) -> str:
@@ -71,7 +71,7 @@ def notes(study: Ablation) -> Iterator[str]:
         yield "One seed gives no interval."
     else:
         yield f"{count} seeds, the same for each variant. Brackets hold 95% intervals; differences are paired by seed."
-        estimates = [x for m in ("final", "learning") for row in study.summary(m).values() for x in row[:3]]
+        estimates = [x for m in ("final", "learning") for row in study.summary(m).values() for x in row[:3:2]]
         if any(math.isnan(x.low) and not math.isnan(x.value) for x in estimates):  # type: ignore[union-attr]
             yield "Where the seeds agree exactly, there is no spread to make an interval from. Another seed may differ."
         if count < 5:

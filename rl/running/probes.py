@@ -133,7 +133,7 @@ def _between(box: Box, own: list[Probe], inside: list[Probe]) -> Probed:
         lanes = [identity(name) for name in names]
         for one in own:
             if one.site.is_input == is_input:
-                lanes[one.site.index] >>= one
+                lanes[one.site.position] >>= one
         return reduce(matmul, lanes, identity(0))
 
     before = reduce(matmul, [*(State(None) >> one for one in inside), side(box.dom, True)])

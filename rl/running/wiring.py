@@ -36,7 +36,7 @@ class Site(NamedTuple):
     holder: str
     box: str
     is_input: bool
-    index: int
+    position: int
     wire: str
     back: bool
     field: str

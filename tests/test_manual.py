@@ -15,6 +15,8 @@ OUTPUTS = {
     "algorithm_from_parts.py": r"learnt (7\.[89]|8\.0), optimum 7\.9",
     "own_plant.py": r"costs 1\.0[0-3] times the optimum",
     "mellowmax.py": r"(?s)Mellowmax is monotone.*monotonicity fails for Boltzmann.*mellowmax 0\.01 +-13",
+    "inventory.py": r"at 6 units or fewer, order up to 40; that costs 35\.\d a period",
+    "savings.py": r"spend 10\.0%; the value is -23\.5\d+, and in closed form -23\.5\d+",
 }
 
 

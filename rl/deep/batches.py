@@ -11,7 +11,7 @@ from optics import Copies, Diagram, Unroll
 from optics.context import Filled
 from rl.parts.experience import Transition
 from systems import arguments
-from systems.dataset import Logged
+from systems.playback import Logged
 from systems.spaces import Continuous, Discrete
 
 

@@ -15,7 +15,7 @@ from optics.program import advance
 from rl.algorithms.dynamic_programming import value_iteration
 from rl.parts.numbers import fraction, positive
 from rl.running.progress import progress_bar
-from rl.running.solution import Solution as Solution
+from rl.running.solution import Solution
 from systems.mdp import MDP, finite
 from systems.sweep import EVERY
 

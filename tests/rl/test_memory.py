@@ -12,12 +12,13 @@ from rl.parts.memory import Memory
 from systems import MDP
 from systems.linear import LinearQuadratic
 from systems.pomdp import POMDP, t_maze
+from tests.systems.test_mdp import continuing
 
 
 def success(maze, policy):
     """The exact return of a memoryless policy, shaped (observations, actions), within the time limit."""
     mdp, acting = maze.mdp, policy[maze.sampler.observations]
-    moves = np.einsum("sa,sat->st", acting, mdp.continuing().toarray().reshape(mdp.states, 4, -1))
+    moves = np.einsum("sa,sat->st", acting, continuing(mdp).toarray().reshape(mdp.states, 4, -1))
     v = np.zeros(mdp.states)
     for _ in range(mdp.time_limit):
         v = (acting * mdp.dynamics.rewards).sum(1) + moves @ v
@@ -35,7 +36,7 @@ def test_no_memoryless_policy_solves_the_maze():
     assert np.argwhere(maze.mdp.dynamics.rewards).tolist() == [[2, 0], [5, 2]]
     assert maze.sampler.observations[2] == maze.sampler.observations[5]
     assert maze.mdp.terminated.reshape(6, 4)[[2, 5]][:, [0, 2]].all()
-    assert not maze.mdp.continuing()[:12, 3:].nnz + maze.mdp.continuing()[12:, :3].nnz, "the sign never changes"
+    assert not continuing(maze.mdp)[:12, 3:].nnz + continuing(maze.mdp)[12:, :3].nnz, "the sign never changes"
     assert maze.mdp.start.tolist() == [0.5, 0, 0, 0.5, 0, 0]
 
 

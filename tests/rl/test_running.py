@@ -7,6 +7,7 @@ import optics
 import rl
 import systems
 from systems import MDP
+from tests.systems.test_mdp import continuing
 
 
 def states(run):
@@ -87,7 +88,7 @@ def test_evaluation_has_the_true_chance_of_success(lake):
     result, rows = rl.evaluate(run, episodes=20_000), 4 * np.arange(16) + rl.solve(lake).policy
     where, chance = lake.start, 0.0
     for _ in range(100):
-        chance, where = chance + where @ lake.dynamics.rewards.ravel()[rows], where @ lake.continuing()[rows]
+        chance, where = chance + where @ lake.dynamics.rewards.ravel()[rows], where @ continuing(lake)[rows]
     assert result.returns.mean() == pytest.approx(chance, abs=0.012)
     assert (result.lengths.max(), result.cut.any()) == (100, False)
 

@@ -55,6 +55,8 @@ def fingerprint(diagram: Part) -> dict[str, str]:
         if isinstance(value, eqx.Module):
             if not isinstance(value, Part):
                 note(place, type(value).__name__)
+            for name, method in _own_methods(type(value)).items():
+                note(f"{place}.{name}()", describe(method))
             for field in dataclasses.fields(value):
                 if field.name not in ("label", "dom", "cod", "accepts", "accepts_back"):
                     visit(getattr(value, field.name), scope, f"{place}.{field.name}")
@@ -66,6 +68,13 @@ def fingerprint(diagram: Part) -> dict[str, str]:
 
     visit(diagram, "", "")
     return found
+
+
+def _own_methods(kind: type) -> dict[str, Any]:
+    """The methods that a user has written."""
+    own = [base for base in kind.__mro__[:-1] if base.__module__.partition(".")[0] not in LIBRARIES]
+    names = [name for base in own for name in vars(base) if name == "__call__" or not name.startswith("__")]
+    return {name: getattr(kind, name) for name in names if inspect.isfunction(getattr(kind, name, None))}
 
 
 def describe(value: Any, depth: int = 6) -> str:

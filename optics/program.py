@@ -2,8 +2,10 @@
 
 import operator
 from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from functools import partial
 from typing import Any
+from weakref import WeakSet
 
 import equinox as eqx
 import jax
@@ -42,7 +44,26 @@ class Compiled:
 
     def call(self, function: Callable[..., Any], *arguments: Any, **static: Any) -> Any:
         """`function(tree, *arguments, **static)`, compiled."""
+        if _ahead and (compiling := _ahead.get((function, self._skeleton))):
+            wait([compiling])
         return _call(function, self._skeleton, tuple(static.items()), self._numbers, *arguments)
+
+    def trace(self, function: Callable[..., Any], *arguments: Any, **static: Any) -> Any:
+        """The same call as JAX traces it, which raises any wire error. The arguments may be just types."""
+        return _call.trace(function, self._skeleton, tuple(static.items()), self._numbers, *arguments)
+
+    def prepare(self, function: Callable[..., Any], *arguments: Any, **static: Any) -> None:
+        """Trace the call now, and compile it on another core, so that it is ready by the time it is made."""
+        traced, key = self.trace(function, *arguments, **static), (function, self._skeleton)
+        if traced.jaxpr not in _prepared:
+            _prepared.add(traced.jaxpr)
+            _ahead[key] = compiling = _compiler.submit(traced.lower().compile)
+            compiling.add_done_callback(lambda _: _ahead.pop(key, None))
+
+
+_compiler = ThreadPoolExecutor()
+_ahead: dict[Any, Future[Any]] = {}
+_prepared: WeakSet[Any] = WeakSet()
 
 
 @partial(jax.jit, static_argnums=(0, 1, 2), compiler_options=compiler_options())
@@ -65,7 +86,7 @@ class Program(Compiled):
             )
         self.diagram = resolve(diagram)
         super().__init__(self.diagram)
-        self.shapes: Snapshot = _call.eval_shape(_one_step, self._skeleton, (), self._numbers)
+        self.shapes: Snapshot = self.trace(init, np.uint32(0)).out_info
 
     def init(self, seed: int = 0) -> Snapshot:
         if not 0 <= operator.index(seed) < 2**32:
@@ -91,11 +112,8 @@ class Program(Compiled):
         return self.call(_record, snapshot, steps=steps, pick=pick)
 
 
-def _one_step(diagram: Diagram) -> Snapshot:
-    """Traced and never compiled, to raise any wire error."""
-    snapshot = init(diagram, 0)
+def _one_step(diagram: Diagram, snapshot: Snapshot) -> None:
     interpreter.step(diagram, snapshot, interpreter.samples_now(diagram, snapshot))
-    return snapshot
 
 
 def _record(diagram: Diagram, snapshot: Snapshot, steps: int, pick: Callable[[Taps], Any]) -> tuple[Snapshot, Any]:
@@ -131,4 +149,6 @@ def advance(diagram: Diagram, snapshot: Snapshot, steps: Any, until: Callable[..
 
 def compile(diagram: Diagram) -> Program:
     """Check a closed diagram and make it ready to run."""
-    return Program(diagram)
+    program = Program(diagram)
+    program.trace(_one_step, program.shapes)
+    return program

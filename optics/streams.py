@@ -12,7 +12,6 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from jax.extend.random import threefry_2x32
 
 from optics.batching import Copies, Unroll
 from optics.clock import Clock
@@ -55,6 +54,22 @@ def declared(tree: Any, stream: Array) -> list[tuple[Noise, Array]]:
     return found
 
 
+@jax.jit
+def threefry(key: Array, x: Array, y: Array) -> tuple[Array, Array]:
+    """Threefry-2x32 with 20 rounds (Salmon et al., 2011), elementwise.
+
+    It equals JAX's own, which on a CPU takes as long to compile as all the rest of a tabular learner.
+    """
+    keys = key[0], key[1], key[0] ^ key[1] ^ np.uint32(0x1BD11BDA)
+    x, y = x + keys[0], y + keys[1]
+    for group in range(1, 6):
+        for turn in (13, 15, 26, 6) if group % 2 else (17, 29, 16, 24):
+            x = x + y
+            y = (y << np.uint32(turn) | y >> np.uint32(32 - turn)) ^ x
+        x, y = x + keys[group % 3], y + keys[(group + 1) % 3] + np.uint32(group)
+    return x, y
+
+
 def draw(noises: list[tuple[Noise, Array]], clock: Clock, steps: int) -> dict[str, Array]:
     """Samples for `steps` steps from `clock` on, of shape (steps, *copies, *shape), by label."""
     if not noises:
@@ -66,11 +81,10 @@ def draw(noises: list[tuple[Noise, Array]], clock: Clock, steps: int) -> dict[st
         lanes.append(np.tile(np.arange(pairs, dtype=np.uint32), key.size // 2))
     high, low = clock.plus(jnp.arange(steps))
 
-    def words(key: Array, lane: Any) -> Array:
-        return threefry_2x32((key[0], key[1]), jnp.stack([low, high << LANE_BITS | lane]))
-
-    # One call serves every box, because each call of Threefry is slow to compile.
-    bits = jax.vmap(words)(jnp.concatenate(keys), np.concatenate(lanes)).transpose(2, 0, 1)
+    first, second = threefry(
+        jnp.concatenate(keys).T[..., None], low, high << LANE_BITS | np.concatenate(lanes)[:, None]
+    )
+    bits = jnp.stack([first.T, second.T], -1)
     blocks = jnp.split(bits, np.cumsum([len(lane) for lane in lanes])[:-1], axis=1)
     return {
         noise.label: noise.sample(block.reshape(steps, *key.shape[:-1], -1)[..., : noise.words])

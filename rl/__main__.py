@@ -1,4 +1,4 @@
-from rl.cli import main
+from rl.cli.process import command
 
 if __name__ == "__main__":
-    main()
+    command()

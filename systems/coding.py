@@ -20,6 +20,9 @@ MOST_ACTIONS = 10**4
 
 LONGEST_VECTOR = 10**6
 
+REMEMBERED = 10**5
+"""How many values have their indices at hand."""
+
 MASK = "action_mask"
 
 
@@ -100,12 +103,21 @@ class Index(Coding):
         ranges = [(leaf, low, high) for leaf in leaves for low, high in zip(leaf.low, leaf.high, strict=True)]
         digits = tuple(Digit(int(high - low) + 1, not leaf.categorical) for leaf, low, high in ranges)
         self._ranges = [range(int(low), int(high) + 1) for _, low, high in ranges]
+        self._known: dict[Any, int] = {}
         self._plain = isinstance(original, gym.Discrete)
         self.space = Discrete(math.prod(digit.size for digit in digits), digits=() if self._plain else digits)
 
     def encode(self, value: Any) -> int:
-        if self._plain and type(value) is int and value in self._ranges[0]:
-            return value - self._ranges[0].start
+        try:
+            return self._known[value]
+        except KeyError:
+            if len(self._known) >= REMEMBERED:
+                self._known.clear()
+            return self._known.setdefault(value, self._index(value))
+        except TypeError:
+            return self._index(value)
+
+    def _index(self, value: Any) -> int:
         index = 0
         numbers = [number for leaf in self.leaves for number in leaf.numbers(value).tolist()]
         for number, allowed in zip(numbers, self._ranges, strict=True):

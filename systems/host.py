@@ -1,17 +1,19 @@
 """The Python side of a compiled run: it keeps the live copies of Gymnasium environments, and answers for them.
 
-The compiled loop calls out at each step, which costs a seventh of returning from it and entering
-again. An exception is kept aside while that loop unwinds, and then raised as itself. Every call to
-an environment is made in the thread that started the run.
+The compiled loop runs on XLA's threads and sends a request at each step, which is cheaper than
+leaving the loop and entering it again. The thread that started the run answers, so an environment
+that is bound to a thread works, and an exception is raised as itself once the loop has unwound.
 """
 
 from __future__ import annotations
 
+import ctypes
 import queue
 import threading
 from collections.abc import Callable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 import jax
@@ -25,8 +27,18 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 
-_turn = threading.RLock()
-_hosts: list[Host] = []
+
+class _Line:
+    """Between the compiled loop and the host. None on either queue says that its writer has stopped."""
+
+    def __init__(self) -> None:
+        self.requests: queue.SimpleQueue[Any] = queue.SimpleQueue()
+        self.answers: queue.SimpleQueue[bytes | None] = queue.SimpleQueue()
+        self.busy = threading.Lock()
+
+
+_turn, _thread = threading.RLock(), threading.local()
+_lines: list[_Line] = []
 
 
 class OpenEpisode(NamedTuple):
@@ -42,29 +54,19 @@ class OpenEpisode(NamedTuple):
     answer: bytes
 
 
+@dataclass(slots=True)
 class _Live:
-    def __init__(self, source: Source, env: Any, seed: int) -> None:
-        self.source, self.env, self.actions = source, env, bytearray()
-        self.finite = isinstance(source.spaces.action, Discrete)
-        self.answer = source.reset(env, seed)
-
-    def step(self, action: bytes) -> bytes:
-        self.actions += action
-        self.answer = self.source.step(self.env, int.from_bytes(action, "little") if self.finite else action)
-        return self.answer
-
-
-class _Elsewhere(Exception):
-    """XLA has moved the loop to one of its own threads."""
+    source: Source
+    env: Any
+    answer: bytes
+    actions: bytearray
 
 
 class Host:
     def __init__(self, sources: list[Source]) -> None:
-        self._sources, self._thread = sources, threading.get_ident()
+        self._sources = sources
         self._spare: dict[Source, list[Any]] = {source: [] for source in sources}
         self._live: dict[bytes, _Live] = {}
-        self._requests: queue.SimpleQueue[Any] | None = None
-        self._error: BaseException | None = None
         self.closing = ExitStack()
 
     def _begin(self, source: Source, seed: bytes) -> _Live:
@@ -72,26 +74,33 @@ class Host:
             with own_code("the environment"):
                 self._spare[source].append(source.make())
             self.closing.callback(self._spare[source][0].close)
-        self._live[seed] = _Live(source, self._spare[source].pop(), int.from_bytes(seed, "little") % 2**32)
+        env = self._spare[source].pop()
+        self._live[seed] = _Live(source, env, source.reset(env, int.from_bytes(seed[:4], "little")), bytearray())
         return self._live[seed]
 
     def _end(self, *seeds: bytes) -> None:
         for live in filter(None, (self._live.pop(seed, None) for seed in seeds)):
             self._spare[live.source].append(live.env)
 
-    def reset(self, source: Source, request: bytes) -> bytes:
-        """The request is the new seed, whether the last episode is over, whether it was alone, and its seed."""
-        if not request[8]:
-            return bytes(4 * source.width)
-        self._end(*(list(self._live) if request[12] else [request[16:]]))
-        return self._begin(source, request[:8]).answer
+    def reset(self, source: Source, requests: bytes, width: int) -> bytes:
+        """A request is the new seed, whether the last episode is over, whether it was alone, and its seed."""
+        answers = [bytes(4 * source.width)] * (len(requests) // width)
+        for row, over in enumerate(requests[8::width]):
+            if over:
+                request = requests[row * width : (row + 1) * width]
+                self._end(*(list(self._live) if request[12] else [request[16:]]))
+                answers[row] = self._begin(source, request[:8]).answer
+        return b"".join(answers)
 
-    def step(self, source: Source, request: bytes) -> bytes:
-        """The request is the episode's seed, a word that is not read, and the action."""
-        live = self._live.get(request[:8])
-        if live is None or live.answer[4]:
-            raise RuntimeError("a step was asked of an episode that is not open")
-        return live.step(request[12:])
+    def step(self, source: Source, requests: bytes, width: int) -> bytes:
+        """A request is the episode's seed, a word that is not read, and the action."""
+        answers = b""
+        for start in range(0, len(requests), width):
+            live, action = self._live[requests[start : start + 8]], requests[start + 12 : start + width]
+            live.actions += action
+            live.answer = source.step(live.env, action)
+            answers += live.answer
+        return answers
 
     def position(self) -> tuple[OpenEpisode, ...]:
         return tuple(
@@ -108,10 +117,11 @@ class Host:
         same = True
         for episode in position:
             live = self._begin(self._sources[episode.source], episode.seed.to_bytes(8, "little"))
-            width = 4 if live.finite else 4 * live.source.spaces.action.size
+            space = live.source.spaces.action
+            width, live.actions = 4 if isinstance(space, Discrete) else 4 * space.size, episode.actions[: episode.size]
             for start in range(0, episode.size, width):
                 if not live.answer[4]:
-                    live.step(bytes(episode.actions[start : start + width]))
+                    live.answer = live.source.step(live.env, bytes(live.actions[start : start + width]))
             same &= live.answer == episode.answer
         return same
 
@@ -120,76 +130,44 @@ class Host:
         if not self._sources:
             return function()
 
+        line, double = _Line(), jax.enable_x64.value
+
         def finish() -> T:
-            with jax.default_device(jax.devices("cpu")[0]):
-                return jax.block_until_ready(function())
-
-        before = self.position()
-        with _turn:
-            _hosts.append(self)
             try:
-                return finish() if self._requests is None else self._relay(finish, self._requests)
-            except Exception as failure:
-                if self._error is None and "KeyboardInterrupt" not in str(failure):
-                    raise
+                with jax.default_device(jax.devices("cpu")[0]), jax.enable_x64(double):
+                    return jax.block_until_ready(function())
             finally:
-                _hosts.pop()
-        error, self._error = self._error or KeyboardInterrupt(), None
-        if not isinstance(error, _Elsewhere):
-            raise error
-        self._requests = queue.SimpleQueue()
-        self.restore(before)
-        return self.call(function)
+                line.requests.put(None)
 
-    def _relay(self, finish: Callable[[], T], requests: queue.SimpleQueue[Any]) -> T:
-        """The compiled loop runs in another thread, and sends its requests to this one."""
-        with ThreadPoolExecutor(1) as pool:
-            running = pool.submit(finish)
-            running.add_done_callback(lambda _: requests.put(None))
-            reply: Future[None] = Future()
-            while not running.done():
-                try:
-                    while task := requests.get():
-                        work, reply = task
-                        if self._error is None:
-                            work()
-                        reply.set_result(None)
-                except BaseException as error:
-                    self._error = error
-                    if not reply.done():
-                        reply.set_result(None)
-            if self._error is not None:
-                raise RuntimeError
-            return running.result()
-
-    def _serve(self, serve: Any, source: Source, out: Any, given: Any) -> None:
-        requests, answers = np.asarray(given), np.asarray(out).data.cast("B")
-        if requests.ndim == 1:
-            answers[:] = serve(self, source, requests.tobytes())
-        else:
-            answers[:] = b"".join(
-                [serve(self, source, row.tobytes()) for row in requests.reshape(-1, requests.shape[-1])]
-            )
+        with _turn, ThreadPoolExecutor(1) as pool:
+            _lines.append(line)
+            try:
+                running = pool.submit(finish)
+                while request := line.requests.get():
+                    serve, source, asked, width = request
+                    line.answers.put(serve(self, source, asked, width))
+            finally:
+                line.answers.put(None)
+                pool.shutdown()
+                _lines.pop()
+        return running.result()
 
 
 def answer(serve: Any, source: Source, _context: Any, out: Any, given: Any) -> None:
     """What the compiled loop calls, for one copy or for a batch of them."""
-    if not _hosts:
+    if not _lines:
         raise RuntimeError("a diagram with a Python environment runs in rl.train, or inside systems.host.serving")
-    host = _hosts[-1]
-    try:
-        if host._requests is not None:
-            reply: Future[None] = Future()
-            host._requests.put((lambda: host._serve(serve, source, out, given), reply))
-            reply.result()
-        elif host._thread == threading.get_ident():
-            host._serve(serve, source, out, given)
-        else:
-            host._error = _Elsewhere()
-    except BaseException as error:
-        host._error = error
-    if host._error is not None:
+    if not hasattr(_thread, "kept"):
+        # Otherwise Python builds and discards its state for this thread at every call, which takes ten times the call.
+        _thread.kept = ctypes.pythonapi.PyGILState_Ensure()
+    line, asked = _lines[-1], np.asarray(given)
+    with line.busy:
+        line.requests.put((serve, source, asked.tobytes(), 4 * asked.shape[-1]))
+        answers = line.answers.get()
+    if answers is None:
+        line.answers.put(None)
         raise RuntimeError("the environment has stopped the run")
+    np.asarray(out).data.cast("B")[:] = answers
 
 
 def _sources(tree: Any) -> list[Source]:

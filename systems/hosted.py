@@ -14,7 +14,7 @@ from jax.experimental.buffer_callback import buffer_callback
 
 from optics import Noise
 from systems import host
-from systems.environment import Environment, Simulator
+from systems.environment import Environment, Simulator, select
 from systems.masks import Masked
 from systems.spaces import Discrete, Spaces
 
@@ -34,6 +34,22 @@ class Latest(NamedTuple):
 
     seed: Array
     answer: Array
+
+
+def among(position: tuple[host.OpenEpisode, ...], memory: Any) -> tuple[host.OpenEpisode, ...]:
+    """Those of the open episodes that are one seed's, given its memory."""
+    states = jax.tree.leaves(memory, is_leaf=lambda x: isinstance(x, Latest)) if position else []
+    seeds = {int.from_bytes(state.seed.tobytes(), "little") for state in states if isinstance(state, Latest)}
+    return tuple(episode for episode in position if episode.seed in seeds)
+
+
+@jax.custom_batching.custom_vmap
+def _in_any_copy(flag: Array) -> Array:
+    """One flag for all the copies, so that a branch on it is still skipped under `vmap`."""
+    return flag
+
+
+_in_any_copy.def_vmap(lambda size, mapped, flags: (_in_any_copy(flags.any()), False))
 
 
 def _real(words: Array) -> Array:
@@ -83,11 +99,10 @@ class Hosted(Simulator):
         return Latest(jnp.zeros(2, jnp.uint32), jnp.zeros(self.source.width, jnp.uint32))
 
     def restart(self, state: Latest, over: Array, noise: Array) -> Latest:
-        # Among copies both branches run, so the host is also told whether the episode is over.
         def start() -> Latest:
-            return Latest(noise, self._ask(host.Host.reset, noise, over, self.alone, state.seed))
+            return select(over, Latest(noise, self._ask(host.Host.reset, noise, over, self.alone, state.seed)), state)
 
-        return jax.lax.cond(over, start, lambda: state)
+        return jax.lax.cond(_in_any_copy(over), start, lambda: state)
 
     def step(self, state: Latest, action: Array, noise: None) -> tuple[Latest, Array, Array]:
         if not isinstance(self.spaces.action, Discrete):

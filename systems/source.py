@@ -48,6 +48,7 @@ class Source:
 
     def __init__(self, make: Callable[[], Any], env: Any, masks: bool, opaque: str) -> None:
         self.make, self.opaque = make, opaque
+        self._plain: dict[bytes, int] = {}
         with closing(env):
             stack = layers(env)
             self.name = getattr(env.unwrapped.spec, "id", type(env.unwrapped).__name__)
@@ -99,9 +100,16 @@ class Source:
             observation, info = env.reset(seed=seed)
         return self._answer(env, observation, 0.0, 0, info)
 
-    def step(self, env: Any, action: Any) -> bytes:
-        """`action` is an index, or the bytes of a vector in single precision."""
-        action = self.actions.decode(action if type(action) is int else np.frombuffer(action, np.float32))
+    def step(self, env: Any, words: bytes) -> bytes:
+        """`words` are an index, or a vector in single precision."""
+        action = self._plain.get(words)
+        if action is None:
+            finite = isinstance(self.actions, Index)
+            action = self.actions.decode(
+                int.from_bytes(words, "little") if finite else np.frombuffer(words, np.float32)
+            )
+            if type(action) is int:
+                self._plain[words] = action
         try:
             outcome = env.step(action)
         except Exception:

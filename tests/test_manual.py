@@ -17,6 +17,12 @@ OUTPUTS = {
     "mellowmax.py": r"(?s)Mellowmax is monotone.*monotonicity fails for Boltzmann.*mellowmax 0\.01 +-13",
     "inventory.py": r"at 6 units or fewer, order up to 40; that costs 35\.\d a period",
     "savings.py": r"spend 10\.0%; the value is -23\.5\d+, and in closed form -23\.5\d+",
+    "slides_ablation.py": r"Q-learning 0\.\d+ +1-step Monte Carlo 0\.0\d +value iteration 0\.[67]\d",
+    "signature_depth.py": r"base +0\.2[56].*\nx\(t\) +0\.[45].*\noptimum +0\.2579",
+}
+ARGUMENTS = {
+    "slides_ablation.py": "--steps 50000 --seeds 2",
+    "signature_depth.py": "--only x(t) --episodes 200 --seeds 2",
 }
 
 
@@ -26,8 +32,9 @@ def elsewhere(tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize("example", sorted(path.name for path in (ROOT / "examples").glob("*.py")))
-def test_the_example_finds_its_known_answer(example, capsys):
-    runpy.run_path(str(ROOT / "examples" / example))
+def test_the_example_finds_its_known_answer(example, capsys, monkeypatch):
+    monkeypatch.setattr("sys.argv", [example, *ARGUMENTS.get(example, "").split()])
+    runpy.run_path(str(ROOT / "examples" / example), run_name="__main__")
     assert re.search(OUTPUTS[example], capsys.readouterr().out)
 
 

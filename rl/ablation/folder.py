@@ -1,7 +1,6 @@
 """The folder of a study: what it is of, and each job that has finished. Everything in it is JSON."""
 
 import hashlib
-import inspect
 import json
 import os
 from collections.abc import Iterator, Mapping
@@ -12,8 +11,7 @@ import jax
 
 from optics import Diagram
 from optics.files import atomically
-from optics.fingerprint import LIBRARIES, describe, fingerprint
-from optics.part import walk
+from optics.fingerprint import fingerprint
 from rl.ablation.outcomes import Outcome
 
 FORMAT, VERSION = "optics-rl ablation", 1
@@ -22,18 +20,6 @@ FORMAT, VERSION = "optics-rl ablation", 1
 def _write(path: Path, content: Any, indent: int | None = None) -> None:
     with atomically(path) as file:
         file.write(json.dumps(content, indent=indent, allow_nan=False).encode())
-
-
-def _code(diagram: Diagram) -> dict[str, str]:
-    """The methods of the user's own parts."""
-    return {
-        f"{path}.{name}()": describe(method)
-        for path, part in walk(diagram)
-        for kind in reversed(type(part).__mro__)
-        if kind.__module__.partition(".")[0] not in LIBRARIES
-        for name in vars(kind)
-        if (name == "__call__" or not name.startswith("__")) and inspect.isfunction(method := getattr(kind, name, None))
-    }
 
 
 def _difference(stored: Any, wanted: Any, place: str = "") -> str:
@@ -51,9 +37,7 @@ class Folder:
         self.path, self._names = Path(path), list(diagrams)
         study = {"format": FORMAT, "version": VERSION, **settings}
         study |= {"jax": jax.__version__, "x64": jax.enable_x64.value, "names": self._names}
-        study["variants"] = {
-            name: {"diagram": repr(d), "parts": fingerprint(d) | _code(d)} for name, d in diagrams.items()
-        }
+        study["variants"] = {name: {"diagram": repr(d), "parts": fingerprint(d)} for name, d in diagrams.items()}
         self._id = hashlib.sha256(json.dumps(study, sort_keys=True).encode()).hexdigest()
         manifest = self.path / "study.json"
         if manifest.is_file():

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import jax
 from threadpoolctl import threadpool_limits
 
-from optics import Diagram, compile
+from optics import Diagram, Program
 from rl.ablation.outcomes import Outcome, outcomes
 from rl.ablation.variants import blaming
 from rl.running.seeds import in_parallel, size_of
@@ -102,7 +102,7 @@ def run_jobs(
     alone = {name for name in missing if hosted(diagrams[name]) or (executor is None and len(missing[name]) >= cores)}
     here = Work(diagrams, steps, episodes, jax.enable_x64.value)
     for name in (name for name in missing if name in alone and missing[name]):
-        fitting = max(spread, JOB_BYTES // size_of(compile(diagrams[name]).shapes))
+        fitting = max(spread, JOB_BYTES // size_of(Program(diagrams[name]).shapes))
         for job in _jobs({name: missing[name]}, min(SEEDS_PER_CORE * spread, fitting)):
             keep(name, here(*job))
     rest = {name: seeds for name, seeds in missing.items() if name not in alone}

@@ -12,7 +12,7 @@ from rl.ablation.outcomes import Outcome
 from rl.ablation.results import Ablation
 from rl.ablation.variants import BASE, Recipe, blaming, expand
 from rl.running.anatomy import Anatomy
-from rl.running.budget import budget
+from rl.running.budget import budget, check
 from rl.running.probes import probe
 from rl.running.progress import progress_bar
 from rl.running.seeds import seed_list
@@ -95,5 +95,6 @@ def _checked(
     """The variant with its probes, its budget, and whether its score is a cost. Nothing is trained."""
     with blaming(name):
         anatomy = Anatomy(diagram)
+        check(anatomy)
         spent, is_cost = budget(anatomy, steps, episodes), isinstance(anatomy.simulator, Plant)
         return probe(diagram, *wires) if wires else diagram, spent, is_cost

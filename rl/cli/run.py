@@ -30,7 +30,7 @@ def run(
     as_json: Json = False,
 ) -> None:
     """Train an algorithm on a system, and evaluate its final policy."""
-    from rl.reporting.results import result
+    from rl.reporting.results import prepare, result
     from rl.running import storage, training
 
     check_picture(plot)
@@ -48,6 +48,7 @@ def run(
         problem, diagram = build(algorithm, system, settings)
         begun = training.start(diagram, steps, episodes, 1 if seeds is None else seeds, out=out)
         begun = dataclasses.replace(begun, settings={"algorithm": algorithm, "system": system, "set": settings or []})
+    prepare(problem, begun)
     try:
         trained = training.complete(begun, None, out)
     except KeyboardInterrupt:

@@ -9,8 +9,7 @@ import numpy as np
 from rich.table import Table
 from rich.text import Text
 
-from rl.running.controller import greedy_actions
-from rl.running.evaluation import Evaluation, evaluate
+from rl.running.evaluation import Evaluation, evaluate, prepare_evaluation
 from rl.running.training import Run
 from systems.dataset import Dataset
 from systems.delay import DelaySystem
@@ -104,6 +103,8 @@ class Unevaluated:
         """Each seed's action in each state that the data leaves, if it has finitely many of both."""
         if not all(isinstance(space, Discrete) for space in self.dataset.spaces):
             return [None] * len(self.run.seeds)
+        from rl.running.controller import greedy_actions
+
         left, actions = np.unique(bare(self.dataset.log.observation)), self.dataset.action_names
         states = [str(state) if self.dataset.state_names is None else self.dataset.state_names[state] for state in left]
 
@@ -133,10 +134,18 @@ class Unevaluated:
         return table
 
 
+def _evaluable(system: Any) -> bool:
+    return not isinstance(system, Dataset) or system.system is not None
+
+
+def prepare(system: Any, run: Run) -> None:
+    """Compile what `result` will need. A run that cannot be evaluated is refused here, before it trains."""
+    if _evaluable(system):
+        prepare_evaluation(run.anatomy)
+
+
 def result(title: str, system: Any, run: Run) -> Result | Unevaluated:
-    if isinstance(system, Dataset) and system.system is None:
-        return Unevaluated(title, system, run)
-    return Result(title, system, evaluate(run))
+    return Result(title, system, evaluate(run)) if _evaluable(system) else Unevaluated(title, system, run)
 
 
 def number(value: float) -> str:

@@ -25,7 +25,7 @@ class Anatomy:
 
     def __init__(self, diagram: Diagram, record: tuple[str, ...] = ()) -> None:
         self.diagram, self.record = diagram, record
-        self.program = optics.compile(rl.probe(diagram, *record) if record else diagram)
+        self.program = optics.Program(rl.probe(diagram, *record) if record else diagram)
         boxes = [part for _, part in walk(self.program.diagram)]
         self.steps_per_tick = span(self.program.diagram)
         self.environments = {box.name: box.simulator for box in boxes if isinstance(box, Observe)}

@@ -112,6 +112,12 @@ def enough(anatomy: Anatomy, goal: Goal) -> Enough:
     return Enough(np.uint32(2**32 - 1 if goal.episodes is None else goal.episodes), tuple(anatomy.environments))
 
 
+def check(anatomy: Anatomy, compile_ahead: bool = False) -> None:
+    """Trace the training loop, which is where a wire that does not fit is refused."""
+    look = anatomy.program.prepare if compile_ahead else anatomy.program.trace
+    look(chunk, anatomy.program.shapes, np.int32(0), enough(anatomy, Goal()), learnt=anatomy.learnt)
+
+
 def moved_on(anatomy: Anatomy, state: Seed, snapshot: Snapshot, taken: int, finished: int) -> Seed:
     idle = state.idle + taken * anatomy.steps_per_tick if finished == state.episodes else 0
     if state.goal.episodes is not None and idle > LONGEST_EPISODE:

@@ -15,10 +15,11 @@ from optics import Diagram, Snapshot, Taps, interpreter
 from optics.initialisation import init
 from optics.program import advance
 from optics.resolution import resolve
-from rl.running.anatomy import final_policy
+from rl.running.anatomy import Anatomy, final_policy
 from rl.running.seeds import in_parallel
 from rl.running.training import Run
 from systems.arguments import whole
+from systems.environment import Simulator
 from systems.host import hosted, serving
 from systems.plant import Plant
 
@@ -106,15 +107,24 @@ def evaluate(run: Run, episodes: int | None = None, max_steps: int | None = None
     """
     if not isinstance(run, Run):
         raise TypeError(f"evaluate takes the result of rl.train, found {type(run).__name__}")
-    simulator = run.anatomy.simulator
-    if episodes is None:
-        episodes = 1 if isinstance(simulator, Plant) and simulator.sensor.deviation is None else 100
-    max_steps = whole(
-        (simulator.nominal().time_limit or 10_000) if max_steps is None else max_steps, "max_steps", most=2**30
-    )
-    returns, lengths, over = _each_seed(run, _play, whole(episodes, "episodes", most=10**7), np.int32(max_steps))
+    usual_episodes, usual_steps = _usual(run.anatomy.simulator)
+    episodes = whole(usual_episodes if episodes is None else episodes, "episodes", most=10**7)
+    max_steps = whole(usual_steps if max_steps is None else max_steps, "max_steps", most=2**30)
+    returns, lengths, over = _each_seed(run, _play, episodes, np.int32(max_steps))
     failed = ~np.isfinite(returns) | np.isin(run.seeds, list(run.failures))[:, None]
     return Evaluation(np.where(failed, np.nan, returns.astype(float)), lengths, ~over & ~failed, max_steps, run)
+
+
+def _usual(simulator: Simulator) -> tuple[int, int]:
+    """The default `episodes` and `max_steps`."""
+    certain = isinstance(simulator, Plant) and simulator.sensor.deviation is None
+    return 1 if certain else 100, simulator.nominal().time_limit or 10_000
+
+
+def prepare_evaluation(anatomy: Anatomy) -> None:
+    """Compile what `evaluate` runs by default, on another core."""
+    episodes = _usual(anatomy.simulator)[0]
+    anatomy.with_policy(anatomy.nominal()).prepare(_play, anatomy.program.shapes, np.int32(0), episodes=episodes)
 
 
 def _each_seed(run: Run, function: Any, episodes: int, *arguments: Any, **static: Any) -> list[np.ndarray]:

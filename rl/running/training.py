@@ -17,9 +17,9 @@ from optics import Diagram, Snapshot
 from optics.part import walk
 from rl.parts.values import Table
 from rl.running.anatomy import Anatomy
-from rl.running.budget import Seed, budget, extended, spend, ticks_left
+from rl.running.budget import Goal, Seed, budget, check, extended, spend, ticks_left
 from rl.running.checkpoints import checkpoints
-from rl.running.cohorts import march, on_devices
+from rl.running.cohorts import batched, march
 from rl.running.progress import Pace, progress_bar
 from rl.running.seeds import check_room, in_parallel, seed_list
 from systems.environment import Environment
@@ -208,6 +208,7 @@ def start(
     began, listed, anatomy = time.perf_counter(), seed_list(seeds), Anatomy(diagram, names)
     more = budget(anatomy, steps, episodes)
     check_room(anatomy.program.shapes, len(listed))
+    check(anatomy, compile_ahead=not batched(anatomy, len(listed), Goal(*more)))
     states = tuple(extended(anatomy, Seed(anatomy.program.init(seed)), *more) for seed in listed)
     return Run(anatomy, listed, states, time.perf_counter() - began)
 
@@ -238,7 +239,7 @@ def complete(run: Run, progress: bool | None, out: Folder | None) -> Run:
     save = None if out is None else lambda: current().save(out)
     with progress_bar("Training", progress) as report, checkpoints(save) as checkpoint:
         try:
-            if on_devices(anatomy):
+            if batched(anatomy, len(states), states[0].goal):
                 for number, state in march(anatomy, run.states):
                     publish(number, state)
             in_parallel(work, waiting, threads=not anatomy.hosted)

@@ -3,11 +3,13 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from jax.extend.random import threefry_2x32
 from scipy import stats
 
 import optics
 from optics import Continuation, Iteration, Lens
 from optics.clock import Clock
+from optics.streams import threefry
 
 
 def drawing(noise, convert=lambda x: x, name="draw"):
@@ -142,3 +144,9 @@ def test_memory_that_is_never_read_can_be_unrolled(steps, move):
 def test_memory_that_the_optimiser_finds_unused_can_be_unrolled(steps):
     program = optics.compile(optics.Unroll(Iteration(jnp.arange(3)) >> Continuation(lambda x: 0 * x + 1), steps))
     assert program.run(program.init(), 2).memory["iteration"].tolist() == [1, 1, 1]
+
+
+def test_the_generator_is_threefry():
+    key, x, y = np.random.default_rng(0).integers(2**32, size=(3, 2, 50), dtype=np.uint32)
+    expected = threefry_2x32((key[0, 0], key[1, 0]), jnp.stack([x[0], y[0]]))
+    np.testing.assert_array_equal(threefry(key[:, 0], x[0], y[0]), expected)

@@ -9,11 +9,9 @@ from gymnasium import spaces
 from gymnasium.utils.env_checker import check_env
 from gymnasium.wrappers import Autoreset, TimeLimit, TransformAction, TransformObservation, TransformReward
 
-import optics
 import rl
 import systems
 from systems.coding import action_coding, coding
-from systems.host import serving
 
 
 class Walk(gymnasium.Env):
@@ -61,6 +59,7 @@ def test_a_python_environment_gives_the_exact_values(walker):
     expected = [[-1 + values[max(0, state + move)] / 2 for move in (-1, 0, 1)] for state in range(3)]
     np.testing.assert_allclose(run.values[:, :3], [expected] * 2)
     assert set(entries("step")) == {-1, 0, 1} and len(entries("step")) == 4000
+    assert set(entries("step", 2)) == {threading.get_ident()}
     assert len(set(entries("reset", 2))) == len(entries("reset")) > 800
     assert set(entries("reset")) == set(entries("close"))
     assert rl.evaluate(run).returns.tolist() == [[-3.0] * 100] * 2
@@ -69,9 +68,9 @@ def test_a_python_environment_gives_the_exact_values(walker):
 
 
 def test_a_seed_is_the_same_alone_resumed_or_reloaded(walker, tmp_path):
-    whole, first = rl.train(walker, steps=60, seeds=[3, 4]), rl.train(walker, steps=27, seeds=[4])
+    whole, first = rl.train(walker, steps=60, seeds=5), rl.train(walker, steps=27, seeds=[4])
     assert first.states[0].open[0].size > 0
-    first.save(tmp_path)
+    rl.train(walker, steps=27, seeds=5).save(tmp_path)
     for run in first, first, rl.load(tmp_path, walker):
         jax.tree.map(np.testing.assert_array_equal, run.resume(steps=33).snapshot(4), whole.snapshot(4))
     assert not np.array_equal(whole.values[0], whole.values[1])
@@ -97,26 +96,6 @@ def test_an_observation_outside_the_space_is_refused(walker, monkeypatch):
     monkeypatch.setattr(Walk, "step", lambda self, action: (14, 0.0, False, False, {}))
     with pytest.raises(ValueError, match=r"outside its observation_space: 14 is not in the space Discrete\(4"):
         rl.train(walker, steps=10)
-
-
-def test_requests_are_relayed_to_the_calling_thread(walker):
-    """As when XLA moves a loop with large products to its own threads."""
-    program = optics.compile(walker)
-
-    def elsewhere():
-        if threading.current_thread() is threading.main_thread():
-            done = []
-            worker = threading.Thread(target=lambda: done.append(pytest.raises(RuntimeError, elsewhere)))
-            worker.start(), worker.join()
-            raise done[0].value
-        return jax.block_until_ready(program.run(program.init(), 20))
-
-    with serving(walker) as host:
-        assert int(host.call(elsewhere).clock) == 20
-    assert entries("step", 2) == [threading.get_ident()] * 20
-    Walk.fault = OSError("jammed")
-    with serving(walker) as host, pytest.raises(OSError, match="jammed"):
-        host.call(elsewhere)
 
 
 def test_wrappers_take_effect():

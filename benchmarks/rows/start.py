@@ -1,0 +1,39 @@
+"""Whole commands, beside a process that imports JAX and compiles x + 1."""
+
+import os
+import subprocess
+import sys
+import tempfile
+
+from harness import Row, Side
+
+
+def process(*arguments, **settings):
+    environment = {name: value for name, value in os.environ.items() if not name.startswith("JAX_")} | settings
+    return subprocess.run([sys.executable, *arguments], env=environment, check=True, capture_output=True).returncode
+
+
+def command(line, cached):
+    kept = tempfile.TemporaryDirectory()
+
+    def work():
+        with tempfile.TemporaryDirectory() as empty:
+            return process("-m", "rl", *line.split(), XDG_CACHE_HOME=kept.name if cached else empty)
+
+    return work
+
+
+def trivial():
+    return lambda: process("-c", "import jax; jax.jit(lambda x: x + 1)(1)")
+
+
+def row(line, cached, target=None):
+    name = f"`optics-rl {line}`" + {True: ", again", False: ", first time", None: ""}[cached]
+    return Row(name, Side("optics-rl", command, (line, cached)), (Side("bare JAX", trivial),), int.__eq__, target)
+
+
+ROWS = [
+    row("run q-learning CliffWalking-v1", False, 0.5),
+    row("run q-learning CliffWalking-v1", True, 0.5),
+    row("--help", None),
+]

@@ -11,9 +11,10 @@ import jax.numpy as jnp
 
 BLOCK, N, RING = 1024, 4, 2048
 STYLES = list(itertools.product([True, False], repeat=2))
+NO_COPIES = {"xla_cpu_copy_insertion_use_region_analysis": True}
 
 
-@functools.partial(jax.jit, static_argnames=("algorithm", "unrolled", "scatter"))
+@functools.partial(jax.jit, static_argnames=("algorithm", "unrolled", "scatter"), compiler_options=NO_COPIES)
 def learn(tables, start, numbers, blocks, algorithm, unrolled, scatter):
     (successors, rewards, terminated), (discount, step_size, epsilon) = tables, numbers
     committing = "sarsa" in algorithm and algorithm != "expected_sarsa"

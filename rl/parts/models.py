@@ -101,12 +101,10 @@ class DoubleModel(Box):
         return (first, second), self.policy.get(mean)
 
     def backward(self, residual: tuple[Any, Any], experience: Transition) -> tuple[Correction, Correction]:
-        def learning(own: Any, other: Any) -> Correction:
-            greedy = self.policy.get(Values(self.values, own)).greedy()
-            _, target = (self.bellman >> Values(self.values, other))(greedy, experience)
-            return toward(target, self.values, own, experience)
-
-        first, second, heads = learning(*residual), learning(*residual[::-1]), self.noise < 0.5
+        heads, both = self.noise < 0.5, [Values(self.values, parameters) for parameters in residual]
+        own, other = Continuation(_Either(heads, *both)), Continuation(_Either(heads, *both[::-1]))
+        _, target = (self.bellman >> other)(self.policy.get(own).greedy(), experience)
+        first, second = (toward(target, self.values, parameters, experience) for parameters in residual)
         # This divides by 1. XLA computes a quotient only once, so neither table's write reads the other
         # table, which would then be copied at each step.
         error = jnp.where(heads, first.error, second.error) / jnp.ceil(self.noise)
@@ -119,6 +117,15 @@ class _Mean(eqx.Module):
 
     def __call__(self, situation: Situation) -> Array:
         return (self.first(situation) + self.second(situation)) / 2
+
+
+class _Either(eqx.Module):
+    heads: Array
+    first: Diagram
+    second: Diagram
+
+    def __call__(self, situation: Situation) -> Array:
+        return jnp.where(self.heads, self.first(situation), self.second(situation))
 
 
 def correction(

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
+import math
 from typing import Any
 
 import equinox as eqx
@@ -43,6 +45,8 @@ class NearlyGreedy(eqx.Module):
 
     values: Array
     epsilon: Any
+    masked: bool = eqx.field(static=True, default=True)
+    """Whether any action might be unavailable."""
 
     @property
     def best(self) -> Array:
@@ -50,9 +54,10 @@ class NearlyGreedy(eqx.Module):
 
     @property
     def probabilities(self) -> Array:
-        best, allowed = self.best, (self.values > RULED_OUT).astype(self.values.dtype)
-        exploring = self.epsilon * allowed / jnp.maximum(total(allowed), 1)[..., None]
-        return exploring + (1 - self.epsilon) * best / total(best)[..., None]
+        best = self.best
+        allowed = (self.values > RULED_OUT).astype(best.dtype) if self.masked else jnp.ones_like(best)
+        exploring, exploiting = self.epsilon / jnp.maximum(total(allowed), 1), (1 - self.epsilon) / total(best)
+        return exploring[..., None] * allowed + exploiting[..., None] * best
 
     def sample(self, uniform: Array) -> Array:
         """Below ε, `uniform` picks among the available actions; above it, among the best."""
@@ -61,12 +66,27 @@ class NearlyGreedy(eqx.Module):
         best = largest(self.values)
         candidates = (self.values >= jnp.where(exploring, jnp.minimum(RULED_OUT, best), best)).astype(best.dtype)
         if count > SHORT:
-            running = candidates.cumsum()
-            return (running[:-1] < share * running[-1]).sum(dtype=jnp.int32)
+            return _reaching(candidates, share * candidates.sum())[0]
         *ranks, size = itertools.accumulate(columns(candidates))
         # XLA computes a quotient only once. With a product, each user of the action would read the table
         # again, and an update that loops would have to copy it first.
         return sum(((rank / size < share).astype(jnp.int32) for rank in ranks), jnp.int32(0))
+
+
+def _reaching(counts: Array, amount: Array) -> tuple[Array, Array]:
+    """The first place at which the running sum of whole numbers reaches `amount`, and the sum before it.
+
+    It looks at the sums of blocks first, because a long running sum is slow.
+    """
+    if len(counts) <= SHORT:
+        ranks = list(itertools.accumulate(columns(counts)))[:-1]
+        place = sum(((rank < amount).astype(jnp.int32) for rank in ranks), jnp.int32(0))
+        return place, functools.reduce(jnp.maximum, (jnp.where(rank < amount, rank, 0) for rank in ranks))
+    width = -(-len(counts) // min(SHORT, math.isqrt(len(counts))))
+    blocks = jnp.pad(counts, (0, -len(counts) % width)).reshape(-1, width)
+    block, before = _reaching(blocks.sum(1), amount)
+    place, within = _reaching(read(blocks, block), amount - before)
+    return block * width + place, before + within
 
 
 class EpsilonGreedyPolicy(Policy):
@@ -74,7 +94,8 @@ class EpsilonGreedyPolicy(Policy):
     epsilon: Any
 
     def __call__(self, observation: Any) -> NearlyGreedy:
-        return NearlyGreedy(self.values(Situation(observation)), self.epsilon)
+        masked = observation is EVERY or isinstance(observation, Masked)
+        return NearlyGreedy(self.values(Situation(observation)), self.epsilon, masked)
 
     def greedy(self) -> Policy:
         return EpsilonGreedyPolicy(self.values, 0.0)
@@ -104,9 +125,11 @@ class Weighted(eqx.Module):
 
     def sample(self, uniform: Array) -> Array:
         """Never an action of probability zero, however the sums round."""
-        running = jnp.where(self.probabilities > 0, self.probabilities.cumsum(), 0)
-        reached = running >= uniform * largest(running)
-        return -largest(jnp.where(reached, -jnp.arange(len(running), dtype=jnp.int32), 1 - len(running)))
+        if len(self.probabilities) > SHORT:
+            running = jnp.where(self.probabilities > 0, self.probabilities.cumsum(), 0)
+            return (running >= uniform * running.max()).argmax().astype(jnp.int32)
+        *ranks, size = itertools.accumulate(columns(self.probabilities))
+        return sum(((rank / size < uniform).astype(jnp.int32) for rank in ranks), jnp.int32(0))
 
 
 class GivenPolicy(Policy):

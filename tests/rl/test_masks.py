@@ -1,5 +1,6 @@
 """A reward of −inf marks an action as unavailable, to learners too."""
 
+import jax
 import numpy as np
 import pytest
 
@@ -33,3 +34,13 @@ def test_a_fixed_policy_is_uniform_over_what_is_available():
     assert run.controller()(1) == 0
     with pytest.raises(ValueError, match="action 0 in state 0, where it is unavailable"):
         rl.td(MDP, policy=[0, 0])
+
+
+@pytest.mark.parametrize("actions", [17, 300])
+def test_many_actions_share_ties_and_exploration_equally(actions):
+    values = np.random.default_rng(0).choice(np.float32([UNAVAILABLE, 0, 1]), actions)
+    allowed, best, draws = values > UNAVAILABLE, values == 1, 60_000
+    taken = jax.jit(jax.vmap(NearlyGreedy(values, 0.5).sample))((np.arange(draws) + 0.5) / draws)
+    expected = draws * (allowed / allowed.sum() + best / best.sum()) / 2
+    np.testing.assert_allclose(np.bincount(taken, minlength=actions), expected, atol=2)
+    assert allowed[taken].all()

@@ -1,5 +1,6 @@
 PYTHON ?= python3
 VENV ?= .venv
+PINS ?=
 BIN = $(VENV)/bin
 
 .PHONY: demo test lint
@@ -19,5 +20,5 @@ lint: $(VENV)/installed
 $(VENV)/installed: pyproject.toml
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Python 3.11 or later is needed: make PYTHON=...")'
 	$(PYTHON) -m venv $(VENV)
-	$(BIN)/pip install --quiet --editable '.[test,lint]'
+	$(BIN)/pip install --quiet --editable '.[test,lint]' $(PINS)
 	touch $@

@@ -46,6 +46,12 @@ def test_the_code_on_the_page_runs(page):
     assert "rl" in names
 
 
+def test_the_reference_is_current_and_describes_every_name():
+    written = runpy.run_path(str(ROOT / "docs" / "reference.py"))["page"]()
+    assert written == (ROOT / "docs" / "api.md").read_text(), "run python docs/reference.py"
+    assert not re.findall(r"### (.*)\n\n\n", written)
+
+
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
     targets = re.findall(r"\]\((?!https?:)([^)#]+)", page.read_text())

@@ -104,8 +104,8 @@ from .running.controller import Controller as Controller
 from .running.evaluation import Evaluation as Evaluation
 from .running.evaluation import evaluate as evaluate
 from .running.probes import probe as probe
+from .running.run import Run as Run
 from .running.solution import Solution as Solution
 from .running.solving import solve as solve
 from .running.storage import load as load
-from .running.training import Run as Run
 from .running.training import train as train

@@ -171,6 +171,7 @@ def answer(serve: Any, source: Source, _context: Any, out: Any, given: Any) -> N
 
 
 def _sources(tree: Any) -> list[Source]:
+    """They are told by their module, so that a compiled environment never imports Gymnasium."""
     return list(dict.fromkeys(leaf for leaf in jax.tree.leaves(tree) if type(leaf).__module__ == "systems.source"))
 
 

@@ -54,7 +54,8 @@ class Source:
             self.name = getattr(env.unwrapped.spec, "id", type(env.unwrapped).__name__)
             self.time_limit = time_limit(env)
             self.observations, self.actions = coding(env.observation_space), action_coding(env.action_space)
-            wrappers, made = [type(layer).__name__ for layer in stack[:-1]], getattr(env.unwrapped.spec, "kwargs", {})
+            wrappers = [(type(layer), getattr(layer, "_saved_kwargs", None)) for layer in stack[:-1]]
+            made = getattr(env.unwrapped.spec, "kwargs", {})
             self._method = masks and env.has_wrapper_attr("action_masks")
             with own_code("the environment"):
                 first = env.reset(seed=0)

@@ -49,7 +49,7 @@ def test_the_code_on_the_page_runs(page):
 def test_the_reference_is_current_and_describes_every_name():
     written = runpy.run_path(str(ROOT / "docs" / "reference.py"))["page"]()
     assert written == (ROOT / "docs" / "api.md").read_text(), "run python docs/reference.py"
-    assert not re.findall(r"### (.*)\n\n\n", written)
+    assert not re.findall(r"### `(\w+).*\n\n(?:\n|\1\()", written)
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -11,7 +11,8 @@ import numpy as np
 from optics import Diagram
 from rl.running.evaluation import evaluate
 from rl.running.probes import recorded
-from rl.running.training import Run, train
+from rl.running.run import Run
+from rl.running.training import train
 from systems.ledger import bin_edges
 
 BITS = 6
@@ -91,7 +92,7 @@ def _while_learning(run: Run) -> tuple[np.ndarray, list[dict[str, Series]]]:
 def outcomes(diagram: Diagram, seeds: Sequence[int], steps: int | None, episodes: int | None) -> list[Outcome]:
     """Train and evaluate, and let the run go."""
     run = train(diagram, steps, episodes, seeds, progress=False)
-    evaluation, wires = evaluate(run), recorded(run)
+    evaluation, wires = evaluate(run, progress=False), recorded(run)
     failures, taken, finished, found = evaluation.failures, run.steps, run.episodes, []
     with np.errstate(all="ignore"):
         learning, curves = _while_learning(run)

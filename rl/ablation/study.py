@@ -12,10 +12,11 @@ from rl.ablation.outcomes import Outcome
 from rl.ablation.results import Ablation
 from rl.ablation.variants import BASE, Recipe, blaming, expand
 from rl.running.anatomy import Anatomy
-from rl.running.budget import budget, check
+from rl.running.budget import budget
 from rl.running.probes import probe
 from rl.running.progress import progress_bar
 from rl.running.seeds import seed_list
+from rl.running.spending import check
 from systems.arguments import reals
 from systems.plant import Plant
 

@@ -14,7 +14,7 @@ import rl
 from rl.cli.options import Algorithm, Episodes, Json, Settings, Steps, System, build, check_picture, console
 
 if TYPE_CHECKING:
-    from rl.running.training import Run
+    from rl.running.run import Run
 
 
 def run(
@@ -36,16 +36,15 @@ def run(
     check_picture(plot)
     if resume and out is None:
         raise ValueError("--resume needs --out, the folder of the run")
-    if resume and out and (out / storage.ARCHIVE).exists():
-        settings = settings or storage.manifest(out)["settings"].get("set")
-        problem, diagram = build(algorithm, system, settings)
-        begun = _reopened(rl.load(out, diagram), seeds, steps, episodes)
+    saved = out is not None and (out / storage.ARCHIVE).exists()
+    if saved and not resume:
+        raise ValueError(f"{str(out)!r} already holds a run; add --resume to go on with it, or choose another --out")
+    problem, diagram = build(algorithm, system, settings)
+    if out and saved:
+        begun = _reopened(
+            storage.restored(out, diagram, True, "repeat the settings in its run.json"), seeds, steps, episodes
+        )
     else:
-        if out and (out / storage.ARCHIVE).exists():
-            raise ValueError(
-                f"{str(out)!r} already holds a run; add --resume to go on with it, or choose another --out"
-            )
-        problem, diagram = build(algorithm, system, settings)
         begun = training.start(diagram, steps, episodes, 1 if seeds is None else seeds, out=out)
         begun = dataclasses.replace(begun, settings={"algorithm": algorithm, "system": system, "set": settings or []})
     prepare(problem, begun)

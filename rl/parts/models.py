@@ -19,20 +19,25 @@ from systems.spaces import Spaces
 from systems.sweep import EVERY, Situation
 
 
-class Model(Box):
-    """Forward, the policy that the values imply. Backward, how wrong they were on the experience.
-
-    δ = (bellman >> values)(policy, experience) − values(s, a)
-    """
+class ValueModel(Box):
+    """A model whose parameters are those of its `values`."""
 
     values: Diagram
     policy: Diagram
-    bellman: Diagram
     role = "model"
     dom, cod = ("parameters",), ("policy",)
 
     def request(self, spaces: Spaces) -> Callable[[Array], Any]:
         return request(self.values, spaces)[0]
+
+
+class Model(ValueModel):
+    """Forward, the policy that the values imply. Backward, how wrong they were on the experience.
+
+    δ = (bellman >> values)(policy, experience) − values(s, a)
+    """
+
+    bellman: Diagram
 
     def forward(self, parameters: Any) -> tuple[tuple[Any, Policy], Policy]:
         policy = self.policy.get(Values(self.values, parameters))
@@ -42,7 +47,7 @@ class Model(Box):
         return correction(self.values, self.bellman, *residual, experience)
 
 
-class StateModel(Box):
+class StateModel(ValueModel):
     """The model of dynamic programming, which keeps a value for each state.
 
     Its Bellman optic has the two factors the other way round, and its policy looks one step ahead.
@@ -51,16 +56,9 @@ class StateModel(Box):
     δ = (choice >> step >> values)(policy, s) − values(s)
     """
 
-    values: Diagram
-    policy: Diagram
     choice: Diagram
     step: Diagram
     evaluation: Diagram | None = None
-    role = "model"
-    dom, cod = ("parameters",), ("policy",)
-
-    def request(self, spaces: Spaces) -> Callable[[Array], Any]:
-        return request(self.values, spaces)[0]
 
     def forward(self, parameters: Any) -> tuple[tuple[Any, Policy], Policy]:
         action_values = (self.step >> Values(self.values, parameters))(Situation(EVERY))

@@ -17,12 +17,11 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from optics import Box, Diagram, Stateful
+from optics import Diagram, Stateful
 from optics.indexing import read, write
-from optics.initialisation import request
 from rl.parts.bellman import bellman
 from rl.parts.experience import Correction, Transition
-from rl.parts.models import toward
+from rl.parts.models import ValueModel, toward
 from rl.parts.numbers import fraction
 from rl.parts.policies import Policy
 from rl.parts.values import Values
@@ -189,19 +188,12 @@ class Corrections(eqx.Module):
         return self.stretch.spread(self.model, self.target, apply, parameters)
 
 
-class MultiStepModel(Box):
+class MultiStepModel(ValueModel):
     """`Model`, for a `Stretch` of experience. A return of n steps is step >> ... >> step >> choice >> values."""
 
-    values: Diagram
-    policy: Diagram
     step: Diagram
     choice: Diagram
-    role = "model"
-    dom, cod = ("parameters",), ("policy",)
     accepts_back = (Stretch,)
-
-    def request(self, spaces: Spaces) -> Callable[[Array], Any]:
-        return request(self.values, spaces)[0]
 
     def forward(self, parameters: Any) -> tuple[tuple[Values, Policy], Policy]:
         values = Values(self.values, parameters)

@@ -112,6 +112,8 @@ class PolicyBox(Box):
 
 
 class EpsilonGreedy(PolicyBox):
+    """A best action, or with probability ε any available one. Ties share their probability equally."""
+
     epsilon: Any = eqx.field(converter=fraction("epsilon"))
 
     def forward(self, values: Diagram) -> tuple[None, Policy]:

@@ -27,7 +27,7 @@ def demo(picture: Path) -> None:
             runs[name] = run = rl.train(
                 algorithm(name)(cliff, discount=1, step_size=0.25), episodes=500, seeds=SEEDS, progress=False
             )
-            returns = rl.evaluate(run, episodes=1, max_steps=1000).returns
+            returns = rl.evaluate(run, episodes=1, max_steps=1000, progress=False).returns
         table.add_row(name, *map(number, (run.curve.returns[:, 250:].mean(), returns.mean(), returns.min())))
     with status("value-iteration on CliffWalking-v1"):
         planned = rl.evaluate(rl.train(rl.value_iteration(cliff, discount=1), steps=50), episodes=1).returns
@@ -46,7 +46,7 @@ def demo(picture: Path) -> None:
     for name in "value-gradient", "ctac":
         with status(f"{name} on the reactor"):
             run = rl.train(algorithm(name)(reactor, depth=2), episodes=1000, seeds=SEEDS, progress=False)
-            results[name] = evaluation = rl.evaluate(run)
+            results[name] = evaluation = rl.evaluate(run, progress=False)
         table.add_row(name, number(evaluation.costs.mean()), number(evaluation.costs.max()))
     with status("optimal control of the reactor"):
         yardsticks = {"optimum": rl.optimal_control(reactor), "uncontrolled": systems.simulate(reactor)}

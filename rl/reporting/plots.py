@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 
 from optics.files import atomically
 from rl.running.evaluation import Evaluation
-from rl.running.training import Run
+from rl.running.run import Run
 from systems.plant import Plant
 from systems.simulation import Trajectory
 

@@ -10,7 +10,7 @@ from rich.table import Table
 from rich.text import Text
 
 from rl.running.evaluation import Evaluation, evaluate, prepare_evaluation
-from rl.running.training import Run
+from rl.running.run import Run
 from systems.dataset import Dataset
 from systems.delay import DelaySystem
 from systems.masks import bare

@@ -13,9 +13,10 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from optics import Diagram, Snapshot
 from rl.parts.values import Table
 from rl.running.anatomy import Anatomy
-from rl.running.budget import Enough, Goal, Seed, chunk, enough, moved_on, ticks_left
+from rl.running.budget import Goal, Seed, moved_on, ticks_left
 from rl.running.progress import Pace
 from rl.running.seeds import size_of
+from rl.running.spending import Enough, chunk, enough
 from systems.host import Host, serving
 from systems.hosted import among
 

@@ -16,8 +16,9 @@ from optics.initialisation import init
 from optics.program import advance
 from optics.resolution import resolve
 from rl.running.anatomy import Anatomy, final_policy
+from rl.running.progress import progress_bar
+from rl.running.run import Run
 from rl.running.seeds import in_parallel
-from rl.running.training import Run
 from systems.arguments import whole
 from systems.environment import Simulator
 from systems.host import hosted, serving
@@ -63,7 +64,7 @@ class Evaluation:
         steps = int(self.lengths.max())
         if self.lengths.size * steps > MOST_RECORDED:
             raise ValueError(f"{self.lengths.size * steps:,} steps are too many to keep; evaluate fewer episodes")
-        before, actions, rewards, after = _each_seed(self.run, _record, self.returns.shape[1], steps=steps)
+        before, actions, rewards, after = _each_seed(self.run, None, _record, self.returns.shape[1], steps=steps)
         last = np.minimum(np.arange(steps), self.lengths[..., None] - 1)
         after, actions = (
             np.take_along_axis(x, last.reshape(last.shape + (1,) * (x.ndim - 3)), 2) for x in (after, actions)
@@ -93,7 +94,9 @@ class Evaluation:
         return f"Evaluation({'; '.join(notes)})"
 
 
-def evaluate(run: Run, episodes: int | None = None, max_steps: int | None = None) -> Evaluation:
+def evaluate(
+    run: Run, episodes: int | None = None, max_steps: int | None = None, progress: bool | None = None
+) -> Evaluation:
     """Run each seed's final policy without exploration.
 
     >>> import rl, systems
@@ -104,13 +107,14 @@ def evaluate(run: Run, episodes: int | None = None, max_steps: int | None = None
     Args:
         episodes: for each seed. By default 100, or 1 for a delay system without measurement noise.
         max_steps: where to cut an episode. By default the system's time limit, or else 10,000.
+        progress: as for `train`.
     """
     if not isinstance(run, Run):
         raise TypeError(f"evaluate takes the result of rl.train, found {type(run).__name__}")
     usual_episodes, usual_steps = _usual(run.anatomy.simulator)
     episodes = whole(usual_episodes if episodes is None else episodes, "episodes", most=10**7)
     max_steps = whole(usual_steps if max_steps is None else max_steps, "max_steps", most=2**30)
-    returns, lengths, over = _each_seed(run, _play, episodes, np.int32(max_steps))
+    returns, lengths, over = _each_seed(run, progress, _play, episodes, np.int32(max_steps))
     failed = ~np.isfinite(returns) | np.isin(run.seeds, list(run.failures))[:, None]
     return Evaluation(np.where(failed, np.nan, returns.astype(float)), lengths, ~over & ~failed, max_steps, run)
 
@@ -127,15 +131,20 @@ def prepare_evaluation(anatomy: Anatomy) -> None:
     anatomy.with_policy(anatomy.nominal()).prepare(_play, anatomy.program.shapes, np.int32(0), episodes=episodes)
 
 
-def _each_seed(run: Run, function: Any, episodes: int, *arguments: Any, **static: Any) -> list[np.ndarray]:
+def _each_seed(
+    run: Run, progress: bool | None, function: Any, episodes: int, *arguments: Any, **static: Any
+) -> list[np.ndarray]:
     nominal = run.anatomy.nominal()
     call = partial(run.anatomy.with_policy(nominal).call, function, episodes=episodes, **static)
 
     def work(state: Any) -> Any:
         with serving(nominal) as host:
-            return jax.device_get(host.call(partial(call, state.snapshot, *arguments)))
+            found = jax.device_get(host.call(partial(call, state.snapshot, *arguments)))
+        report(1 / len(run.states))
+        return found
 
-    return [np.stack(arrays) for arrays in zip(*in_parallel(work, run.states, not hosted(nominal)), strict=True)]
+    with progress_bar("Evaluating", progress) as report:
+        return [np.stack(arrays) for arrays in zip(*in_parallel(work, run.states, not hosted(nominal)), strict=True)]
 
 
 def _episodes(parts: tuple[Diagram, Diagram], trained: Snapshot, episodes: int, play: Any) -> Any:

@@ -22,7 +22,7 @@ from rl.running.wiring import Reading, Site, Wiring, arrays, audible, listening,
 from systems.ledger import Ledger, curve
 
 if TYPE_CHECKING:
-    from rl.running.training import Run
+    from rl.running.run import Run
 
 
 class Recording(NamedTuple):

@@ -18,7 +18,7 @@ from optics import Diagram, Snapshot
 from optics.files import atomically
 from rl.running.anatomy import Anatomy
 from rl.running.budget import Goal, Seed
-from rl.running.training import Folder, Run
+from rl.running.run import Folder, Run
 from systems.host import OpenEpisode
 
 FORMAT, VERSION = "optics-rl run", 1
@@ -103,6 +103,8 @@ def save(run: Run, path: Folder, overwrite: bool = False) -> None:
                 write(f"actions/{seed}/{number}", [np.frombuffer(episode.actions[: episode.size], "<u4")])
     with atomically(folder / ABOUT) as file:
         file.write(json.dumps(about, indent=2).encode())
+    for left_by_a_kill in folder.glob(f".{ARCHIVE}.*.part"):
+        left_by_a_kill.unlink(missing_ok=True)
 
 
 @contextmanager
@@ -144,10 +146,15 @@ def load(path: Folder, diagram: Diagram, strict: bool = True) -> Run:
     Args:
         strict: whether to refuse a diagram whose parts or numbers differ. Its memory must fit in any case.
     """
+    return restored(path, diagram, strict, "to go on with this one anyway, pass strict=False")
+
+
+def restored(path: Folder, diagram: Diagram, strict: bool, remedy: str) -> Run:
+    """`remedy` is the advice for a diagram that differs, but whose memory would fit."""
     saved = manifest(path)
     anatomy = Anatomy(diagram, tuple(saved["record"]))
     if difference := _difference(saved, anatomy, strict):
-        remedy = "" if _difference(saved, anatomy, False) else "; to go on with this one anyway, pass strict=False"
+        remedy = "" if _difference(saved, anatomy, False) else f"; {remedy}"
         raise ValueError(f"the run in {str(path)!r} is of another diagram: {difference}{remedy}")
     shapes, seeds = anatomy.program.shapes, tuple(saved["seeds"])
     with _opened(path) as archive:

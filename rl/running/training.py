@@ -2,164 +2,20 @@
 
 from __future__ import annotations
 
-import os
 import time
 from collections.abc import Iterable
-from dataclasses import dataclass, field, replace
-from functools import cached_property
+from dataclasses import replace
 from threading import Event
-from typing import TYPE_CHECKING, Any
 
-import jax
-import numpy as np
-
-from optics import Diagram, Snapshot
-from optics.part import walk
-from rl.parts.values import Table
+from optics import Diagram
 from rl.running.anatomy import Anatomy
-from rl.running.budget import Goal, Seed, budget, check, extended, spend, ticks_left
+from rl.running.budget import Goal, Seed, budget, extended, ticks_left
 from rl.running.checkpoints import checkpoints
 from rl.running.cohorts import batched, march
 from rl.running.progress import Pace, progress_bar
+from rl.running.run import Folder, Run
 from rl.running.seeds import check_room, in_parallel, seed_list
-from systems.environment import Environment
-from systems.ledger import Curve, curve
-
-if TYPE_CHECKING:
-    from rl.running.controller import Controller
-
-Folder = str | os.PathLike[str]
-
-
-@dataclass(frozen=True, eq=False, repr=False)
-class Run:
-    """A diagram and the state that each seed has reached. It never changes: `resume` gives another."""
-
-    anatomy: Anatomy
-    seeds: tuple[int, ...]
-    states: tuple[Seed, ...]
-    seconds: float = 0.0
-    settings: dict[str, Any] = field(default_factory=dict)
-    """Saved with the run, as JSON. The command line keeps its arguments here."""
-
-    @property
-    def diagram(self) -> Diagram:
-        return self.anatomy.diagram
-
-    @property
-    def steps(self) -> np.ndarray:
-        """The environment steps, or the sweeps, that each seed has taken."""
-        return np.array([state.ticks for state in self.states]) * self.anatomy.steps_per_tick
-
-    @property
-    def episodes(self) -> np.ndarray:
-        """The episodes that each seed has finished."""
-        return np.array([state.episodes for state in self.states])
-
-    @property
-    def failures(self) -> dict[int, int]:
-        """For each seed whose learner stopped being finite, the step at which it did."""
-        return {seed: s.failed_at for seed, s in zip(self.seeds, self.states, strict=True) if s.failed_at is not None}
-
-    def memory(self, path: str) -> Any:
-        """The memory of one box, with an axis for the seeds in front."""
-        known = self.states[0].snapshot.memory
-        if path not in known:
-            raise ValueError(f"no box with memory is at {path!r}; those with memory are: {', '.join(known)}")
-        return jax.tree.map(lambda *leaves: np.stack(leaves), *(state.snapshot.memory[path] for state in self.states))
-
-    @cached_property
-    def values(self) -> Any:
-        """The learnt parameters. A table is shaped (seeds, states, actions), or (seeds, states) for V.
-
-        An action that is never available in a state is worth −inf there.
-        """
-        values, simulators = (
-            self._parameters(),
-            [part.simulator for part in self.diagram.parts.values() if isinstance(part, Environment)],
-        )
-        available = simulators[0].available if len(simulators) == 1 else None
-        tabular = any(isinstance(part, Table) and part.per_action for part in self.diagram.parts.values())
-        if available is None or not tabular:
-            return values
-        # A memory or a timer numbers its rows with the latest observation last.
-        available = np.atleast_2d(available)
-        return np.where(np.tile(available, (values.shape[-2] // len(available), 1)), values, -np.inf)
-
-    def _parameters(self) -> Any:
-        """A model that takes the parameters of several updates makes them one with its method `joined`."""
-        updates = self.anatomy.updates
-        learnt = [update.parameters(self.memory(path)) for path, update in updates.items()]
-        for _, part in walk(self.diagram):
-            if hasattr(part, "joined") and len(part.dom) == len(learnt):  # type: ignore[attr-defined]
-                return part.joined(*learnt)
-        if len(learnt) != 1:
-            raise ValueError(f"of the updates {list(updates)}, pick one with run.memory(path)")
-        return learnt[0]
-
-    @cached_property
-    def curve(self) -> Curve:
-        """The returns of the episodes while learning."""
-        if len(self.anatomy.environments) != 1:
-            raise ValueError(f"a curve needs one sampled environment, found {len(self.anatomy.environments)}")
-        (path,) = self.anatomy.environments
-        return curve([state.snapshot.memory[path].ledger for state in self.states])
-
-    @cached_property
-    def recorded(self) -> dict[str, Any]:
-        """What was seen on each wire that `train` was asked to record."""
-        from rl.running.probes import recorded
-
-        return recorded(self)
-
-    @property
-    def finished(self) -> bool:
-        """Whether every seed has spent its budget or failed. A checkpoint may not have."""
-        return not any(ticks_left(self.anatomy, state) for state in self.states)
-
-    def resume(
-        self,
-        steps: int | None = None,
-        episodes: int | None = None,
-        progress: bool | None = None,
-        out: Folder | None = None,
-    ) -> Run:
-        """Train for this much more. The result is exactly that of one unbroken run.
-
-        A run that was interrupted first finishes its budget, and given no other does only that.
-        """
-        run = self
-        if self.finished or steps is not None or episodes is not None:
-            more = budget(self.anatomy, steps, episodes)
-            if not self.finished and (more[0] is None) != (self.states[0].goal.steps is None):
-                return self.resume(progress=progress, out=out).resume(steps, episodes, progress, out)
-            run = replace(self, states=tuple(extended(self.anatomy, state, *more) for state in self.states))
-        return complete(run, progress, out)
-
-    def save(self, path: Folder, overwrite: bool = False) -> None:
-        """Write everything to a folder. Only an earlier state of the same run is replaced, unless `overwrite`."""
-        from rl.running.storage import save
-
-        save(self, path, overwrite)
-
-    def snapshot(self, seed: int | None) -> Snapshot:
-        """The state of one seed, by default the first."""
-        if seed is not None and seed not in self.seeds:
-            raise ValueError(f"seed must be one of this run's seeds, {list(self.seeds)}, found {seed!r}")
-        return self.states[0 if seed is None else self.seeds.index(seed)].snapshot
-
-    def controller(self, seed: int | None = None) -> Controller:
-        """The final policy of one seed as a function, `u = control(x)`, for any Python loop."""
-        from rl.running.controller import Controller
-
-        snapshot, seed = self.snapshot(seed), self.seeds[0] if seed is None else seed
-        if seed in self.failures:
-            raise ValueError(f"seed {seed} failed at step {self.failures[seed]:,}, so it has no controller")
-        return Controller(self.anatomy, snapshot)
-
-    def __repr__(self) -> str:
-        failed = f", {len(self.failures)} failed" if self.failures else ""
-        return f"Run({self.diagram}, seeds={len(self.seeds)}{failed}, steps={self.steps.max():,})"
+from rl.running.spending import check, spend
 
 
 def train(

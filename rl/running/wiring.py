@@ -1,7 +1,7 @@
 """The numbers that cross a diagram's wires: finding them by name, and overhearing them inside a box.
 
 A box runs the diagrams that it holds by itself, so no memory can sit on their wires. While such a
-box is traced, the boxes in it are replaced by subclasses that tell an ear what they take and give.
+box is traced, the boxes in it are overheard instead.
 """
 
 from __future__ import annotations
@@ -11,7 +11,6 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from functools import cache
 from typing import Any, NamedTuple
 
 import equinox as eqx
@@ -21,10 +20,10 @@ from jax import Array
 
 from optics import Box, Comb, Diagram, Part, Stateful, interpreter
 from optics.initialisation import init
+from optics.overhearing import Listener, Pass, overheard
 from optics.part import children, join, rewrite
 from optics.program import Compiled
 from optics.resolution import resolve
-from optics.wires import unpack
 
 LARGEST = 1e30
 """A number beyond this counts as not finite, so that no sum of readings overflows."""
@@ -98,47 +97,18 @@ def listening(ear: Ear) -> Iterator[None]:
         _EAR.reset(token)
 
 
-def _tell(box: Box, is_input: bool, back: bool, values: Any) -> None:
-    names, ear = box.dom if is_input else box.cod, _EAR.get()
-    for index, value in enumerate(values if ear else ()):
-        wire = names[index] + (str(index) if names.count(names[index]) > 1 else "")
-        for field, array in arrays(value).items():
-            ear(Site("", box.name, is_input, index, wire, back, field), array)  # type: ignore[misc]
+def _tell(box: Box, back: bool, run: Pass) -> None:
+    ear = _EAR.get()
+    for is_input, names, values in zip((True, False), (box.dom, box.cod), run(), strict=True):
+        for index, value in enumerate(values if ear else ()):
+            wire = names[index] + (str(index) if names.count(names[index]) > 1 else "")
+            for field, array in arrays(value).items():
+                ear(Site("", box.name, is_input, index, wire, back, field), array)  # type: ignore[misc]
 
 
-@cache
-def _audible(kind: type[Box], around: Callable[[Box], Any] | None) -> type[Box]:
-    remembers = issubclass(kind, Stateful)
-
-    def forward(self: Box, *given: Any) -> Any:
-        residual, outputs = result = kind.forward(self, *given)
-        _tell(self, True, False, given[remembers:])
-        _tell(self, False, False, unpack(outputs, self.cod, self.name))
-        return result
-
-    def backward(self: Box, *given: Any) -> Any:
-        result = kind.backward(self, *given)
-        _tell(self, False, True, given[1:])
-        _tell(self, True, True, unpack(result[1] if remembers else result, self.dom, self.name))
-        return result
-
-    def within(function: Any) -> Any:
-        return function if around is None else lambda self, *given: around(self)(function)(self, *given)
-
-    return type(kind)(kind.__name__, (kind,), {"forward": within(forward), "backward": within(backward)})  # type: ignore[misc]
-
-
-def audible(diagram: Diagram, wanted: Callable[[str], bool], around: Callable[[Box], Any] | None = None) -> Diagram:
-    """A resolved diagram whose `wanted` boxes report to the ear. `around(box)` decorates their passes."""
-
-    def rule(part: Part) -> Part:
-        if not isinstance(part, Box) or not wanted(part.name):
-            return part
-        changed = object.__new__(_audible(type(part), around))  # type: ignore[arg-type]
-        vars(changed).update(vars(part))
-        return changed
-
-    return rewrite(diagram, rule)
+def audible(diagram: Diagram, wanted: Callable[[str], bool], listener: Listener = _tell) -> Diagram:
+    """A resolved diagram whose `wanted` boxes report to the ear."""
+    return rewrite(diagram, lambda x: overheard(x, listener) if isinstance(x, Box) and wanted(x.name) else x)
 
 
 class _Survey:
@@ -163,11 +133,10 @@ def _level() -> Any:
     return pooled(jnp.zeros(()))._trace
 
 
-@contextmanager
-def _surveyed(box: Box) -> Iterator[None]:
+def _surveyed(box: Box, back: bool, run: Pass) -> None:
     survey: Any = _EAR.get()
     survey.running.append((box.name, _level()))
-    yield
+    _tell(box, back, run)
     survey.running.pop()
 
 

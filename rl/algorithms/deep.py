@@ -21,12 +21,13 @@ from rl.parts.bellman import SampledStep, bellman
 from rl.parts.numbers import Number
 from rl.parts.policies import EpsilonGreedy
 from systems.environment import System, environment
+from systems.playback import Logged
 
-DQN_RATE = LinearSchedule(3e-3, 3e-5, 200_000)
-DQN_EPSILON = LinearSchedule(1.0, 0.3, 20_000)
+DQN_RATE = LinearSchedule(3e-3, 3e-5, 150_000)
+DQN_EPSILON = LinearSchedule(1.0, 0.3, 10_000)
 """It stays high so that the buffer keeps examples of failure. The values are still those of the greedy policy."""
 ACTOR_CRITIC_RATE = LinearSchedule(5e-4, 1e-4, 1_000_000)
-PPO_RATE = LinearSchedule(2e-3, 1e-4, 300_000)
+PPO_RATE = LinearSchedule(2e-3, 1e-4, 500_000)
 
 
 def dqn(
@@ -35,8 +36,8 @@ def dqn(
     learning_rate: Number | None = DQN_RATE,
     epsilon: Number = DQN_EPSILON,
     optimiser: Any = "adam",
-    target_period: Number = 200,
-    capacity: int = 1_000_000,
+    target_period: Number = 100,
+    capacity: int = 200_000,
     batch_size: int = 128,
     rollout_steps: int = 1,
     environments: int = 16,
@@ -48,11 +49,12 @@ def dqn(
 
     >>> from systems.classic_control import CartPole
     >>> dqn(CartPole())
-    update >> target >> model >> units >> replay >> Unroll(Copies(environment(agent), 16), 1)
+    update >> target >> model >> units >> replay >> Copies(environment(agent), 16)
     """
-    network = Perceptron(activation=jax.nn.relu)
-    model = BatchModel(network, EpsilonGreedy(epsilon), bellman(SampledStep(discount), Greedy()))
-    interaction = rollout(environment(system)(Agent()), rollout_steps, environments)
+    network = Perceptron(activation=jax.nn.relu, gain=0.1)
+    target = bellman(SampledStep(discount), Greedy())
+    model = BatchModel(network, EpsilonGreedy(epsilon), target, default_steps=int(DQN_RATE.steps))
+    interaction = rollout(environment(system)(Agent()), rollout_steps, environments, timed=False)
     update = Optimiser(optimiser, learning_rate)
     return (
         update >> TargetNetwork(target_period) >> model >> Standardise() >> Replay(capacity, batch_size) >> interaction
@@ -70,19 +72,15 @@ def actor_critic(
     environments: int = 8,
 ) -> Diagram:
     """An actor follows the policy gradient, with advantages from a critic."""
-    world = environment(system)
-    policy, agent = acting(world.simulator.spaces.action)
-    model = ActorCritic(
-        Perceptron(), Perceptron(gain=0.01).named("actor"), policy, GAE(SampledStep(discount), trace_decay)
-    )
+    model, interaction = _on_policy(system, GAE(SampledStep(discount), trace_decay), ACTOR_CRITIC_RATE)
     update = Epochs(optimiser, learning_rate, 0.5, loss=PolicyGradient(entropy_bonus=entropy_bonus))
-    return update >> model >> Standardise(0.1) >> rollout(world(agent), rollout_steps, environments)
+    return update >> model >> Standardise(0.1) >> rollout(interaction, rollout_steps, environments)
 
 
 def ppo(
     system: System,
     discount: Number = 0.99,
-    trace_decay: Number = 0.95,
+    trace_decay: Number = 0.97,
     learning_rate: Number | None = PPO_RATE,
     entropy_bonus: Number = 0.0,
     clip: Number = 0.2,
@@ -98,11 +96,20 @@ def ppo(
     >>> ppo(Pendulum())
     update >> model >> units >> Unroll(Copies(environment(agent), 8), 128)
     """
-    world = environment(system)
-    policy, agent = acting(world.simulator.spaces.action)
-    model = ActorCritic(
-        Perceptron(), Perceptron(gain=0.01).named("actor"), policy, GAE(SampledStep(discount), trace_decay)
-    )
+    model, interaction = _on_policy(system, GAE(SampledStep(discount), trace_decay), PPO_RATE)
     loss = Clipped(clip, entropy_bonus=entropy_bonus)
     update = Epochs(optimiser, learning_rate, 0.5, loss=loss, epochs=epochs, minibatches=minibatches, standardise=True)
-    return update >> model >> Standardise(0.1) >> rollout(world(agent), rollout_steps, environments)
+    return update >> model >> Standardise(0.1) >> rollout(interaction, rollout_steps, environments)
+
+
+def _on_policy(system: System, advantage: Diagram, rate: LinearSchedule) -> tuple[Diagram, Diagram]:
+    """An actor with its critic, whose default budget is the length of `rate`, and the agent in its environment."""
+    world = environment(system)
+    if isinstance(world, Logged):
+        raise TypeError(
+            "an actor-critic learns from the actions of its own policy, and a dataset holds those of another; "
+            "use fitted_q or dqn"
+        )
+    policy, agent = acting(world.simulator.spaces.action)
+    actor = Perceptron(gain=0.01).named("actor")
+    return ActorCritic(Perceptron(), actor, policy, advantage, default_steps=int(rate.steps)), world(agent)

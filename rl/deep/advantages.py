@@ -10,8 +10,9 @@ from jax import Array
 
 from optics import Box, Diagram
 from optics.initialisation import request
-from rl.deep.batches import flattened, with_axes
+from rl.deep.batches import flattened, whole, with_axes
 from rl.deep.policies import ActorPolicy
+from rl.deep.scrambling import another
 from rl.parts.experience import Transition
 from rl.parts.numbers import fraction
 from rl.parts.policies import Policy
@@ -40,14 +41,13 @@ class GAE(Box):
         return trajectory, jax.vmap(self.step.get)(trajectory)
 
     def backward(self, trajectory: Transition, next_values: Array) -> Array:
-        def earlier(later: Array, now: tuple[Transition, Array, Array]) -> tuple[Array, Array]:
-            transition, value, joined = now
-            future = jnp.where(joined, value + self.trace_decay * (later - value), value)
-            return (self.step.split(transition)[1](future),) * 2
+        def earlier(later: tuple[Array, Array], now: tuple[Transition, Array]) -> tuple[tuple[Array, Array], Array]:
+            (onward, known), (transition, value) = later, now
+            future = jnp.where(known & ~transition.feedback.over, value + self.trace_decay * (onward - value), value)
+            target = self.step.split(transition)[1](future)
+            return (target, transition.feedback.valid), target
 
-        valid = jnp.broadcast_to(trajectory.feedback.valid, next_values.shape)
-        joined = ~trajectory.feedback.over & jnp.append(valid[1:], False)
-        return jax.lax.scan(earlier, jnp.zeros(()), (trajectory, next_values, joined), reverse=True)[1]
+        return jax.lax.scan(earlier, (jnp.zeros(()), jnp.bool(False)), (trajectory, next_values), reverse=True)[1]
 
 
 class ActorAndCritic(NamedTuple):
@@ -102,6 +102,7 @@ class ActorCritic(Box):
     actor: Diagram
     policy: ActorPolicy
     advantage: Diagram
+    default_steps: int = eqx.field(static=True, kw_only=True, default=1_000_000, converter=whole("default_steps"))
     role = "model"
     dom, cod = ("parameters",), ("policy",)
     accepts_back = (Transition,)
@@ -117,8 +118,7 @@ class ActorCritic(Box):
         actor = request(self.actor, spaces._replace(action=Discrete(spaces.action.size)))[0]
 
         def parameters(key: Array) -> ActorAndCritic:
-            first, second = jax.random.split(key)
-            return ActorAndCritic(critic(first), actor(second), self.policy.parameters(spaces.action))
+            return ActorAndCritic(critic(key), actor(another(key)), self.policy.parameters(spaces.action))
 
         return parameters
 
@@ -130,11 +130,14 @@ class ActorCritic(Box):
         (parameters, policy), rewards = residual, jnp.atleast_1d(experience.feedback.reward)
         values = jax.vmap(lambda observation: self.predictor.value(parameters, observation))
 
-        def returns(trajectory: Transition) -> Array:
-            following, pull_back = self.advantage.split(trajectory)
-            return pull_back(values(following.observation))
+        def returns(trajectory: Transition, next_values: Array) -> Array:
+            return self.advantage.split(trajectory)[1](next_values)
 
-        targets = jax.vmap(returns, 1, 1)(with_axes(experience, len(rewards), rewards[0].size)).ravel()
+        shape = len(rewards), rewards[0].size
+        trajectories = with_axes(experience, *shape)
+        following = jax.vmap(self.advantage.get, 1, 1)(trajectories).observation
+        next_values = values(jax.tree.map(lambda x: jax.lax.collapse(x, 0, 2), following))
+        targets = jax.vmap(returns, 1, 1)(trajectories, next_values.reshape(shape)).ravel()
         observations, actions, feedback, *_ = flattened(experience)
         log_probabilities = jax.vmap(lambda s, a: policy(s).log_probability(a))(observations, actions)
         advantages = targets - values(observations)

@@ -11,7 +11,10 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from optics.indexing import SHORT, read
 from rl.deep.batches import blank, whole
+from rl.deep.scrambling import evenly
+from rl.deep.sums import total
 from rl.parts.numbers import non_negative
 from rl.parts.values import Approximator, value_shape
 from systems.spaces import Discrete, Spaces
@@ -69,7 +72,12 @@ class LinearValues(Differentiable):
         return jnp.zeros(shape + value_shape(spaces, self.per_action))
 
     def apply(self, weights: Array, observation: Array) -> Array:
-        return jnp.matmul(self.vector(observation, len(weights)), weights, precision="highest")
+        if self.features is None and not jnp.ndim(observation):
+            return read(weights, observation)
+        features = self.vector(observation, len(weights))
+        if weights.size <= SHORT:  # On a batch, XLA's matrix product is much slower at this size.
+            return total(weights.T * features)
+        return jnp.matmul(features, weights, precision="highest")
 
 
 class NetworkWeights(eqx.Module):
@@ -135,7 +143,7 @@ class Network(Differentiable):
 class Perceptron(Differentiable):
     """The default network: `depth` hidden layers of `width` units. Its parameters are (weights, biases) pairs.
 
-    Weights start normal with variance 1 / inputs, and those of the last layer are then multiplied by `gain`.
+    Weights start uniform with variance 1 / inputs, and those of the last layer are then multiplied by `gain`.
     """
 
     width: int = eqx.field(static=True, default=64, converter=whole("width"))
@@ -147,19 +155,22 @@ class Perceptron(Differentiable):
         outputs = math.prod(value_shape(spaces, self.per_action))
         shapes = list(itertools.pairwise([spaces.observation.size, *[self.width] * self.depth, outputs]))
         *starts, size = itertools.accumulate(map(math.prod, shapes))
-        # One draw serves every layer, because each is slow to compile.
-        draws = jnp.split(jax.random.normal(key, (size,)), starts)
+        draws = jnp.split(evenly(key, size), starts)
         fan_in = [1 if isinstance(spaces.observation, Discrete) else shapes[0][0], *[self.width] * self.depth]
         gains = [1.0] * self.depth + [self.gain]
         layers = zip(draws, shapes, fan_in, gains, strict=True)
         return [(gain / math.sqrt(n) * draw.reshape(shape), jnp.zeros(shape[1])) for draw, shape, n, gain in layers]
 
     def apply(self, layers: list[tuple[Array, Array]], observation: Array) -> Array:
-        x = _encoded(observation, len(layers[0][0]))
-        for weights, biases in layers[:-1]:
-            x = self.activation(x @ weights + biases)
-        output = x @ layers[-1][0] + layers[-1][1]
-        return output if self.per_action else output[0]
+        x = _product(observation, layers[0][0]) + layers[0][1]
+        for weights, biases in layers[1:]:
+            x = self.activation(x) @ weights + biases
+        return x if self.per_action else x[0]
+
+
+def _product(observation: Array, weights: Array) -> Array:
+    """The product with a one-hot vector is a row."""
+    return observation @ weights if jnp.ndim(observation) else read(weights, observation)
 
 
 def _encoded(observation: Array, size: int) -> Array:

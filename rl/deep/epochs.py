@@ -5,18 +5,21 @@ from typing import Any, ClassVar
 import equinox as eqx
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
-from optics import Diagram, Key
+from optics import Diagram
 from rl.deep.advantages import Assessment, Predictor, Sample
-from rl.deep.batches import whole
+from rl.deep.batches import take, whole
 from rl.deep.losses import Prediction
 from rl.deep.optimisers import Descent, Optimiser
+from rl.deep.sums import mean_and_variance
 
 
 class Epochs(Optimiser):
     """`epochs` times, shuffles the batch into `minibatches` and descends the mean `loss` of each.
 
+    Each epoch has a shuffle of its own. Every batch is new, so the same shuffles serve them all.
     With `standardise`, the advantages of the batch are first given mean 0 and variance 1.
     """
 
@@ -24,7 +27,6 @@ class Epochs(Optimiser):
     epochs: int = eqx.field(static=True, kw_only=True, default=1, converter=whole("epochs"))
     minibatches: int = eqx.field(static=True, kw_only=True, default=1, converter=whole("minibatches"))
     standardise: bool = eqx.field(static=True, kw_only=True, default=False)
-    noise: Any = eqx.field(kw_only=True, default_factory=Key)
     accepts_back: ClassVar[tuple[Any, ...]] = (Assessment,)
 
     def mean_loss(self, parameters: Any, predictor: Predictor, samples: Sample) -> Array:
@@ -39,21 +41,21 @@ class Epochs(Optimiser):
     def backward(self, memory: Descent, assessment: Assessment) -> tuple[Descent, None]:
         samples, predictor = assessment
         if self.standardise:
-            advantages = samples.advantage
-            samples = samples._replace(advantage=(advantages - advantages.mean()) / (advantages.std() + 1e-8))
+            mean, variance = mean_and_variance(samples.advantage)
+            samples = samples._replace(advantage=(samples.advantage - mean) / (jnp.sqrt(variance) + 1e-8))
 
-        def descend(memory: Descent, rows: Array) -> tuple[Descent, None]:
-            minibatch = jax.tree.map(lambda x: x.at[rows].get(mode="promise_in_bounds"), samples)
-            return self.descend(memory, jax.grad(self.mean_loss)(memory.parameters, predictor, minibatch)), None
+        def descend(memory: Descent, rows: Array | None) -> tuple[Descent, None]:
+            minibatch = samples if rows is None else take(samples, rows)
+            return self.descend(memory, jax.grad(self.mean_loss)(self.parameters(memory), predictor, minibatch)), None
 
-        return jax.lax.scan(descend, memory, self._rows(len(samples.target)))
+        if self.epochs == self.minibatches == 1:
+            return descend(memory, None)
+        rows = self._rows(len(samples.target)) if self.minibatches > 1 else None
+        return jax.lax.scan(descend, memory, rows, self.epochs * self.minibatches)
 
-    def _rows(self, size: int) -> Array:
+    def _rows(self, size: int) -> np.ndarray:
         """The samples of each minibatch of each epoch."""
         if size % self.minibatches:
             raise ValueError(f"minibatches must divide the batch of {size} steps, found {self.minibatches}")
-        if self.minibatches == 1:
-            return jnp.tile(jnp.arange(size), (self.epochs, 1))
-        return (
-            jax.random.bits(self.noise, (self.epochs, size)).argsort(stable=False).reshape(-1, size // self.minibatches)
-        )
+        shuffles = [np.random.RandomState(epoch).permutation(size) for epoch in range(self.epochs)]
+        return np.array(shuffles, np.int32).reshape(-1, size // self.minibatches)

@@ -10,9 +10,16 @@ import optax
 from jax import Array
 
 from rl.deep.batches import optional
+from rl.deep.packing import Packed, unpacked
 from rl.parts.experience import Correction
 from rl.parts.numbers import non_negative, positive
 from rl.parts.updates import Update, moved
+
+ENTRYWISE = (optax.adam, optax.adamw, optax.nadam, optax.radam, optax.adagrad, optax.rmsprop, optax.sgd)
+"""These treat every number alike, so one packed vector gives the same result. Others may look at each layer."""
+
+MOST_PACKED = 50_000
+"""Beyond this many parameters, the copying costs more than packing saves."""
 
 
 class Descent(NamedTuple):
@@ -63,19 +70,25 @@ class Optimiser(Update):
 
     def initial(self, key: Array, parameters: Callable[[Array], Any]) -> Descent:
         start = parameters(key)
+        sizes = [jnp.size(leaf) for leaf in jax.tree.leaves(start)]
+        if self.optimiser in ENTRYWISE and len(sizes) > 1 and sum(sizes) <= MOST_PACKED:
+            start = Packed.of(start)
         return Descent(start, self.transformation(1.0).init(start))
 
     def parameters(self, memory: Descent) -> Any:
-        return memory.parameters
+        return unpacked(memory.parameters)
 
     def descend(self, memory: Descent, gradient: Any) -> Descent:
         """One step of the optimiser."""
+        if isinstance(memory.parameters, Packed):
+            gradient = Packed.of(gradient)
         if self.max_norm is not None:
-            shortening = self.max_norm / jnp.maximum(optax.tree.norm(gradient), self.max_norm)
+            length = jnp.sqrt(sum(jnp.vdot(leaf, leaf) for leaf in jax.tree.leaves(gradient)))
+            shortening = self.max_norm / jnp.maximum(length, self.max_norm)
             gradient = optax.tree.scale(shortening, gradient)
         change, state = self.transformation(self.learning_rate).update(gradient, memory.state, memory.parameters)
         return Descent(optax.apply_updates(memory.parameters, change), state)
 
     def backward(self, memory: Descent, correction: Any) -> tuple[Descent, None]:
-        zeros = jax.tree.map(jnp.zeros_like, memory.parameters)
+        zeros = jax.tree.map(jnp.zeros_like, self.parameters(memory))
         return self.descend(memory, moved(zeros, -correction.error, correction.direction)), None

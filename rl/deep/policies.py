@@ -12,7 +12,8 @@ import numpy as np
 from jax import Array
 
 from optics import Diagram, Normal
-from optics.indexing import total
+from optics.indexing import largest
+from rl.deep.sums import total
 from rl.parts.agents import Agent
 from rl.parts.numbers import positive
 from rl.parts.policies import EpsilonGreedyPolicy, Policy, PolicyBox, Weighted
@@ -42,7 +43,9 @@ class SoftmaxPolicy(Policy):
     preferences: Diagram
 
     def __call__(self, observation: Any) -> Categorical:
-        return Categorical(jax.nn.log_softmax(self.preferences(Situation(observation))))
+        preferences = self.preferences(Situation(observation))
+        shifted = preferences - jax.lax.stop_gradient(largest(preferences))
+        return Categorical(shifted - jnp.log(total(jnp.exp(shifted))))
 
     def greedy(self) -> Policy:
         return EpsilonGreedyPolicy(self.preferences, 0.0)

@@ -1,41 +1,67 @@
 """Fitted iteration: every transition of a dataset at once, and a least-squares fit to their targets."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any, NamedTuple
 
-import equinox as eqx
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from optics import Box, Diagram
 from rl.deep.approximators import LinearValues
-from rl.deep.batches import flattened
+from rl.deep.batches import Census, take, weighted
 from rl.deep.models import targets
 from rl.parts.experience import Transition
 from rl.parts.models import Model
 from rl.parts.policies import Policy
 from rl.parts.updates import Update
 from rl.parts.values import Table, Values
+from systems.environment import Feedback
 from systems.masks import bare
-from systems.playback import Playback
-from systems.spaces import Spaces
+from systems.playback import Log, Playback
+from systems.spaces import Discrete, Spaces
 from systems.sweep import Sweep
-
-ONLY_LINEAR = "least squares fits a table or rl.LinearValues; for a network, run dqn on the dataset"
 
 
 class DataSweep(Sweep):
-    """The context in which the agent never acts, and its experience is the whole of a dataset."""
+    """The context in which the agent never acts, and its experience is the whole of a dataset.
+
+    Finite transitions that differ only in their reward become one, with their mean reward and their
+    joint weight. That changes no least-squares fit, and a sweep no longer grows with the number of rows.
+    """
 
     simulator: Playback
+    weights: Any
+
+    def __init__(self, playback: Playback) -> None:
+        seen, actions = playback.spaces
+        finite = isinstance(seen, Discrete) and isinstance(actions, Discrete)
+        log, self.weights = _merged(playback.log, seen.size, actions.size) if finite else (playback.log, 1.0)
+        self.simulator = replace(playback, log=log)
 
     def around(self, inner: Diagram) -> Diagram:
-        return EveryRow(self.simulator).named(self.name)
+        return EveryRow(self.simulator, self.weights).named(self.name)
+
+
+def _merged(log: Log, states: int, actions: int) -> tuple[Log, np.ndarray]:
+    """The distinct transitions, in order of state and action, and their weights."""
+    rewards, following, terminated, truncated, _ = log.feedback
+    shape = states, actions, states, 2, 2
+    kinds, kind_of_row = np.unique(
+        np.ravel_multi_index((log.observation, log.action, following, terminated, truncated), shape),
+        return_inverse=True,
+    )
+    counts = np.bincount(kind_of_row)
+    before, taken, after, ended, cut = (x.astype(np.int32) for x in np.unravel_index(kinds, shape))
+    feedback = Feedback(np.bincount(kind_of_row, rewards) / counts, after, ended > 0, cut > 0, counts > 0)
+    return Log(before, taken, feedback), counts / counts.mean()
 
 
 class EveryRow(Box):
     playback: Playback
+    weights: Any
     dom, cod = ("policy",), ()
 
     def request(self) -> Spaces:
@@ -44,66 +70,119 @@ class EveryRow(Box):
     def forward(self, policy: Any) -> tuple[None, None]:
         return None, None
 
-    def backward(self, _: None) -> Transition:
-        return Transition(*jax.vmap(self.playback.presented)(self.playback.log))
+    def backward(self, _: None) -> Census:
+        return Census(Transition(*jax.vmap(self.playback.presented)(self.playback.log)), self.weights)
 
 
 class Examples(NamedTuple):
-    """A regression problem: `values` should map each observation and action to its target."""
+    """A regression problem: `values` should map each observation and action to its target.
+
+    If it is `recurring`, only the targets differ from one step to the next.
+    """
 
     values: Diagram
     observations: Array
     actions: Array
     targets: Array
+    weights: Any
+    recurring: bool
+
+
+class Unfitted(NamedTuple):
+    """What `FittedModel` asks of its update: parameters, and whether they are a table, a matrix or neither."""
+
+    parameters: Callable[[Array], Any]
+    tabular: bool
+    linear: bool
+
+    def __call__(self, key: Array) -> Any:
+        return self.parameters(key)
 
 
 class FittedModel(Model):
     """Sends back the Bellman targets themselves, for the update to fit."""
 
+    def request(self, spaces: Spaces) -> Unfitted:
+        values, finite = self.values, isinstance(spaces.observation, Discrete)
+        indicators = isinstance(values, LinearValues) and values.features is None and finite
+        tabular, linear = isinstance(values, Table) or indicators, isinstance(values, Table | LinearValues)
+        return Unfitted(super().request(spaces), tabular, linear)
+
     def backward(self, residual: tuple[Any, Policy], experience: Any) -> Any:
-        (parameters, policy), batch = residual, flattened(experience)
-        operator = self.bellman >> Values(self.values, parameters)
-        return Examples(self.values, bare(batch.observation), batch.action, targets(operator, policy, batch))
+        (parameters, policy), (batch, weights) = residual, weighted(experience)
+        aims = targets(self.bellman >> Values(self.values, parameters), policy, batch)
+        return Examples(
+            self.values, bare(batch.observation), batch.action, aims, weights, isinstance(experience, Census)
+        )
+
+
+class Fit(NamedTuple):
+    """The parameters, and once it is `known`, the inverse curvature of the squared error.
+
+    That is a number for each cell of a table, and otherwise a matrix for each action.
+    """
+
+    parameters: Array
+    inverse: Array
+    known: Array
 
 
 class Refit(Update):
     """The parameters become the least-squares fit to the examples, for a table or for linear features.
 
-    A parameter that no example bears on stays as it is.
+    It is Newton's step from the old ones, so rounding shrinks as they converge. A parameter that no
+    example bears on stays as it is.
     """
 
     accepts_back = (Examples,)
 
-    def initial(self, key: Array, parameters: Callable[[Array], Any]) -> Array:
+    def initial(self, key: Array, parameters: Callable[[Array], Any]) -> Fit:
+        if not isinstance(parameters, Unfitted):
+            raise TypeError("least squares needs the targets themselves; use it with the model of fitted_q")
+        if not parameters.linear:
+            raise TypeError("least squares fits a table or rl.LinearValues; for a network, run dqn on the dataset")
         start = parameters(key)
-        if not eqx.is_array(start):
-            raise TypeError(ONLY_LINEAR)
-        return start
+        shape = start.shape if parameters.tabular else (start.shape[1], len(start), len(start))
+        return Fit(start, jnp.zeros(shape), jnp.bool(False))
 
-    def backward(self, parameters: Array, examples: Examples) -> tuple[Array, None]:
-        if isinstance(examples.values, Table):
-            return _means(parameters, examples), None
-        if isinstance(examples.values, LinearValues):
-            return _least_squares(examples.values, parameters, examples), None
-        raise TypeError(ONLY_LINEAR)
+    def parameters(self, memory: Fit) -> Array:
+        return memory.parameters
 
-
-def _means(table: Array, examples: Examples) -> Array:
-    """Residuals are summed instead of targets, so that rounding shrinks as the table converges."""
-    cells = examples.observations, examples.actions
-    counts = jnp.zeros(table.shape, jnp.int32).at[cells].add(1)
-    return table + jnp.zeros_like(table).at[cells].add(examples.targets - table[cells]) / jnp.maximum(counts, 1)
+    def backward(self, fit: Fit, examples: Examples) -> tuple[Fit, None]:
+        tabular = fit.inverse.shape == fit.parameters.shape
+        with jax.default_matmul_precision("highest"):
+            slope, invert = (_cells if tabular else _normal_equations)(fit.parameters, examples)
+            inverse = jax.lax.cond(fit.known & examples.recurring, lambda: fit.inverse, invert)
+            change = inverse * slope if tabular else jnp.einsum("aij,ja->ia", inverse, slope)
+        return Fit(fit.parameters + change, inverse, jnp.bool(True)), None
 
 
-def _least_squares(values: LinearValues, weights: Array, examples: Examples) -> Array:
-    """One step of refinement on the normal equations of each action. The ridge slows it, and does not bias it."""
-    features = jax.vmap(lambda observation: values.vector(observation, len(weights)))(examples.observations)
+def _cells(table: Array, examples: Examples) -> tuple[Array, Callable[[], Array]]:
+    """The sum of the errors in each cell, and the means to divide by its weight."""
+    cells = examples.observations * table.shape[1] + examples.actions
 
-    def fit(action: Array, old: Array) -> Array:
-        chosen = features.T * (examples.actions == action)
-        gram = chosen @ features
-        ridge = jnp.diag(1e-5 * jnp.diag(gram) + (jnp.diag(gram) == 0))
-        return old + jnp.linalg.solve(gram + ridge, chosen @ (examples.targets - features @ old))
+    def sums(terms: Any) -> Array:
+        flat = jnp.zeros(table.size).at[cells].add(examples.weights * terms, mode="promise_in_bounds")
+        return flat.reshape(table.shape)
 
-    with jax.default_matmul_precision("highest"):
-        return jax.vmap(fit, (0, 1), 1)(jnp.arange(weights.shape[1]), weights)
+    def invert() -> Array:
+        return jnp.where((weights := sums(1.0)) > 0, 1 / weights, 0)
+
+    return sums(examples.targets - take(table.ravel(), cells)), invert
+
+
+def _normal_equations(old: Array, examples: Examples) -> tuple[Array, Callable[[], Array]]:
+    """Their residual for each action, and the means to solve them. The ridge slows the fit, and does not bias it."""
+    values: Any = examples.values
+    actions = jnp.arange(old.shape[1])
+
+    def features() -> Array:
+        return jax.vmap(lambda observation: values.vector(observation, len(old)))(examples.observations)
+
+    def inverse(action: Array) -> Array:
+        gram = (features().T * (examples.weights * (examples.actions == action))) @ features()
+        return jnp.linalg.inv(gram + jnp.diag(1e-5 * jnp.diag(gram) + (jnp.diag(gram) == 0)))
+
+    errors = examples.targets - jax.vmap(lambda observation: values.get(old, observation))(examples.observations).T
+    slope = features().T @ jnp.where(examples.actions == actions[:, None], examples.weights * errors, 0).T
+    return slope, lambda: jax.lax.map(inverse, actions)

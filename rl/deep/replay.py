@@ -8,7 +8,8 @@ import jax.numpy as jnp
 from jax import Array
 
 from optics import Stateful, Uniform
-from rl.deep.batches import blank, flattened, whole
+from rl.deep.batches import blank, flattened, take, whole
+from rl.deep.packing import Packed
 from rl.parts.experience import Transition
 from systems.environment import Feedback
 from systems.masks import Masked
@@ -23,9 +24,13 @@ MOST_BYTES = 4 * 10**9
 class Buffer(NamedTuple):
     """A ring whose first `size` rows are in use, and whose next row to write is `cursor`."""
 
-    transitions: Transition
+    rows: Packed
     cursor: Array
     size: Array
+
+    @property
+    def transitions(self) -> Transition:
+        return self.rows.tree
 
 
 class Replay(Stateful):
@@ -53,7 +58,7 @@ class Replay(Stateful):
         fitting = MOST_BYTES // sum(x.nbytes for x in jax.tree.leaves(row))
         if self.capacity > fitting:
             raise ValueError(f"capacity must be at most {fitting:,} here, to fit in 4 GB; found {self.capacity:,}")
-        rows = jax.tree.map(lambda x: jnp.zeros((self.capacity, *x.shape), x.dtype), row)
+        rows = jax.tree.map(lambda x: jnp.zeros((self.capacity, *x.shape), x.dtype), Packed.of(row))
         return Buffer(rows, jnp.int32(0), jnp.int32(0))
 
     def forward(self, buffer: Buffer, policy: Any) -> tuple[Buffer, Any]:
@@ -64,11 +69,13 @@ class Replay(Stateful):
             raise TypeError("replayed experience has no next action; use rl.Agent() with the choice Max or Expectation")
         new = jax.tree.map(lambda x: x[-self.capacity :], flattened(experience._replace(exploration=None)))
         count = len(new.action)
-        rows, size = (
-            (buffer.cursor + jnp.arange(count)) % self.capacity,
-            jnp.minimum(buffer.size + count, self.capacity),
-        )
-        kept = jax.tree.map(lambda old, x: old.at[rows].set(x, mode="promise_in_bounds"), buffer.transitions, new)
+
+        def written(old: Array, rows: Array) -> Array:
+            if self.capacity % count == 0:
+                return jax.lax.dynamic_update_slice_in_dim(old, rows, buffer.cursor, 0, allow_negative_indices=False)
+            return old.at[(buffer.cursor + jnp.arange(count)) % self.capacity].set(rows, mode="promise_in_bounds")
+
+        kept = jax.tree.map(written, buffer.rows, Packed.of(new, axes=1))
+        size = jnp.minimum(buffer.size + count, self.capacity)
         drawn = jnp.minimum((self.noise * size).astype(jnp.int32), size - 1)
-        batch = jax.tree.map(lambda x: x.at[drawn].get(mode="promise_in_bounds"), kept)
-        return Buffer(kept, (buffer.cursor + count) % self.capacity, size), batch
+        return Buffer(kept, jax.lax.rem(buffer.cursor + count, jnp.int32(self.capacity)), size), take(kept, drawn).tree

@@ -11,6 +11,7 @@ from jax import Array
 
 from optics import Stateful
 from rl.deep.batches import flattened, optional
+from rl.deep.sums import mean_and_variance
 from rl.parts.experience import Transition
 from rl.parts.numbers import positive
 from rl.parts.policies import Policy
@@ -33,9 +34,9 @@ class Moments(NamedTuple):
         return Moments(jnp.zeros(()), jnp.zeros(shape), jnp.zeros(shape))
 
     def including(self, samples: Array) -> Moments:
-        seen = self.seen + len(samples)
-        share, shift = len(samples) / seen, samples.mean(0) - self.mean
-        variance = (1 - share) * (self.variance + share * shift**2) + share * samples.var(0)
+        seen, (mean, variance) = self.seen + len(samples), mean_and_variance(samples)
+        share, shift = len(samples) / seen, mean - self.mean
+        variance = (1 - share) * (self.variance + share * shift**2) + share * variance
         return Moments(seen, self.mean + share * shift, variance)
 
     def standardised(self, x: Array) -> Array:
@@ -73,7 +74,7 @@ class Digits(NamedTuple):
 
 class Units(NamedTuple):
     observation: Moments | Digits | None
-    reward: Moments
+    reward: Moments | None
 
     def observed(self, observation: Any) -> Any:
         return observation if self.observation is None else beneath(self.observation.standardised, observation)
@@ -109,10 +110,10 @@ class Standardise(Stateful):
     accepts, accepts_back = (Policy,), (Transition,)
 
     def initial(self, key: Array, spaces: Spaces) -> Units:
-        space = spaces.observation
+        space, rewards = spaces.observation, None if self.reward_size is None else Moments.empty()
         if isinstance(space, Continuous):
-            return Units(Moments.empty(space.size), Moments.empty())
-        return Units(Digits.of(space) if _has_digits(space) else None, Moments.empty())
+            return Units(Moments.empty(space.size), rewards)
+        return Units(Digits.of(space) if _has_digits(space) else None, rewards)
 
     def request(self, spaces: Spaces) -> Spaces:
         if _has_digits(spaces.observation):
@@ -124,11 +125,13 @@ class Standardise(Stateful):
 
     def backward(self, units: Units, experience: Transition) -> tuple[Units, Transition]:
         batch, feedback = flattened(experience), experience.feedback
-        rewards = units.reward.including(batch.feedback.reward)
-        observations = units.observation
+        observations, rewards = units
         if isinstance(observations, Moments):
             observations = observations.including(bare(batch.observation))
-        scale = 1 if self.reward_size is None else self.reward_size / _root(rewards.variance + rewards.mean**2)
-        feedback = feedback._replace(reward=scale * feedback.reward, observation=units.observed(feedback.observation))
+        if rewards is not None:
+            rewards = rewards.including(batch.feedback.reward)
+            scale = self.reward_size / _root(rewards.variance + rewards.mean**2)
+            feedback = feedback._replace(reward=scale * feedback.reward)
+        feedback = feedback._replace(observation=units.observed(feedback.observation))
         experience = experience._replace(observation=units.observed(experience.observation), feedback=feedback)
         return Units(observations, rewards), experience

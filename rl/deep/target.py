@@ -1,6 +1,8 @@
 """The target network, as a box with memory on the parameter wire, and the choice that goes with it."""
 
 from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
 from typing import Any, NamedTuple
 
 import equinox as eqx
@@ -11,6 +13,7 @@ from jax import Array
 from optics import Stateful
 from optics.batching import Stride
 from optics.indexing import total
+from rl.deep.packing import Packed
 from rl.parts.bellman import Choice
 from rl.parts.numbers import positive
 from rl.parts.policies import Policy
@@ -27,7 +30,7 @@ class Delayed(NamedTuple):
 class Copy(NamedTuple):
     """The arrays of the old parameters, and the environment steps until they are next replaced."""
 
-    arrays: list[Array]
+    arrays: dict[str, Array]
     wait: Array
 
 
@@ -43,13 +46,13 @@ class TargetNetwork(Stateful):
     dom, cod = ("parameters",), ("parameters",)
 
     def initial(self, key: Array, parameters: Callable[[Array], Any]) -> Copy:
-        return Copy([jnp.zeros_like(x) for x in jax.tree.leaves(parameters(key))], jnp.zeros(()))
+        return Copy(jax.tree.map(jnp.zeros_like, Packed.of(parameters(key)).arrays), jnp.zeros(()))
 
     def forward(self, copy: Copy, parameters: Any) -> tuple[Copy, Delayed]:
-        (online, structure), due = jax.tree.flatten(parameters), copy.wait <= 0
-        arrays = [jnp.where(due, new, old) for new, old in zip(online, copy.arrays, strict=True)]
+        online, due = Packed.of(parameters), copy.wait <= 0
+        arrays = jax.tree.map(partial(jnp.where, due), online.arrays, copy.arrays)
         wait = jnp.where(due, self.period - -copy.wait % self.period, copy.wait)
-        return Copy(arrays, wait - self.stride), Delayed(parameters, jax.tree.unflatten(structure, arrays))
+        return Copy(arrays, wait - self.stride), Delayed(parameters, replace(online, arrays=arrays).tree)
 
     def backward(self, copy: Copy, change: Any) -> tuple[Copy, Any]:
         return copy, change

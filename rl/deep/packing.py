@@ -1,0 +1,48 @@
+"""Many small arrays held as one.
+
+XLA compiles and launches a kernel for each operation on each array. For a small network, that costs
+far more than the arithmetic.
+"""
+
+import math
+from typing import Any
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+
+
+class Packed(eqx.Module):
+    """A pytree as one array for each of its types. Any axes before the last are in front of every leaf.
+
+    >>> packed = Packed.of({"a": jnp.ones((2, 3)), "b": jnp.zeros(4)})
+    >>> packed.arrays["float32"].shape, packed.tree["a"].shape
+    ((10,), (2, 3))
+    """
+
+    arrays: dict[str, Any]
+    layout: tuple[tuple[str, int, tuple[int, ...]], ...] = eqx.field(static=True)
+    structure: Any = eqx.field(static=True)
+
+    @staticmethod
+    def of(tree: Any, axes: int = 0) -> "Packed":
+        """The first `axes` axes, which all leaves share, stay as they are."""
+        leaves, structure = jax.tree.flatten(tree)
+        pieces: dict[str, list[Any]] = {}
+        layout = []
+        for leaf in map(jnp.asarray, leaves):
+            earlier = pieces.setdefault(leaf.dtype.name, [])
+            layout.append((leaf.dtype.name, sum(piece.shape[-1] for piece in earlier), leaf.shape[axes:]))
+            earlier.append(leaf.reshape(*leaf.shape[:axes], math.prod(leaf.shape[axes:])))
+        return Packed({kind: jnp.concatenate(alike, -1) for kind, alike in pieces.items()}, tuple(layout), structure)
+
+    @property
+    def tree(self) -> Any:
+        def leaf(array: Any, start: int, shape: tuple[int, ...]) -> Any:
+            return array[..., start : start + math.prod(shape)].reshape(array.shape[:-1] + shape)
+
+        return self.structure.unflatten([leaf(self.arrays[kind], *place) for kind, *place in self.layout])
+
+
+def unpacked(tree: Any) -> Any:
+    return tree.tree if isinstance(tree, Packed) else tree

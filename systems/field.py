@@ -80,9 +80,12 @@ class Field(eqx.Module):
         gain = self.input_gain(time, x, past) if callable(self.input_gain) else self.input_gain
         return jnp.asarray(gain, x.dtype).reshape(len(x), self.controls)
 
+    def free(self, time: Any, x: Array, past: Array) -> Array:
+        """The drift, as a vector."""
+        return jnp.asarray(self.drift(time, x, past), x.dtype).reshape(x.shape)
+
     def __call__(self, time: Any, x: Array, past: Array, control: Array) -> Array:
-        drift = jnp.asarray(self.drift(time, x, past), x.dtype).reshape(x.shape)
-        return drift + total(self.gain(time, x, past) * control)
+        return self.free(time, x, past) + total(self.gain(time, x, past) * control)
 
     def linearise(self, start: np.ndarray, set_point: np.ndarray, delays: int, horizon: float) -> Linearisation:
         """Slopes averaged over time, halfway to the set point, where they stand for the whole way."""

@@ -14,6 +14,7 @@ from jax import Array
 
 from optics.indexing import read, total, write
 from systems.field import Field
+from systems.settled import settled
 
 if TYPE_CHECKING:
     from systems.delay import DelaySystem
@@ -119,7 +120,7 @@ class Integrator(eqx.Module):
         def velocity(stage: float, here: Array, slope: Array | None) -> Array:
             past = jnp.array([delayed(lag, stage, here, slope) for lag in self.lags], here.dtype)
             past = past.reshape(len(self.lags), len(here))
-            return self.field((index + stage) * h, self.set_point + here, self.set_point + past, control)
+            return settled(self.field((index + stage) * h, self.set_point + here, self.set_point + past, control))
 
         k1 = velocity(0.0, position, None)
         k2 = velocity(0.5, second := position + h / 2 * k1, k1)

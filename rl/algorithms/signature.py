@@ -44,6 +44,6 @@ def ctac(
     """Continuous-time actor-critic: a critic and an actor, both on the signature."""
     default = Defaults(system, depth, window, foresight, exploration, spread)
     policy = Actor(default.controls(), default.scales.curvature)
-    actor = Linear(degree=2, smooth=1, budget=100, clock=default.clock).named("actor")
+    actor = Linear(degree=2, smooth=1, budget=64, clock=default.clock).named("actor")
     model = Critic(Linear(clock=default.clock), policy, default.bellman(), default.scales.value, actor, default.noise)
     return default.update()(model >> default.interaction(reveal=not system.sensor.perfect))

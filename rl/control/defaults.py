@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from optics import Comb, Diagram, Normal, identity
+from optics import Comb, Diagram, Discard, Normal
 from optics.part import replace
 from rl.control.features import Signature, word_counts
-from rl.control.heads import Cosines
+from rl.control.heads import FEATURE_BUDGET, Cosines
 from rl.control.history import History
 from rl.control.insight import Insight, with_insight
 from rl.control.policies import Controls, ExploringAgent
@@ -20,9 +20,6 @@ from rl.parts.numbers import non_negative, positive
 from systems.delay import DelaySystem
 from systems.plant import Aids
 
-FEATURE_BUDGET = 400
-"""The default depth is the greatest, from 2 to 4, with no more features than this."""
-
 BATCH_EPISODES = 4
 
 MOST_BATCH_STEPS = 10**5
@@ -32,7 +29,7 @@ MOST_BATCH_STEPS = 10**5
 class Defaults:
     """
     Args:
-        depth: of the signature.
+        depth: of the signature. By default the greatest, from 2 to 4, whose features a head takes in full.
         window: its length in time. By default the longest delay, and if part of the state is hidden
             no less than a quarter of the settling time.
         foresight: the discount's time constant τ. By default twice the horizon.
@@ -62,9 +59,9 @@ class Defaults:
         turns = plant.linearisation.turns
         self.clock = None if turns is None else Cosines(float(plant.steps), min(8 + 2 * turns, 48))
 
-    def signature(self, channels: int) -> Signature:
-        within_budget = sum(count <= FEATURE_BUDGET for count in word_counts(channels + 1, 4))
-        return Signature(max(2, within_budget) if self.depth is None else self.depth)
+    def signature(self, channels: int, duration: float = 1.0) -> Signature:
+        within_budget = sum(count <= FEATURE_BUDGET for count in word_counts(channels, channels + 1, 4))
+        return Signature(max(2, within_budget) if self.depth is None else self.depth, duration=duration)
 
     def controls(self) -> Controls:
         limit = np.outer([-3, 3], self.scales.control + self.noise)
@@ -78,13 +75,15 @@ class Defaults:
         """
         step = SampledStep(math.exp(-self.plant.dt / self.foresight))
         bound = Attainable(3 * min(self.foresight, self.plant.horizon) * self.scales.rate)
-        optic = identity("policy") @ bound >> Unexplored() >> step >> bound
+        optic = Discard("policy") @ (bound >> Unexplored() >> step >> bound)
         return (optic if self.clock is None else optic >> Horizon(self.clock.steps)).named("bellman")
 
     def interaction(self, reveal: bool = False) -> Diagram:
         """The plant, around a history window, around an exploring agent. `reveal` adds the critic's own window."""
         plant, natural, sensor = self.plant, self.scales, self.plant.sensor
-        history = History.of(plant, sensor.exact, self.signature(sensor.size), self.window, natural.observation)
+        # A hidden state has to be inferred from the fine detail of the window.
+        signature = self.signature(sensor.size, duration=1.0 if sensor.observe is None else 2.0)
+        history = History.of(plant, sensor.exact, signature, self.window, natural.observation)
         window: Comb = history
         if reveal:
             features: Any = self.signature(plant.states).named("critic-features")

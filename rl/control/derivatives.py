@@ -4,12 +4,11 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-import signax
 from jax import Array
-from signax.tensor_ops import restricted_exp
 
 from optics import Box
 from rl.control.features import Features, Signature, Window
+from rl.control.signatures import levels, outer, prepend
 
 
 class Slide(NamedTuple):
@@ -49,14 +48,10 @@ class ChenFormula(Derivative):
         if not isinstance(lens, Signature):
             raise TypeError(f"Chen's formula is for signatures, and the features are {type(lens).__name__}")
         path, moved = lens.path(slide.window), lens.path(slide.next_window) - lens.path(slide.window)
-        tick = jnp.zeros(path.shape[1]).at[slide.window.knots.shape[1] :].set(slide.window.tick)
-        own = signax.signature(path if len(path) > 1 else jnp.vstack([path, path]), lens.depth, flatten=False)
-        lower = [jnp.ones(()), *own[:-1]]
-        change = [jnp.tensordot(w, moved[-1] + tick, 0) - jnp.tensordot(moved[0] + tick, w, 0) for w in lower]
+        tick = lens.duration * slide.window.tick * (jnp.arange(path.shape[1]) >= slide.window.shape.channels)
+        own = levels(path, lens.depth)
+        change = [outer(w, moved[-1] + tick) - outer(moved[0] + tick, w) for w in [jnp.ones(()), *own[:-1]]]
         if lens.base_point:
-
-            def based(first: Array, own: list[Array]) -> list[Array]:
-                return signax.signature_combine(restricted_exp(first, lens.depth), own)
-
-            change = jax.jvp(based, (path[0], own), (moved[0], change))[1]
-        return None, slide.features + jnp.concatenate([jnp.zeros(1), *(level.ravel() for level in change)])
+            change = jax.jvp(prepend, (path[0], own), (moved[0], change))[1]
+        kept = [level[: slide.window.shape.channels].ravel() for level in change]
+        return None, slide.features + jnp.concatenate([jnp.zeros(1), *kept])

@@ -11,13 +11,14 @@ import operator
 from typing import NamedTuple
 
 import equinox as eqx
-import jax
 import jax.numpy as jnp
 import numpy as np
-import signax
 from jax import Array
 
 from optics import Box
+from optics.indexing import SHORT, total
+from rl.control.signatures import levels
+from rl.parts.numbers import positive
 
 MOST_FEATURES = 5000
 """A least-squares step takes time as the cube of this, and memory as its square."""
@@ -59,8 +60,11 @@ class Features(Box):
     def __call__(self, window: Window) -> Array:
         raise NotImplementedError
 
-    def tangent(self, shape: Shape, features: Array, move: Array) -> Array:
-        """How the features change when the endpoint moves. It is linear in both arguments."""
+    def differentiate(self, shape: Shape, weights: Array) -> Array:
+        """The derivative of weights · features by the endpoint, which is again weights on the features.
+
+        Weights shaped (..., k), on the first k features, give (channels, ..., j), on the first j.
+        """
         raise NotImplementedError
 
     def forward(self, window: Window) -> tuple[tuple[Shape, Array], Array]:
@@ -69,8 +73,15 @@ class Features(Box):
 
     def backward(self, residual: tuple[Shape, Array], slope: Array) -> Array:
         shape, features = residual
-        along = functools.partial(self.tangent, shape, features)
-        return jax.linear_transpose(along, jnp.zeros(shape.channels))(slope)[0]
+        return weighted(self.differentiate(shape, slope), features)
+
+
+def weighted(weights: Array, features: Array) -> Array:
+    """weights · features along the last axis, over as many features as there are weights."""
+    features = features[: weights.shape[-1]]
+    if len(features) <= SHORT:
+        return total(weights * features) if len(features) else jnp.zeros(weights.shape[:-1])
+    return jnp.dot(weights, features, precision="highest")
 
 
 def _refuse_beyond_limit(what: str, size: int, counts: list[int]) -> None:
@@ -93,6 +104,10 @@ def _checked_order(name: str, value: int) -> int:
     return operator.index(value)
 
 
+def _duration(value: float) -> float:
+    return float(positive("duration")(value))
+
+
 def signature(path: Array, depth: int) -> Array:
     """The signature of the piecewise linear path through these points, without its leading 1.
 
@@ -102,13 +117,14 @@ def signature(path: Array, depth: int) -> Array:
     path = jnp.asarray(path, float)
     if path.ndim != 2 or not path.size:
         raise ValueError(f"path must be shaped (points, channels), found {path.shape}")
-    _refuse_beyond_limit("depth", path.shape[1], word_counts(path.shape[1], _checked_order("depth", depth)))
-    path = jnp.vstack([path, path]) if len(path) == 1 else path
-    return jnp.concatenate([level.ravel() for level in signax.signature(path, depth, flatten=False)])
+    letters = path.shape[1]
+    _refuse_beyond_limit("depth", letters, word_counts(letters, letters, _checked_order("depth", depth)))
+    return jnp.concatenate([level.ravel() for level in levels(path, depth)])
 
 
-def word_counts(letters: int, depth: int) -> list[int]:
-    return list(itertools.accumulate(letters**level for level in range(1, depth + 1)))
+def word_counts(firsts: int, letters: int, depth: int) -> list[int]:
+    """How many words there are up to each depth, if `firsts` of the letters may start one."""
+    return list(itertools.accumulate(firsts * letters**level for level in range(depth)))
 
 
 class Signature(Features):
@@ -117,36 +133,44 @@ class Signature(Features):
     A signature is blind to translation, so the path starts at the set point and jumps to the
     window's first knot. Moving the endpoint by dx appends a segment of no duration, which
     changes the signature S by S ⊗ dx.
+
+    Time runs from 0 to `duration` in every window. A longer one gives more weight to the path's fine detail.
+    Words that start with time are left out, since shuffling with time makes them linear combinations of the rest.
     """
 
     depth: int = eqx.field(static=True, converter=_order("depth"))
     time: bool = eqx.field(static=True, default=True)
     base_point: bool = eqx.field(static=True, default=True)
+    duration: float = eqx.field(static=True, default=1.0, converter=_duration)
 
     def letters(self, shape: Shape) -> int:
         return shape.channels + (self.time and shape.knots > 1)
 
     def degrees(self, shape: Shape) -> np.ndarray:
         letters = self.letters(shape)
-        _refuse_beyond_limit("depth", letters, word_counts(letters, self.depth))
-        levels, spatial = [np.zeros(1, int)], np.arange(letters) < shape.channels
-        for _ in range(self.depth):
-            levels.append(np.add.outer(levels[-1], spatial).ravel())
-        return np.concatenate(levels)
+        _refuse_beyond_limit("depth", letters, word_counts(shape.channels, letters, self.depth))
+        words = [np.zeros(1, int), np.ones(shape.channels, int)]
+        for _ in range(self.depth - 1):
+            words.append(np.add.outer(words[-1], np.arange(letters) < shape.channels).ravel())
+        return np.concatenate(words)
 
     def path(self, window: Window) -> Array:
         """The window's own points, without the base point."""
         timed = self.time and len(window.knots) > 1
-        return jnp.column_stack([window.knots, window.times]) if timed else window.knots
+        return jnp.column_stack([window.knots, self.duration * window.times]) if timed else window.knots
 
     def __call__(self, window: Window) -> Array:
-        path = self.path(window)
-        return jnp.append(1.0, signature(jnp.pad(path, [(int(self.base_point), 0), (0, 0)]), self.depth))
+        path = jnp.pad(self.path(window), [(int(self.base_point), 0), (0, 0)])
+        words = levels(path, self.depth, window.shape.channels)
+        return jnp.concatenate([jnp.ones(1), *(level.ravel() for level in words)])
 
-    def tangent(self, shape: Shape, features: Array, move: Array) -> Array:
-        letters = self.letters(shape)
-        shorter, move = features[: (len(features) - 1) // letters], jnp.pad(move, (0, letters - shape.channels))
-        return jnp.pad((shorter[:, None] * move).ravel(), (1, 0))
+    def differentiate(self, shape: Shape, weights: Array) -> Array:
+        letters, (*axes, count) = self.letters(shape), weights.shape
+        if count == 1:
+            return jnp.zeros((shape.channels, *axes, 0))
+        _, single, longer = jnp.split(weights, [1, 1 + shape.channels], -1)
+        longer = longer.reshape(*axes, longer.shape[-1] // letters, letters)[..., : shape.channels]
+        return jnp.moveaxis(jnp.concatenate([single[..., None, :], longer], -2), -1, 0)
 
 
 class Monomials(Features):
@@ -177,15 +201,13 @@ class Monomials(Features):
         places = np.array([(-1,) * (self.degree - len(term)) + term for term in terms]) + 1
         return functools.reduce(operator.mul, [factors[column] for column in places.T])
 
-    def tangent(self, shape: Shape, features: Array, move: Array) -> Array:
-        terms = self._terms(shape)
+    def differentiate(self, shape: Shape, weights: Array) -> Array:
+        terms = self._terms(shape)[: weights.shape[-1]]
         place = {term: i for i, term in enumerate(terms)}
-
-        def derivative(channel: int) -> Array:
-            lower = [place[t[: t.index(channel)] + t[t.index(channel) + 1 :]] if channel in t else 0 for t in terms]
-            return np.array([term.count(channel) for term in terms], float) * features[np.array(lower)]
-
-        return functools.reduce(operator.add, [derivative(i) * move[i] for i in range(shape.channels)])
+        lower = [term for term in terms if len(term) < len(terms[-1])]
+        raised = np.array([[place[tuple(sorted((*term, i)))] for term in lower] for i in range(shape.channels)], int)
+        powers = np.array([[term.count(i) + 1 for term in lower] for i in range(shape.channels)], float)
+        return jnp.moveaxis(powers * weights[..., raised], -2, 0)
 
 
 class Current(Monomials):

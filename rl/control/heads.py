@@ -10,9 +10,13 @@ import numpy as np
 from jax import Array
 
 from optics.indexing import total
+from rl.control.features import weighted
 from rl.control.view import View, Views
 from rl.parts.values import Approximator
 from systems.spaces import Spaces
+
+FEATURE_BUDGET = 350
+"""How many features a head takes, unless it is told otherwise."""
 
 DAMPING = 0.15
 """A feature is scaled by this for each degree above `smooth`."""
@@ -29,7 +33,7 @@ class Cosines(eqx.Module):
 
 
 class Head(Approximator):
-    """A function of the features up to `degree`: a number for a critic, or a control for an actor.
+    """A number from the features up to `degree`: a critic's value, or one of an actor's controls.
 
     Features count for less as their degree rises above `smooth`, so that learning moves the
     simplest ones first, and such degrees are left out from the top while there are more than `budget`
@@ -39,20 +43,20 @@ class Head(Approximator):
 
     degree: int | None = eqx.field(static=True, default=None, kw_only=True)
     smooth: int = eqx.field(static=True, default=2, kw_only=True)
-    budget: int = eqx.field(static=True, default=400, kw_only=True)
+    budget: int = eqx.field(static=True, default=FEATURE_BUDGET, kw_only=True)
     clock: Cosines | None = eqx.field(default=None, kw_only=True)
 
-    def start(self, inputs: int, outputs: tuple[int, ...], key: Array) -> Any:
+    def start(self, inputs: int, key: Array) -> Any:
         raise NotImplementedError
 
     def apply(self, parameters: Any, inputs: Array) -> Array:
         raise NotImplementedError
 
-    def _inputs(self, degrees: np.ndarray, channels: int) -> Callable[[Array, Any], Array]:
+    def _inputs(self, views: Views) -> Callable[[Array, Any], Array]:
         """The head's inputs, as a function of the features and the step."""
-        # Words in time alone are constants, so only the first is kept.
+        degrees, channels, _ = views
         affordable = max(self.smooth, np.count_nonzero(np.bincount(degrees)[1:].cumsum() <= self.budget))
-        used = np.append(0, np.flatnonzero((degrees > 0) & (degrees <= min(self.degree or affordable, affordable))))
+        used = np.flatnonzero(degrees <= min(self.degree or affordable, affordable))
         weights = DAMPING ** np.maximum(degrees[used] - self.smooth, 0)
         timed = np.concatenate([np.flatnonzero(degrees[used] == k)[: channels**k] for k in range(self.smooth + 1)])
 
@@ -68,11 +72,10 @@ class Head(Approximator):
         views = spaces.observation
         if not isinstance(views, Views):
             raise TypeError(f"a head needs the features of a history window, but an observation is {views}")
-        inputs = self._inputs(views.degrees, views.channels)(jnp.zeros(len(views.degrees)), 0)
-        return self.start(len(inputs), () if spaces.action is None else (spaces.action.size,), key)
+        return self.start(jax.eval_shape(self._inputs(views), np.zeros(len(views.degrees)), 0).size, key)
 
     def forward(self, parameters: Any, view: View) -> tuple[Any, Array]:
-        inputs = self._inputs(view.degrees, view.shape.channels)
+        inputs = self._inputs(view.space)
         value, pull_back = jax.vjp(lambda p, x: self.apply(p, inputs(x, view.step)), parameters, view.features)
         return pull_back, value
 
@@ -82,7 +85,9 @@ class Head(Approximator):
 
 def take(vector: Array, places: np.ndarray) -> Array:
     """`vector[places]` for distinct places. Its derivative is a gather too, where JAX's is a scatter."""
-    sources = np.full(len(vector), len(places))
+    if np.array_equal(places, np.arange(len(places))):
+        return vector[: len(places)]
+    places, sources = places.astype(np.uint32), np.full(len(vector), len(places), np.uint32)
     sources[places] = np.arange(len(places))
 
     @jax.custom_vjp
@@ -96,11 +101,11 @@ def take(vector: Array, places: np.ndarray) -> Array:
 class Linear(Head):
     """θ · S"""
 
-    def start(self, inputs: int, outputs: tuple[int, ...], key: Array) -> Array:
-        return jnp.zeros((*outputs, inputs))
+    def start(self, inputs: int, key: Array) -> Array:
+        return jnp.zeros(inputs)
 
     def apply(self, parameters: Array, inputs: Array) -> Array:
-        return total(parameters * inputs)
+        return weighted(parameters, inputs)
 
 
 class Layers(NamedTuple):
@@ -113,9 +118,9 @@ class MLP(Head):
 
     width: int = eqx.field(static=True, default=8)
 
-    def start(self, inputs: int, outputs: tuple[int, ...], key: Array) -> Layers:
+    def start(self, inputs: int, key: Array) -> Layers:
         hidden = jax.random.normal(key, (self.width, inputs)) / np.sqrt(inputs)
-        return Layers(hidden, jnp.zeros((*outputs, inputs + self.width)))
+        return Layers(hidden, jnp.zeros(inputs + self.width))
 
     def apply(self, parameters: Layers, inputs: Array) -> Array:
         units = DAMPING * jnp.tanh(total(parameters.hidden * inputs))

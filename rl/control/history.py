@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from typing import Any, NamedTuple, Self
 
@@ -25,13 +26,22 @@ SEGMENTS = 10
 """The most pieces that the window is cut into."""
 
 
+class Sight(NamedTuple):
+    """What a window gave, kept so that the step which starts there need not work it out again."""
+
+    knots: Array
+    delayed: Array
+    features: Array
+    reach: Array
+
+
 class Recall(NamedTuple):
-    """The window's memory: a ring of observations, and the features that they last gave."""
+    """The window's memory: a ring of observations, and what they last gave."""
 
     ring: Array
     shift: Array
     step: Array
-    features: Array
+    sight: Sight
 
 
 class History(Comb):
@@ -90,27 +100,36 @@ class History(Comb):
     def natural(self, observation: Array) -> Array:
         return (observation - self.centre) / self.unit
 
-    def window(self, recall: Recall, step: Array, latest: Array) -> Window:
+    def see(self, ring: Array, shift: Array, step: Any, latest: Array) -> Sight:
         """The window that ends at `step` with `latest`. The ring holds the steps before it."""
 
         def sample(lag: Any) -> Array:
             index = step - lag
             earlier = read(self.earlier, jnp.clip(index + len(self.earlier) - 1, 0, len(self.earlier) - 1))
-            recent = jnp.where(lag == 0, latest, read(recall.ring, index & (len(recall.ring) - 1)))
-            return jnp.where(index < 0, earlier + recall.shift, recent)
+            recent = jnp.where(lag == 0, latest, read(ring, index & (len(ring) - 1)))
+            return jnp.where(index < 0, earlier + shift, recent)
 
         def between(lag: float) -> Array:
             whole, part = math.floor(lag), lag % 1
             return (1 - part) * sample(whole) + part * sample(whole + 1) if part else sample(whole)
 
-        lags = np.array(self.lags, np.int32)
+        knots = jax.vmap(sample)(np.array(self.lags, np.int32))
         delayed = jnp.array([between(lag) for lag in self.delays], float).reshape(len(self.delays), len(latest))
-        tick = 1 / max(self.lags[0], 1)
-        return Window(jax.vmap(sample)(lags), 1 - lags * tick, tick, delayed)
+        return Sight(knots, delayed, self.features.get(self.window(knots, delayed)), _reach(knots))
 
-    def view(self, window: Window, step: Array, features: Array) -> View:
-        latest, delayed = (self.centre + self.unit * x for x in (window.knots[-1], window.delayed))
-        return View(features, step, latest, delayed, (window.knots**2).max(), self.unit, self.features, self.shape)
+    def window(self, knots: Array, delayed: Array) -> Window:
+        tick = 1 / max(self.lags[0], 1)
+        return Window(knots, 1 - np.array(self.lags) * tick, tick, delayed)
+
+    def view(self, sight: Sight, step: Array) -> View:
+        latest, delayed = (self.centre + self.unit * x for x in (sight.knots[-1], sight.delayed))
+        return View(sight.features, step, latest, delayed, sight.reach, self.unit, self.features, self.shape)
+
+
+def _reach(knots: Array) -> Array:
+    """The largest square. Passing over NaN, unlike `jnp.max`, makes each comparison one instruction."""
+    largest = functools.partial(functools.reduce, lambda a, b: jnp.where(a > b, a, b))
+    return largest(largest(knots**2))
 
 
 class Look(Stateful):
@@ -118,23 +137,24 @@ class Look(Stateful):
     dom, cod = ("observation",), ("observation", "recall")
 
     def initial(self, *_: Any) -> Recall:
-        history, channels = self.history, len(self.history.unit)
+        history, (channels, knots, delays) = self.history, self.history.shape
         ring = jnp.zeros((1 << math.ceil(max(history.lags + history.delays)).bit_length(), channels))
-        return Recall(ring, jnp.zeros(channels), jnp.int32(0), jnp.zeros(len(history.features.degrees(history.shape))))
+        shapes = (knots, channels), (delays, channels), len(history.features.degrees(history.shape)), ()
+        return Recall(ring, jnp.zeros(channels), jnp.int32(0), Sight(*map(jnp.zeros, shapes)))
 
     def request(self, *_: Any) -> None:
         return None
 
-    def forward(self, recall: Recall, observation: Array) -> tuple[None, tuple[View, tuple[Recall, Window]]]:
-        history, first, latest = self.history, recall.step == 0, self.history.natural(observation)
-        recall = recall._replace(
-            ring=write(recall.ring, recall.step & (len(recall.ring) - 1), latest),
-            shift=jnp.where(first, history.follow * (latest - history.earlier[-1]), recall.shift),
-        )
-        window = history.window(recall, recall.step, latest)
-        # After the first step, the features are those that the last step left.
-        features = jax.lax.cond(first, lambda: history.features.get(window), lambda: recall.features)
-        return None, (history.view(window, recall.step, features), (recall._replace(features=features), window))
+    def forward(self, recall: Recall, observation: Array) -> tuple[None, tuple[View, Recall]]:
+        history, latest = self.history, self.history.natural(observation)
+
+        def begin() -> tuple[Array, Sight]:
+            shift = history.follow * (latest - history.earlier[-1])
+            return shift, history.see(latest[None], shift, 0, latest)
+
+        shift, sight = jax.lax.cond(recall.step == 0, begin, lambda: (recall.shift, recall.sight))
+        ring = write(recall.ring, recall.step & (len(recall.ring) - 1), latest)
+        return None, (history.view(sight, recall.step), Recall(ring, shift, recall.step, sight))
 
     def backward(self, _residual: None, _view: Any, recall: Recall) -> tuple[Recall, None]:
         return recall, None
@@ -145,17 +165,15 @@ class Remember(Box):
     dom, cod = ("action", "recall"), ("action",)
 
     def request(self, spaces: Spaces) -> tuple[Spaces, None]:
-        shape = self.history.shape
-        return spaces._replace(observation=Views(self.history.features.degrees(shape), shape.channels)), None
+        return spaces._replace(observation=Views.of(self.history.features, self.history.shape)), None
 
-    def forward(self, action: Array, kept: tuple[Recall, Window]) -> tuple[tuple[Recall, Window], Array]:
-        return kept, action
+    def forward(self, action: Array, recall: Recall) -> tuple[Recall, Array]:
+        return recall, action
 
-    def backward(self, kept: tuple[Recall, Window], feedback: Feedback) -> tuple[Feedback, Recall]:
-        history, (recall, before) = self.history, kept
-        step = recall.step + 1
-        window = history.window(recall, step, history.natural(feedback.observation))
-        features = history.features.get(window)
-        estimate = history.derivative.get(Slide(history.features, before, recall.features, window, features))
-        remembered = recall._replace(step=jnp.where(feedback.over, 0, step), features=features)
-        return feedback._replace(observation=history.view(window, step, estimate)), remembered
+    def backward(self, recall: Recall, feedback: Feedback) -> tuple[Feedback, Recall]:
+        history, before, step = self.history, recall.sight, recall.step + 1
+        after = history.see(recall.ring, recall.shift, step, history.natural(feedback.observation))
+        was, now = (history.window(sight.knots, sight.delayed) for sight in (before, after))
+        estimate = history.derivative.get(Slide(history.features, was, before.features, now, after.features))
+        remembered = recall._replace(step=jnp.where(feedback.over, 0, step), sight=after)
+        return feedback._replace(observation=history.view(after._replace(features=estimate), step)), remembered

@@ -31,7 +31,7 @@ class Evidence(NamedTuple):
         weight: how much the step should count. It is zero if the plant was lost, and small far
             from the set point.
         joined: whether the step before it belongs to the same episode.
-        jacobian: of the control by the actor's weights, with a row for each control.
+        jacobian: of each control by its own weights, with a row for each control.
         stray: from the proposed control to the applied one.
         curvature: what straying costs, as a quadratic form.
     """
@@ -70,6 +70,21 @@ class Backstage(Box):
         return slope
 
 
+class EachControl(Box):
+    """A head for each control. Their weights are stacked along a first axis."""
+
+    head: Diagram
+    dom, cod = ("parameters", "observation"), ("value",)
+
+    def forward(self, weights: Any, view: View) -> tuple[tuple[Any, View], Array]:
+        return (weights, view), jax.vmap(lambda own: self.head.get(own, view))(weights)
+
+    def backward(self, residual: tuple[Any, View], slope: Array) -> tuple[Any, Array]:
+        weights, view = residual
+        by_weights, by_features = jax.vmap(lambda own, each: self.head.split(own, view)[1](each))(weights, slope)
+        return by_weights, by_features.sum(0)
+
+
 class Critic(Box):
     """The model lens of continuous-time TD learning: (weights, evidence) → (policy, experience).
 
@@ -95,26 +110,26 @@ class Critic(Box):
         critic = request(self.values, Spaces(views, None))[0]
         if self.actor is None:
             return lambda key: Weights(critic(key))
-        actor = request(self.actor, spaces)[0]
-        return lambda key: Weights(critic(key), actor(jax.random.fold_in(key, 1)))
+        actor = jax.vmap(request(self.actor, Spaces(spaces.observation, None))[0])
+        return lambda key: Weights(critic(key), actor(jax.random.split(key, spaces.action.size)))
 
     def forward(self, weights: Weights) -> tuple[tuple[Weights, Policy], Policy]:
         if self.actor is None:
             source = Values(self.critic, weights.critic)
         else:
-            source = Values(self.actor >> Scaled(self.control_unit), weights.actor)
+            source = Values(EachControl(self.actor) >> Scaled(self.control_unit), weights.actor)
         policy = self.policy.get(source)
         return (weights, policy), policy
 
     def backward(self, residual: tuple[Weights, Policy], experience: Transition) -> Evidence:
         (weights, policy), view, unit = residual, experience.observation, self.value_unit
         change = correction(self.critic, self.bellman, weights.critic, policy, experience)
-        error, gradient = jax.tree.map(lambda x: x / unit, change)
+        error, gradient = jax.tree.map(lambda x: x * (1 / unit), change)
         weight = experience.feedback.valid / (1 + view.reach**2)
         if self.actor is None:
             return Evidence(error, gradient, weight, view.step > 0)
-        proposal, (_, pull_back) = policy(view), self.actor.split(weights.actor, view)
-        jacobian = jax.vmap(lambda row: pull_back(row)[0])(jnp.eye(len(self.control_unit)))
-        curvature = proposal.curvature * jnp.outer(self.control_unit, self.control_unit) * proposal.controls.dt / unit
-        stray = experience.exploration / self.control_unit
-        return Evidence(error, gradient, weight, view.step > 0, jacobian, stray, curvature)
+        _, pull_back = EachControl(self.actor).split(weights.actor, view)
+        jacobian, _ = pull_back(jnp.ones(len(self.control_unit)))
+        stray, _, curvature = experience.exploration
+        curvature = curvature * jnp.outer(self.control_unit, self.control_unit) / unit
+        return Evidence(error, gradient, weight, view.step > 0, jacobian, stray / self.control_unit, curvature)

@@ -9,12 +9,13 @@ from __future__ import annotations
 from typing import Any, NamedTuple
 
 import equinox as eqx
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
 from optics import Stateful
-from optics.indexing import total
+from optics.indexing import columns, total
 from optics.part import replace
 from rl.control.view import View
 from rl.parts.agents import AgentBox
@@ -25,6 +26,10 @@ from rl.parts.values import Values
 from systems.environment import Feedback
 from systems.field import Field
 from systems.integrator import quadratic
+from systems.settled import settled
+
+SWEEPS = 4
+"""How often each control is revisited when there are several."""
 
 
 class Controls(eqx.Module):
@@ -50,8 +55,17 @@ class Proposal(NamedTuple):
     slope: Any
     curvature: Any
 
-    def advantage(self, stray: Array) -> Array:
-        return self.controls.dt * (total(self.slope * stray) - quadratic(self.curvature, stray))
+    def strayed(self, noise: Array) -> Exploration:
+        advantage = total(self.slope * noise) - quadratic(self.curvature, noise)
+        return Exploration(noise, self.controls.dt * advantage, self.controls.dt * self.curvature)
+
+
+class Exploration(NamedTuple):
+    """How far a step strayed from the proposal, what that is known to have paid, and the curvature of that."""
+
+    stray: Array
+    advantage: Array
+    curvature: Array
 
 
 class ControlPolicy(Policy):
@@ -71,42 +85,49 @@ class GradientPolicy(ControlPolicy):
         _, pull_back = self.values.approximator.split(self.values.parameters, view)
         _, by_features = pull_back(jnp.ones(()))
         dt, here = self.controls.dt, (view.step * self.controls.dt, view.latest, view.delayed)
-        gain, drift = self.field.gain(*here).T, self.field(*here, jnp.zeros(self.field.controls))
+        gain, drift = settled(self.field.gain(*here).T), settled(self.field.free(*here))
 
-        def along_controls(features: Array) -> Array:
-            return total(gain * view.pull_back(features, by_features))
-
-        def bend(move: Array) -> Array:
-            """−gᵀ ∇²V move"""
-            return -along_controls(view.tangent(view.features, move))
-
-        def direct(move: Array) -> Array:
-            """gᵀ Q move"""
-            return total(gain * total(self.state_cost * move))
-
-        bends, directs = _convex(jnp.stack(list(map(bend, gain)))), jnp.stack(list(map(direct, gain)))
-        slope = along_controls(view.features) - dt / 2 * bend(drift) - dt**2 / 6 * direct(drift)
-        curvature = self.control_cost + dt / 4 * bends + dt**2 / 12 * directs
+        gradient, hessian = view.derivatives(by_features)
+        bend, direct = -_product(gain, hessian), _product(gain, self.state_cost)
+        bends, directs = _convex(_product(bend, gain.T)), _product(direct, gain.T)
+        slope = settled(total(gain * gradient - (dt / 2 * bend + dt**2 / 6 * direct) * drift))
+        curvature = settled(self.control_cost + dt / 4 * bends + dt**2 / 12 * directs)
         mean = _best(slope, curvature, self.controls.limit)
         whole_step = self.control_cost + dt / 2 * bends + dt**2 / 3 * directs
         return Proposal(mean, self.controls, slope - 2 * total(curvature * mean), whole_step)
+
+
+def _product(left: Array, right: Any) -> Array:
+    """Of two small matrices, in a form that stays inside a kernel."""
+    return settled(total(left[:, None] * right.T))
 
 
 def _convex(matrix: Array) -> Array:
     """The symmetric part of an estimated curvature, cut back where no convex cost could have it."""
     diagonal = jnp.maximum(total(matrix * np.eye(len(matrix))), 0)
     limit = jnp.sqrt(diagonal[:, None] * diagonal)
-    return jnp.clip((matrix + matrix.T) / 2, -limit * (1 - np.eye(len(matrix))), limit)
+    return clip((matrix + matrix.T) / 2, -limit * (1 - np.eye(len(matrix))), limit)
 
 
 def _best(slope: Array, curvature: Array, bounds: Any) -> Array:
     """The u within bounds that maximises slope · u − uᵀ curvature u, by coordinate ascent."""
     size = len(slope)
-    u = [jnp.zeros(())] * size
-    for i in list(range(size)) * (1 if size == 1 else 4):
-        others = sum(curvature[i, j] * u[j] for j in range(size) if j != i)
-        u[i] = jnp.clip((slope[i] / 2 - others) / curvature[i, i], bounds[0, i], bounds[1, i])
-    return jnp.stack(u)
+    rows, inverses = [columns(row) for row in curvature], [1 / curvature[i, i] for i in range(size)]
+
+    def sweep(_: Any, u: list[Array]) -> list[Array]:
+        for i, row in enumerate(rows):
+            wanted = (slope[i] / 2 - sum(row[j] * u[j] for j in range(size) if j != i)) * inverses[i]
+            u = [*u[:i], clip(wanted, bounds[0, i], bounds[1, i]), *u[i + 1 :]]
+        return u
+
+    start = [jnp.zeros(())] * size
+    return jnp.stack(sweep(0, start) if size == 1 else jax.lax.fori_loop(0, SWEEPS, sweep, start))
+
+
+def clip(x: Array, low: Any, high: Any) -> Array:
+    """`jnp.clip` in two instructions for its ten, since only `x` may be NaN."""
+    x = jnp.where(x < low, low, x)
+    return jnp.where(x > high, high, x)
 
 
 class ValueGradient(PolicyBox):
@@ -130,7 +151,7 @@ class ActorPolicy(ControlPolicy):
 
     def __call__(self, view: View) -> Proposal:
         mean = self.values.approximator.get(self.values.parameters, view)
-        return Proposal(jnp.clip(mean, *self.controls.limit), self.controls, 0.0, self.curvature)
+        return Proposal(clip(mean, *self.controls.limit), self.controls, 0.0, self.curvature)
 
 
 class Actor(PolicyBox):
@@ -153,12 +174,13 @@ class ExploringAgent(AgentBox, Stateful):
         return jnp.zeros(self.noise.shape), jnp.bool(False)
 
     def forward(self, memory: tuple[Array, Array], policy: Policy, view: View) -> tuple[Any, Array]:
-        (wander, underway), (mean, controls, *_) = memory, policy(view)
+        (wander, underway), proposal = memory, policy(view)
         kept = jnp.where(underway, self.correlation, 0)
         wander = kept * wander + jnp.sqrt(1 - kept**2) * self.noise
-        action = mean + controls.noise * wander
-        return (wander, view, action, controls.noise * wander), action
+        exploration = proposal.strayed(proposal.controls.noise * wander)
+        action = proposal.mean + exploration.stray
+        return (wander, view, action, exploration), action
 
     def backward(self, residual: Any, feedback: Feedback) -> tuple[tuple[Array, Array], tuple[Transition, None]]:
-        wander, view, action, stray = residual
-        return (wander, ~feedback.over), (Transition(view, action, feedback, exploration=stray), None)
+        wander, view, action, exploration = residual
+        return (wander, ~feedback.over), (Transition(view, action, feedback, exploration=exploration), None)

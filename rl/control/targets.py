@@ -7,20 +7,19 @@ from jax import Array
 
 from optics import Box
 from rl.parts.experience import Transition
-from rl.parts.policies import Policy
 
 
 class Unexplored(Box):
     """Takes the known cost of straying from the policy out of the target, which is no fault of the policy."""
 
     role = "correction"
-    dom, cod = ("policy", "experience"), ("experience",)
+    dom = cod = ("experience",)
 
-    def forward(self, policy: Policy, experience: Transition) -> tuple[Array, Transition]:
-        return policy(experience.observation).advantage(experience.exploration), experience
+    def forward(self, experience: Transition) -> tuple[Array, Transition]:
+        return experience.exploration.advantage, experience
 
-    def backward(self, advantage: Array, value: Array) -> tuple[None, Array]:
-        return None, value - advantage
+    def backward(self, advantage: Array, value: Array) -> Array:
+        return value - advantage
 
 
 class Attainable(Box):

@@ -1,6 +1,5 @@
 """Updates for continuous control: batched least squares, and a gradient step at every step."""
 
-import operator
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -11,9 +10,11 @@ from jax import Array
 from jax.flatten_util import ravel_pytree
 
 from optics import Comb, Diagram, Unroll
+from optics.indexing import total
 from rl.control.models import Evidence, Weights
 from rl.parts.numbers import non_negative, positive
 from rl.parts.updates import Update, moved
+from systems.settled import settled
 
 
 class GradientStep(Update):
@@ -28,7 +29,7 @@ class GradientStep(Update):
         critic = moved(weights.critic, self.step_size * evidence.error, evidence.gradient)
         if weights.actor is None:
             return Weights(critic), None
-        score = jax.tree.map(lambda rows: sum(map(operator.mul, evidence.stray, rows)), evidence.jacobian)
+        score = jax.tree.map(lambda rows: (rows.T * evidence.stray).T, evidence.jacobian)
         return Weights(critic, moved(weights.actor, self.actor_step_size * evidence.error, score)), None
 
 
@@ -76,18 +77,17 @@ class Fit(Update):
     def backward(self, memory: Progress, evidence: Evidence) -> tuple[Progress, None]:
         (critic, actor), age = memory.weights, memory.batches / self.patience
         ridge = self.ridge * (1 + 10 / (1 + (20 * age) ** 2))
-        evidence = jax.vmap(_without_lost)(evidence)
+        given, evidence = evidence, jax.vmap(_without_lost)(evidence)
         error, share = evidence.error, evidence.weight / len(evidence.weight)
         if actor is not None:
-            jacobian = _rows(evidence.jacobian, 2)
-            slope, explained = _slope(jacobian, evidence, share, ridge)
-            wanted = jnp.linalg.solve(2 * evidence.curvature[0], _dot(jacobian, slope).T).T
-            rows, shares = jacobian.reshape(-1, len(slope)), jnp.repeat(share, wanted.shape[1])
-            step = _regress(rows, shares, wanted.ravel(), self.ridge / 10)
-            actor, error = self._stepped(actor, step, jacobian, share, 2 * age), error - explained
-        gradient = _rows(evidence.gradient, 1)
-        step = _regress(gradient, share, self._traced(error, evidence), ridge)
-        critic = self._stepped(critic, step, gradient[:, None], share, age)
+            step, pull = _newton(evidence, share, ridge)
+            shifts = jnp.where(share[:, None] > 0, _each(_rows(given.jacobian, 2), step), 0)
+            step *= self._length(_dot(share, total(shifts**2)), share, 2 * age)
+            actor, error = jax.vmap(_plus)(actor, step), error - total(pull * shifts)
+        root = jnp.sqrt(share)
+        rows = _rows(evidence.gradient, 1) * root[:, None]
+        step = _regress(rows, self._traced(error, evidence) * root, ridge)
+        critic = _plus(critic, step * self._length((_dot(rows, step) ** 2).sum(), share, age))
         return Progress(Weights(critic, actor), memory.batches + 1), None
 
     def _traced(self, error: Array, evidence: Evidence) -> Array:
@@ -100,21 +100,37 @@ class Fit(Update):
 
         return jax.lax.scan(earlier, jnp.zeros(()), (error, traces), reverse=True)[1]
 
-    def _stepped(self, weights: Any, step: Array, jacobian: Array, share: Array, age: Array) -> Any:
-        distance = jnp.sqrt(_dot(share, (_dot(jacobian, step) ** 2).sum(-1)) / (share.sum() + 1e-30))
-        flat, unflatten = ravel_pytree(weights)
-        return unflatten(flat + step * jnp.minimum(1, self.trust / (distance + 1e-30)) / (1 + age**2))
+    def _length(self, squares: Array, share: Array, age: Array) -> Array:
+        """How much to take of a step that moves the outputs by this weighted sum of squares."""
+        distance = jnp.sqrt(squares / (share.sum() + 1e-30))
+        return jnp.minimum(1, self.trust / (distance + 1e-30)) / (1 + age**2)
 
 
-def _slope(jacobian: Array, evidence: Evidence, share: Array, ridge: Array) -> tuple[Array, Array]:
-    """The TD error regressed on exploration × features, and the part of it that this explains.
+def _plus(weights: Any, step: Array) -> Any:
+    flat, unflatten = ravel_pytree(weights)
+    return unflatten(flat + step)
 
-    Differencing in time removes the critic's slowly varying misfit, which would drown the signal.
+
+def _newton(evidence: Evidence, share: Array, ridge: Array) -> tuple[Array, Array]:
+    """The step for each control's weights, and what each step's exploration earns for a unit shift of each control.
+
+    If the best control is J · step away, straying by n earns 2 nᵀ curvature J · step, so regressing
+    the TD error on that gives the step. Differencing in time removes the critic's slowly varying
+    misfit, which would drown the signal.
     """
-    score = (jacobian * evidence.stray[..., None]).sum(1)
-    pairs = jnp.minimum(share[1:], share[:-1]) * evidence.joined[1:]
-    slope = _regress(jnp.diff(score, axis=0), pairs, jnp.diff(evidence.error), ridge)
-    return slope, _dot(score, slope)
+    curvature = 2 * evidence.curvature[0]
+    unit, pull = jnp.diag(curvature), total(evidence.stray[:, None] * curvature)
+    root = jnp.sqrt(jnp.minimum(share[1:], share[:-1]) * evidence.joined[1:])
+    later, earlier = (settled(x / unit * root[:, None])[..., None] for x in (pull[1:], pull[:-1]))
+    jacobian = _rows(evidence.jacobian, 2)
+    rows = (jacobian[1:] * later - jacobian[:-1] * earlier).reshape(len(root), -1)
+    return _regress(rows, jnp.diff(evidence.error) * root, ridge).reshape(len(unit), -1) / unit[:, None], pull
+
+
+def _each(jacobian: Array, step: Array) -> Array:
+    """Each control's Jacobian times its own step, as one product with a block-diagonal matrix."""
+    blocks = step[:, :, None] * jnp.eye(len(step))[:, None]
+    return _dot(jacobian.reshape(len(jacobian), step.size), blocks.reshape(step.size, -1))
 
 
 def _without_lost(evidence: Evidence) -> Evidence:
@@ -131,9 +147,13 @@ def _dot(left: Array, right: Array) -> Array:
     return jnp.matmul(left, right, precision="highest")
 
 
-def _regress(rows: Array, shares: Array, targets: Array, ridge: Any) -> Array:
-    """Weighted ridge regression. Each column's own size adds to the ridge, to outweigh rounding."""
-    weighted = rows.T * shares
-    gram = _dot(weighted, rows)
-    gram += jnp.diag(ridge + 1e-5 * jnp.diag(gram))
-    return jnp.linalg.solve(gram, _dot(weighted, targets))
+def _regress(rows: Array, targets: Array, ridge: Any) -> Array:
+    """Ridge regression. Each column's own size adds to the ridge, to outweigh rounding.
+
+    Rounding can still leave the Gram matrix indefinite, so it is factored by LU and not by Cholesky.
+    The right-hand side goes through the elimination as one more column.
+    """
+    gram = jax.lax.dot_general(rows, rows, (((0,), (0,)), ((), ())), precision="highest")
+    gram += jnp.eye(len(gram)) * (ridge + 1e-5 * gram)
+    factors, _, _ = jax.lax.linalg.lu(jnp.column_stack([gram, _dot(targets, rows)]))
+    return jax.lax.linalg.triangular_solve(factors[:, :-1], factors[:, -1:], left_side=True)[:, 0]

@@ -6,7 +6,8 @@ import equinox as eqx
 import numpy as np
 from jax import Array
 
-from rl.control.features import Features, Shape
+from rl.control.features import Features, Shape, weighted
+from systems.settled import settled
 
 
 class View(eqx.Module):
@@ -28,16 +29,15 @@ class View(eqx.Module):
     behind: Any = None
 
     @property
-    def degrees(self) -> np.ndarray:
-        return self.lens.degrees(self.shape)
+    def space(self) -> "Views":
+        return Views.of(self.lens, self.shape)
 
-    def tangent(self, features: Array, move: Array) -> Array:
-        """The change in `features` when the latest observation moves, in the plant's units."""
-        return self.lens.tangent(self.shape, features, move / self.unit)
-
-    def pull_back(self, features: Array, slope: Array) -> Array:
-        """A derivative by `features` as one by the latest observation, in the plant's units."""
-        return self.lens.backward((self.shape, features), slope) / self.unit
+    def derivatives(self, slope: Array) -> tuple[Array, Array]:
+        """The gradient and the Hessian of slope · features by the latest observation, in the plant's units."""
+        gradient = self.lens.backward((self.shape, self.features), slope)
+        twice = self.lens.differentiate(self.shape, self.lens.differentiate(self.shape, slope))
+        hessian = weighted(twice, self.features).T
+        return settled(gradient * (1 / self.unit)), settled(hessian * (1 / self.unit[:, None] / self.unit))
 
 
 class Views(NamedTuple):
@@ -46,6 +46,10 @@ class Views(NamedTuple):
     degrees: np.ndarray
     channels: int
     behind: Any = None
+
+    @staticmethod
+    def of(lens: Features, shape: Shape) -> "Views":
+        return Views(lens.degrees(shape), shape.channels)
 
     def __str__(self) -> str:
         return f"{len(self.degrees)} features of a window"

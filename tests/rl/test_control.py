@@ -231,7 +231,7 @@ class Twitch(rl.Linear):
     """Pushes along the measured error from 1, which is pure noise."""
 
     def apply(self, parameters, inputs):
-        return 0.3 * (inputs[1:2] - 1) + 0 * parameters.sum()
+        return 0.3 * (inputs[1] - 1) + 0 * parameters.sum()
 
 
 def test_a_plant_that_blows_up_whatever_the_control_fails_on_every_seed():

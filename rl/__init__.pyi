@@ -88,6 +88,7 @@ from .parts.multistep import MultiStepModel as MultiStepModel
 from .parts.multistep import Traces as Traces
 from .parts.multistep import Window as Window
 from .parts.planning import ChainModel as ChainModel
+from .parts.planning import Followed as Followed
 from .parts.planning import Sweeps as Sweeps
 from .parts.policies import EpsilonGreedy as EpsilonGreedy
 from .parts.policies import Fixed as Fixed

@@ -1,43 +1,34 @@
 """The arrays in which MDPs are commonly kept, as lists of outcomes. Nothing sparse is ever made dense."""
 
-from typing import Any, NamedTuple
+import sys
+from typing import Any
 
 import numpy as np
-from scipy import sparse
 
-from systems.outcomes import MOST_PAIRS, check_size
-
-
-class Entries(NamedTuple):
-    """The transitions that are not zero, with row = state × actions + action. `available` is shaped (S, A)."""
-
-    available: np.ndarray
-    rows: np.ndarray
-    probabilities: np.ndarray
-    successors: np.ndarray
-    rewards: np.ndarray
+from systems import ragged
+from systems.outcomes import MOST_PAIRS, Outcomes, check_size
 
 
-def by_state_and_action(transitions: Any, rewards: Any) -> Entries:
+def by_state_and_action(transitions: Any, rewards: Any) -> Outcomes:
     transitions, rewards = _array(transitions, "transitions"), _array(rewards, "rewards")
     states, actions = _sizes(transitions, rewards)
     check_size(states, actions)
-    rows, successors, probabilities = _entries(transitions, states)
+    offsets, probabilities, successors = _entries(transitions, states)
     if rewards.shape in ((states,), (states, actions)):
         table = rewards.toarray() if _is_sparse(rewards) else rewards
-        table = np.broadcast_to(table.reshape(states, -1), (states, actions)).astype(float)
-        return Entries(table != -np.inf, rows, probabilities, successors, table.ravel()[rows])
-    table = rewards.reshape((-1, states))
+        table = np.broadcast_to(table.reshape(states, -1), (states, actions)).astype(float, copy=False)
+        return Outcomes(table != -np.inf, offsets, probabilities, successors, table)
+    table, rows = rewards.reshape((-1, states)), ragged.rows_of(offsets)
     if _is_sparse(table):
-        table = sparse.csr_array(table)
-    earned = np.asarray(table[rows, successors], float) if rows.size else np.zeros(0)
+        table = table.tocsr()
+    earned = np.asarray(table[rows, successors], float).ravel() if rows.size else np.zeros(0)
     barred = np.zeros(states * actions, bool)
     barred[(table == -np.inf).nonzero()[0]] = True
-    barred[rows] = False
-    return Entries(~barred.reshape(states, actions), rows, probabilities, successors, earned)
+    barred[rows[probabilities != 0]] = False
+    return Outcomes(~barred.reshape(states, actions), offsets, probabilities, successors, earned)
 
 
-def by_pair(rewards: Any, transitions: Any, s_indices: Any, a_indices: Any) -> Entries:
+def by_pair(rewards: Any, transitions: Any, s_indices: Any, a_indices: Any) -> Outcomes:
     rewards, transitions = _array(rewards, "rewards"), _array(transitions, "transitions")
     if rewards.ndim != 1 or transitions.ndim != 2 or transitions.shape[:1] != rewards.shape or 0 in transitions.shape:
         raise ValueError(
@@ -51,18 +42,24 @@ def by_pair(rewards: Any, transitions: Any, s_indices: Any, a_indices: Any) -> E
     actions = int(action.max()) + 1
     check_size(states, actions)
     row, available = state * actions + action, np.zeros((states, actions), bool)
-    available.flat[row] = True
+    available.ravel()[row] = True
     if np.count_nonzero(available) < pairs:
         first, second = np.flatnonzero(row == np.bincount(row).argmax())[:2]
         raise ValueError(f"state {state[first]}, action {action[first]}: pairs {first} and {second} both describe it")
-    rewards = (rewards.toarray() if _is_sparse(rewards) else rewards).astype(float)
-    available.flat[row] = rewards != -np.inf
-    pair, successors, probabilities = _entries(transitions, states)
-    return Entries(available, row[pair], probabilities, successors, rewards[pair])
+    table = np.full((states, actions), -np.inf)
+    table.ravel()[row] = rewards.toarray() if _is_sparse(rewards) else rewards
+    offsets, probabilities, successors = _entries(transitions, states)
+    if (row[1:] < row[:-1]).any():
+        offsets, order = ragged.grouped(np.repeat(row, np.diff(offsets)), table.size)
+        return Outcomes(table != -np.inf, offsets, probabilities[order], successors[order], table)
+    lengths = np.zeros(table.size, np.int32)
+    lengths[row] = np.diff(offsets)
+    return Outcomes(table != -np.inf, ragged.offsets_of(lengths), probabilities, successors, table)
 
 
 def _is_sparse(array: Any) -> bool:
-    return sparse.issparse(array)
+    """Whoever has a sparse matrix has imported SciPy, and nobody else waits for that."""
+    return "scipy.sparse" in sys.modules and sys.modules["scipy.sparse"].issparse(array)
 
 
 def _array(given: Any, argument: str) -> Any:
@@ -105,20 +102,25 @@ def _sizes(transitions: Any, rewards: Any) -> tuple[int, int]:
 
 
 def _entries(transitions: Any, states: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The rows, columns and values of the entries that are not zero."""
+    """The offsets of the rows, and the values and columns of their entries. These may be the caller's own arrays."""
     matrix = transitions.reshape((-1, states))
     if not _is_sparse(matrix):
-        check_size(states, 1, int(np.count_nonzero(matrix)))
-        rows, columns = matrix.nonzero()
-        return rows.astype(np.int32), columns.astype(np.int32), matrix[rows, columns].astype(float)
+        used, columns = matrix != 0, np.arange(states, dtype=np.int32)
+        check_size(states, 1, entries := int(np.count_nonzero(used)))
+        if entries == used.size:
+            return np.arange(0, entries + 1, states, np.int32), matrix.ravel(), np.tile(columns, len(matrix))
+        return ragged.offsets_of(used.sum(1)), matrix[used], np.broadcast_to(columns, used.shape)[used]
     check_size(states, 1, matrix.nnz)
     try:
-        matrix = sparse.coo_array(matrix)
+        if matrix.format == "csr":
+            matrix = type(matrix)(matrix)
+            matrix.check_format(full_check=True)
+            return matrix.indptr, matrix.data, matrix.indices
+        matrix = matrix.tocoo()
     except ValueError as error:
         raise ValueError(f"transitions is not a valid sparse matrix of {states:,} states: {error}") from None
-    kept = slice(None) if matrix.data.all() else matrix.data != 0
-    rows, columns = (index[kept].astype(np.int32, copy=False) for index in matrix.coords)
-    return rows, columns, matrix.data[kept].astype(float, copy=False)
+    offsets, order = ragged.grouped(matrix.row, matrix.shape[0])
+    return offsets, matrix.data[order], matrix.col[order]
 
 
 def _indices(given: Any, argument: str, pairs: int, size: int) -> np.ndarray:

@@ -3,21 +3,19 @@
 from __future__ import annotations
 
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
+from systems import ragged
 from systems.arguments import whole
 from systems.dynamics import Dynamics
 from systems.environment import Environment, advice
 from systems.names import Names, named, start_distribution, states_in
 from systems.outcomes import Outcomes, absorbing, check_size
 from systems.sampling import Sampler
-
-if TYPE_CHECKING:
-    from systems.layouts import Entries
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -27,7 +25,8 @@ class MDP:
     It is a list of outcomes. Those of the pair (s, a) are at `offsets[row]:offsets[row + 1]`, where
     row = s × actions + a, and each has a probability, a successor, a reward, and a flag that says
     whether the episode terminates with it. Where some actions are unavailable, they have no outcomes
-    and `available` has flags shaped (S, A).
+    and `available` has flags shaped (S, A). `payoffs` holds the rewards as they were given: one for each
+    outcome, or shaped (S, A).
     """
 
     states: int
@@ -35,7 +34,7 @@ class MDP:
     offsets: np.ndarray
     probabilities: np.ndarray
     successors: np.ndarray
-    rewards: np.ndarray
+    payoffs: np.ndarray
     terminated: np.ndarray
     start: np.ndarray
     time_limit: int | None = None
@@ -59,7 +58,7 @@ class MDP:
         """
         from systems.layouts import by_state_and_action
 
-        return _from_entries(by_state_and_action(transitions, rewards), settings)
+        return _assembled(by_state_and_action(transitions, rewards), **settings)
 
     @staticmethod
     def from_pairs(rewards: Any, transitions: Any, s_indices: Any, a_indices: Any, **settings: Any) -> MDP:
@@ -75,7 +74,7 @@ class MDP:
         """
         from systems.layouts import by_pair
 
-        return _from_entries(by_pair(rewards, transitions, s_indices, a_indices), settings)
+        return _assembled(by_pair(rewards, transitions, s_indices, a_indices), **settings)
 
     @staticmethod
     def from_npz(path: str | os.PathLike[str], **settings: Any) -> MDP:
@@ -132,40 +131,26 @@ class MDP:
             origins: for refusals, the row of a file that each outcome is from.
         """
         check_size(states, actions, len(rows))
-        names = named(state_names, states, "state_names"), named(action_names, actions, "action_names")
-        time_limit = None if time_limit is None else whole(time_limit, "time_limit")
-        ends = np.zeros(states, bool)
-        ends[states_in(terminal, states, names[0], "terminal")] = True
+        offsets, order = ragged.grouped(rows, states * actions)
+        columns = (probabilities, successors, np.array(rewards, float), np.array(terminated, bool), origins)
         available = np.ones((states, actions), bool) if available is None else available
-        found = Outcomes(available, rows, probabilities, successors, rewards, terminated, origins, *names)
-        found = found.possible(ends).checked()
-
-        ends = absorbing(states, actions, found.rows, found.successors, found.rewards)
-        if start is None:
-            start = np.full(states, 1 / states) if ends.all() else ~ends / np.count_nonzero(~ends)
-        return MDP(
-            states,
-            actions,
-            np.concatenate([[0], np.bincount(found.rows, minlength=states * actions).cumsum()]),
-            found.probabilities,
-            found.successors.astype(np.int32),
-            found.rewards,
-            found.terminated | ends[found.successors],
-            start_distribution(start, states, names[0]),
-            time_limit,
-            None if found.available.all() else found.available,
-            *names,
-        )
+        found = Outcomes(available, offsets, *(x if x is None else x[order] for x in columns))  # type: ignore[arg-type]
+        return _assembled(found, start, time_limit, terminal, state_names, action_names)
 
     @cached_property
     def terminal(self) -> np.ndarray:
         """A flag for each state in which nothing more happens."""
-        return absorbing(self.states, self.actions, self.rows, self.successors, self.rewards)
+        return absorbing(self.actions, self.offsets, self.successors, self.payoffs)
 
     @cached_property
     def rows(self) -> np.ndarray:
         """The row of each outcome."""
-        return np.repeat(np.arange(self.states * self.actions, dtype=np.int32), np.diff(self.offsets))
+        return ragged.rows_of(self.offsets)
+
+    @cached_property
+    def rewards(self) -> np.ndarray:
+        """The reward of each outcome."""
+        return self.payoffs if self.payoffs.ndim == 1 else np.repeat(self.payoffs, np.diff(self.offsets))
 
     @cached_property
     def dynamics(self) -> Dynamics:
@@ -191,7 +176,35 @@ def finite(system: Any, user: str) -> MDP:
     return system
 
 
-def _from_entries(entries: Entries, settings: dict[str, Any]) -> MDP:
-    available, *columns = entries
-    terminated = np.zeros(len(entries.rows), bool)
-    return MDP.from_outcomes(*available.shape, *columns, terminated, available=available, **settings)  # type: ignore[call-arg, misc]
+def _assembled(
+    found: Outcomes,
+    start: Any = None,
+    time_limit: int | None = None,
+    terminal: Any = (),
+    state_names: Any = None,
+    action_names: Any = None,
+) -> MDP:
+    states, actions = found.available.shape
+    names = named(state_names, states, "state_names"), named(action_names, actions, "action_names")
+    time_limit = None if time_limit is None else whole(time_limit, "time_limit")
+    ends = np.zeros(states, bool)
+    ends[states_in(terminal, states, names[0], "terminal")] = True
+    found = replace(found, state_names=names[0], action_names=names[1]).possible(ends).checked()
+
+    ends = absorbing(actions, found.offsets, found.successors, found.rewards)
+    if start is None:
+        start = np.full(states, 1 / states) if ends.all() else ~ends / np.count_nonzero(~ends)
+    terminated = np.zeros(len(found.successors), bool) if found.terminated is None else found.terminated
+    return MDP(
+        states,
+        actions,
+        found.offsets,
+        found.probabilities,
+        found.successors,
+        found.rewards,
+        terminated | ends[found.successors] if ends.any() else terminated,
+        start_distribution(start, states, names[0]),
+        time_limit,
+        None if found.available.all() else found.available,
+        *names,
+    )

@@ -8,8 +8,9 @@ from rl.parts.agents import Agent
 from rl.parts.bellman import Expectation, ExpectedStep, Max, bellman
 from rl.parts.memory import Timer
 from rl.parts.models import Model, StateModel
-from rl.parts.planning import ChainModel, Sweeps
+from rl.parts.planning import ChainModel, Followed, Sweeps
 from rl.parts.policies import EpsilonGreedy, Fixed
+from rl.parts.prompt import Prompt
 from rl.parts.quadratic import LinearFeedback, Quadratic, QuadraticMax
 from rl.parts.updates import StepSize
 from rl.parts.values import Table
@@ -25,17 +26,22 @@ MOST_ACTION_VALUES = 2**31 - 1
 """A finite-horizon policy has a value for each step, state and action, and numbers them in 32 bits."""
 
 
+def _greedy(mdp: MDP, discount: Any) -> Diagram:
+    """Without a discount, nothing in the values tells an action that gets on from one that dawdles."""
+    return Prompt(mdp.dynamics) if isinstance(discount, int | float) and discount == 1 else EpsilonGreedy(0)
+
+
 def value_iteration(system: MDP, discount: float = 0.99) -> Diagram:
     """V(s) becomes max over a of E[r + γ V(s')], at every state."""
     mdp = finite(system, "value_iteration")
-    model = StateModel(Table(per_action=False), EpsilonGreedy(0), Max(), ExpectedStep(mdp.dynamics, discount))
+    model = StateModel(Table(per_action=False), _greedy(mdp, discount), Max(), ExpectedStep(mdp.dynamics, discount))
     return StepSize(1) >> model >> Sweep(mdp.sampler)(Agent())
 
 
 def q_value_iteration(system: MDP, discount: float = 0.99) -> Diagram:
     """Q(s, a) becomes E[r + γ max Q(s', ·)], at every state and action."""
     mdp = finite(system, "q_value_iteration")
-    model = Model(Table(), EpsilonGreedy(0), bellman(ExpectedStep(mdp.dynamics, discount), Max()))
+    model = Model(Table(), _greedy(mdp, discount), bellman(ExpectedStep(mdp.dynamics, discount), Max()))
     return StepSize(1) >> model >> Sweep(mdp.sampler)(Agent())
 
 
@@ -55,7 +61,7 @@ def modified_policy_iteration(system: MDP, discount: float = 0.99, sweeps: int =
     """The greedy policy is evaluated for a few sweeps, and then made greedy again."""
     mdp = finite(system, "modified_policy_iteration")
     step = ExpectedStep(mdp.dynamics, discount)
-    model = StateModel(Table(per_action=False), EpsilonGreedy(0), Expectation(), step, Sweeps(sweeps))
+    model = StateModel(Table(per_action=False), _greedy(mdp, discount), Followed(), step, Sweeps(sweeps))
     return StepSize(1) >> model >> Sweep(mdp.sampler)(Agent())
 
 

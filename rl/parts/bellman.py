@@ -43,7 +43,11 @@ class SampledStep(Box):
 
 
 class KnownDynamics(Protocol):
-    """Expected rewards, and the expectation of a value function one step on, in the same representation."""
+    """Expected rewards, and the expectation of a value function one step on, in the same representation.
+
+    For a choice that commits to an action in every state, they also need `under(actions)`, which gives the
+    dynamics of those actions alone.
+    """
 
     @property
     def rewards(self) -> Any: ...
@@ -55,6 +59,9 @@ class ExpectedStep(Box):
     """The step under known dynamics: it asks for the value of every state, and averages.
 
     (situation, value) → (every state, their values)
+
+    Given an action for every state, the residual is the dynamics of those actions. The backward pass is then
+    cheap, however often it is run.
     """
 
     dynamics: KnownDynamics
@@ -62,12 +69,14 @@ class ExpectedStep(Box):
     role = "step"
     dom, cod = ("experience",), ("situation",)
 
-    def forward(self, here: Situation | Transition) -> tuple[Situation, Situation]:
-        return Situation(here.observation, here.action), Situation(EVERY)
+    def forward(self, here: Situation | Transition) -> tuple[tuple[KnownDynamics, tuple[Any, ...]], Situation]:
+        if here.observation is EVERY and here.action is not None:
+            return (self.dynamics.under(here.action), ()), Situation(EVERY)  # type: ignore[attr-defined]
+        return (self.dynamics, tuple(x for x in (here.observation, here.action) if x is not None)), Situation(EVERY)
 
-    def backward(self, here: Situation, values: Array) -> Array:
-        action_values = backup(self.dynamics.rewards, self.discount, self.dynamics.expect(values))
-        return action_values[tuple(index for index in here if index is not None)]
+    def backward(self, residual: tuple[KnownDynamics, tuple[Any, ...]], values: Array) -> Array:
+        dynamics, index = residual
+        return backup(dynamics.rewards, self.discount, dynamics.expect(values))[index]
 
 
 class Choice(Box):

@@ -9,18 +9,73 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from optics import Box, Diagram
+from optics import Box, Diagram, Schedule
+from optics.indexing import largest
+from rl.parts.bellman import Choice
 from rl.parts.experience import Correction
-from rl.parts.policies import Policy
+from rl.parts.policies import NearlyGreedy, Policy
 from rl.parts.values import Table, Values
 from systems.arguments import whole
 from systems.spaces import Spaces
 from systems.sweep import EVERY, Situation
 
+PAIRS = 5
+"""Pairs of sweeps between two looks at the change, each of which costs about as much as a pair."""
+
 
 def swept(optic: Diagram, policy: Policy | None, values: Array) -> Array:
     """K(optic) on a table of state values."""
     return (optic >> Values(Table(per_action=False), values))(policy, Situation(EVERY))[1]
+
+
+def sweeper(optic: Diagram, policy: Policy) -> Callable[[Any, Array], Array]:
+    """(n, values) ↦ the values after n pairs of sweeps. The optic runs forward once, and backward for each sweep.
+
+    A sweep cannot write over what it reads, so a loop of single sweeps would copy the values each time.
+    """
+    _, pull_back = optic.split(policy, Situation(EVERY))
+
+    def sweep(values: Array) -> Array:
+        return pull_back(values)[1]
+
+    def repeated(pairs: Any, values: Array) -> Array:
+        # The condition always holds. It keeps XLA from fusing the two, and so sweeping again for each successor.
+        return jax.lax.fori_loop(
+            0, pairs, lambda i, v: sweep(jax.lax.cond(i < pairs, sweep, jnp.zeros_like, v)), values
+        )
+
+    return repeated
+
+
+class Count(Schedule):
+    """The number of the step."""
+
+    def at(self, step: Any) -> Array:
+        return step
+
+
+class Followed(Choice):
+    """Q(s, a) for one action that the policy likes best. Under a greedy policy, this is `Expectation`.
+
+    The action goes forward, so an expected step that follows works on that action alone. Actions take turns
+    to win the ties, which rounding does not decide: any fixed order leads away from some goal.
+    """
+
+    turn: Any = eqx.field(default_factory=Count)
+
+    def forward(self, policy: Policy, situation: Situation) -> tuple[Any, Situation]:
+        offer = policy(situation.observation)
+        merits = offer.values if isinstance(offer, NearlyGreedy) else offer.probabilities
+        best, count = largest(merits)[..., None], merits.shape[-1]
+        tied = merits >= best - 2 * jnp.finfo(merits.dtype).eps * jnp.abs(best)
+        ranks = (jnp.arange(count, dtype=jnp.int32) + jnp.asarray(self.turn).astype(jnp.int32)) % count
+        action = jax.lax.argmax(jnp.where(tied, ranks, -1), merits.ndim - 1, jnp.int32)
+        return action, Situation(situation.observation, action)
+
+    def backward(self, action: Any, values: Array) -> tuple[None, Array]:
+        return None, values if values.ndim == action.ndim else jnp.take_along_axis(values, action[..., None], -1)[
+            ..., 0
+        ]
 
 
 class Sweeps(Box):
@@ -34,13 +89,16 @@ class Sweeps(Box):
     dom, cod = ("optic", "policy", "values"), ("values",)
 
     def forward(self, optic: Diagram, policy: Policy, values: Diagram) -> tuple[None, Values]:
-        def sweep(carry: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
-            done, old, _ = carry
-            new = swept(optic, policy, old)
-            return done + 1, new, jnp.abs(new - old).max() > 4 * jnp.finfo(new.dtype).eps * jnp.abs(new).max()
+        sweep = sweeper(optic, policy)
 
-        start = jnp.int32(1), values(Situation(EVERY)), jnp.bool(True)
-        _, table, _ = jax.lax.while_loop(lambda carry: (carry[0] < self.sweeps) & carry[2], sweep, start)
+        def block(carry: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
+            left, old, _ = carry
+            new = sweep(jnp.minimum(left, PAIRS), old)
+            return left - PAIRS, new, jnp.abs(new - old).max() > 4 * jnp.finfo(new.dtype).eps * jnp.abs(new).max()
+
+        (pairs, odd), table = divmod(self.sweeps - 1, 2), values(Situation(EVERY))
+        start = jnp.int32(pairs), swept(optic, policy, table) if odd else table, jnp.bool(True)
+        _, table, _ = jax.lax.while_loop(lambda carry: (carry[0] > 0) & carry[2], block, start)
         return None, Values(Table(per_action=False), table)
 
     def backward(self, *_: Any) -> tuple[None, None, None]:

@@ -25,8 +25,9 @@ FORMULA = re.compile(r"(?!-[0-9]+(\.[0-9]+)?\Z)\s*[-=+@＝＋－＠]")
 class Solution:
     """The optimal value and an optimal action of each state.
 
-    No value is further than `error_bound` from the truth. The bound is infinite at discount 1,
-    where nothing is proved, and above `tol` only if double precision cannot reach that.
+    No value is further than `error_bound` from the truth. The bound is above `tol` only if double
+    precision cannot reach that, or is infinite at discount 1 unless any step may be the last. `sweeps` counts
+    those over every action.
     """
 
     values: np.ndarray

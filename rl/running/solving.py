@@ -1,36 +1,64 @@
-"""Solving a finite MDP: the value-iteration diagram in double precision, until it is close enough."""
+"""Solving a finite MDP: a diagram of modified policy iteration in double precision, until it is close enough."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import replace
 from typing import Any, NamedTuple
+from weakref import WeakKeyDictionary
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
 
-import optics
 from optics import Diagram, Snapshot, interpreter
-from optics.program import advance
-from rl.algorithms.dynamic_programming import value_iteration
+from optics.indexing import largest
+from optics.initialisation import init
+from optics.program import Compiled
+from optics.resolution import resolve
+from rl.parts.bellman import ExpectedStep
 from rl.parts.numbers import fraction, positive
+from rl.parts.planning import Followed
+from rl.parts.policies import EpsilonGreedy
+from rl.parts.settling import Accuracy, Settling, SettlingModel, Verdict
+from rl.parts.updates import StepSize
+from rl.parts.values import Table
 from rl.running.progress import progress_bar
 from rl.running.solution import Solution
+from systems import ragged
+from systems.dynamics import Dynamics
 from systems.mdp import MDP, finite
-from systems.sweep import EVERY
+from systems.spaces import Discrete, Spaces
+from systems.sweep import EVERY, EveryState
 
 MOST_SWEEPS = 10**7
 
-ROUNDING = float(np.finfo(float).eps)
+LEAST_CHANCE = 1e-9
+"""If every action ends the episode with at least this probability, that serves as a discount."""
+
+WORK_PER_LOOK = 10**9
+"""About how many entries are read between two returns to Python, which keep the progress bar and Ctrl-C alive."""
+
+OVERFLOW = "the values overflow double precision; scale the rewards down"
+
+
+class Problem(NamedTuple):
+    """The dynamics on the device, the most terms in a backup, the largest reward in size, and whether episodes end."""
+
+    dynamics: Compiled
+    terms: int
+    scale: float
+    ends: bool
+
+
+_problems: WeakKeyDictionary[MDP, Problem] = WeakKeyDictionary()
 
 
 class Iterate(NamedTuple):
-    """Values V, their action values, and the change TV − V that the next sweep would make."""
+    """Values V, the improved values TV with the actions that earn them, and the verdict on their difference."""
 
-    values: np.ndarray
-    action_values: np.ndarray
-    change: np.ndarray
-    sweeps: int
+    values: Any
+    improved: Any
+    policy: Any
+    verdict: Any
+    action_values: Any
 
 
 def solve(mdp: MDP, discount: float = 0.99, tol: float = 1e-6, progress: bool | None = None) -> Solution:
@@ -45,74 +73,130 @@ def solve(mdp: MDP, discount: float = 0.99, tol: float = 1e-6, progress: bool | 
     if not isinstance(discount, float):
         raise TypeError(f"discount must be a number, found {discount!r}")
     with jax.enable_x64(), progress_bar("Solving", progress) as report:
-        return _discounted(mdp, discount, tol, report) if discount < 1 else _undiscounted(mdp, tol)
+        if mdp not in _problems:
+            terms, scale = int(np.diff(mdp.offsets).max()) + 4, float(max(mdp.payoffs.max(), -mdp.payoffs.min()))
+            _problems[mdp] = Problem(Compiled(mdp.dynamics), terms, scale, bool(mdp.terminated.any()))
+        problem = _problems[mdp]
+        if discount < 1:
+            return _contracting(mdp, problem, discount, 1 - discount, tol, report)
+        chances = ragged.sums(mdp.probabilities * mdp.terminated, mdp.offsets)
+        loss = chances.min(where=True if mdp.available is None else mdp.available.ravel(), initial=1)
+        if loss >= LEAST_CHANCE:
+            return _contracting(mdp, problem, 1.0, float(loss), tol, report)
+        return _undiscounted(mdp, problem, tol)
 
 
-def iterates(mdp: MDP, discount: float, start: np.ndarray | None = None) -> Iterator[Iterate]:
-    """Value iteration, looked at less and less often. Where it looks does not depend on the clock."""
-    program = optics.compile(value_iteration(mdp, discount))
-    snapshot, sweeps = program.init(), 0
-    if start is not None:
-        snapshot = snapshot._replace(memory={"update": jnp.asarray(start)})
+def solver(dynamics: Dynamics, discount: float, evaluation: Settling) -> Diagram:
+    """One step is one sweep over every action, and then cheap sweeps over the best action alone."""
+    step, spaces = ExpectedStep(dynamics, discount), Spaces(*map(Discrete, dynamics.rewards.shape))
+    model = SettlingModel(Table(per_action=False), EpsilonGreedy(0), Followed(), step, evaluation)
+    return StepSize(1) >> model >> EveryState(spaces).named("environment")
+
+
+def iterates(
+    mdp: MDP, dynamics: Compiled, discount: float, accuracy: Accuracy, values: Any, settling: bool = True
+) -> Iterator[tuple[int, Iterate]]:
+    """The sweeps so far and the last of them, less and less often. Without `settling`, it is value iteration."""
+    entries, sweeps = len(mdp.successors), 0
+    # A look at the change costs about as much as a sweep of short rows, and a sweep over every action, with the
+    # choice that follows, as much as `actions` + 6 sweeps over one.
+    pairs = min(max(18 * mdp.states * mdp.actions // entries, 2), 6)
+    most, forcing = 3 * (mdp.actions + 6) * settling, min(0.1, 10 / mdp.actions**2)
     while sweeps < MOST_SWEEPS:
-        more = max(1, min(4 + sweeps // 4, 10**8 // len(mdp.rows)))
-        snapshot, action_values, change = program.call(_sweep, snapshot, np.int32(more))
-        sweeps += more
-        yield jax.device_get(Iterate(snapshot.memory["update"], action_values, change, sweeps))
+        more = max(1, min(64 + sweeps, WORK_PER_LOOK // entries // (1 + 3 * settling)))
+        numbers = np.array([sweeps, sweeps + more, pairs, most, forcing, discount, *accuracy])
+        done, values, last = dynamics.call(_advance, values, numbers, whole=not accuracy.reach)
+        found = Iterate(*map(np.asarray, last))
+        yield (sweeps := int(done)), found._replace(verdict=Verdict(*found.verdict.tolist()))
     raise ValueError(f"the values have not settled in {MOST_SWEEPS:,} sweeps; use a smaller discount or a larger tol")
 
 
-def _sweep(diagram: Diagram, snapshot: Snapshot, sweeps: Any) -> tuple[Snapshot, Array, Array]:
-    snapshot = advance(diagram, snapshot, sweeps)
-    taps = interpreter.step(diagram, snapshot, {})[2]
-    policy, correction = taps.forward["environment"]["policy"], taps.backward["update"]["parameters"]
-    return snapshot, policy(EVERY).values, correction.error
+def _advance(dynamics: Dynamics, values: Any, numbers: Any, whole: bool) -> tuple[Any, Any, Iterate]:
+    """Steps until the verdict is good or the limit is reached. V and its action values are kept only if `whole`.
+
+    The numbers come in one array, and the diagram is made of them here, so a later call costs Python next to nothing.
+    """
+    (done, limit, pairs, most), (forcing, discount, *rest) = numbers[:4].astype(jnp.int32), numbers[4:]
+    accuracy = Accuracy(*rest)
+    diagram = resolve(solver(dynamics, discount, Settling(accuracy, pairs, most, forcing)))
+    start = init(diagram, 0)
+
+    def step(carry: tuple[Any, Any, Iterate]) -> tuple[Any, Any, Iterate]:
+        done, values, _ = carry
+        now = Snapshot({"update": values}, start.clock.plus(done), start.stream)
+        after, _, taps = interpreter.step(diagram, now, {})
+        action_values = taps.forward["environment"]["policy"](EVERY).values
+        improved = largest(action_values)
+        verdict = accuracy.verdict(values, improved)
+        policy = jax.lax.cond(verdict.spread > verdict.goal, lambda: carry[2].policy, lambda: action_values.argmax(1))
+        last = Iterate(
+            values if whole else None, improved, policy, jnp.stack(verdict), action_values if whole else None
+        )
+        return done + 1, after.memory["update"], last
+
+    def unfinished(carry: tuple[Any, Any, Iterate]) -> Any:
+        verdict = Verdict(*carry[2].verdict)
+        return (carry[0] < limit) & (verdict.spread > verdict.goal)
+
+    verdict, policy = np.array(Verdict(0, 0, np.inf, 0, 0)), jnp.zeros(len(values), int)
+    blank = Iterate(values if whole else None, values, policy, verdict, dynamics.rewards if whole else None)
+    return jax.lax.while_loop(unfinished, step, (done, values, blank))
 
 
-def _discounted(mdp: MDP, discount: float, tol: float, report: Callable[[float], None]) -> Solution:
+def _contracting(
+    mdp: MDP, problem: Problem, discount: float, loss: float, tol: float, report: Callable[[float], None]
+) -> Solution:
     """MacQueen's bounds: V* − TV lies between γ / (1 − γ) times the least and the greatest change.
 
-    If episodes can terminate, the end counts as one more state whose value never changes, and the
-    values are left where they are rather than moved to the middle of the bounds.
+    Here γ = 1 − `loss` is the most of a value that comes back through one step.
+    They hold for any V, so the proof rests on the last sweep over every action and on nothing before it. If
+    episodes can terminate, the values are left where they are rather than moved to the middle of the bounds.
     """
-    terms, ends, shown = np.diff(mdp.offsets).max() + 4, mdp.terminated.any(), 0.0
-    largest_reward, first = np.abs(mdp.rewards).max(), None
-    sweeping = iterates(mdp, discount)
+    reach, terms, share = 1 / loss, problem.terms, 1 / max(1 - loss, 1e-9)
+    allowed, floor = 0.999 * share * tol / reach, 2 * terms**0.5
+    accuracy = Accuracy(problem.ends, reach, allowed, share * terms, floor, problem.scale)
+    sweeping, first, shown = iterates(mdp, problem.dynamics, discount, accuracy, np.zeros(mdp.states)), None, 0.0
     while True:
-        values, action_values, change, sweeps = next(sweeping)
-        middle = 0.0 if ends else (change.min() + change.max()) / 2
-        spread = np.abs(change - middle).max()
-        noise = ROUNDING * (largest_reward + np.abs(values).max() + abs(middle) / (1 - discount))
-        bound = (discount * spread + terms * noise) / (1 - discount)
+        sweeps, (_, improved, policy, verdict, _) = next(sweeping)
+        _, middle, spread, goal, noise = verdict
+        bound = ((1 - loss) * spread + terms * noise) * reach
         if not np.isfinite(bound):
-            raise ValueError("the values overflow double precision; scale the rewards down")
-        if bound <= tol or spread <= 4 * noise:
-            values = values + change + discount / (1 - discount) * middle
-            return Solution.of(mdp, values, action_values.argmax(1), float(bound), sweeps + 1)
-        first = first or bound
-        done = float(np.log(first / bound) / np.log(first / tol))
+            raise ValueError(OVERFLOW)
+        if spread <= goal:
+            return Solution.of(mdp, improved + discount * reach * middle, policy.copy(), bound, sweeps)
+        first = first or spread
+        done = max(shown, float(np.log(first / spread) / np.log(first / goal)))
         report(done - shown)
         shown = done
 
 
-def _undiscounted(mdp: MDP, tol: float) -> Solution:
+def _undiscounted(mdp: MDP, problem: Problem, tol: float) -> Solution:
     """Two monotone phases: down to the values of the costs alone, then up to the true ones.
 
     From zero in one phase, a state that can wait for free would count a reward and never the cost
-    that follows it, and a rewarding cycle could not be told from slow convergence.
+    that follows it, and a rewarding cycle could not be told from slow convergence. On the way down, sweeps
+    of one policy could overshoot, so that phase is value iteration.
     """
     from rl.running.undiscounted import Graph
 
-    graph, scale = Graph(mdp), np.abs(mdp.dynamics.rewards.ravel()[mdp.rows]).max()
-    costs = replace(mdp, rewards=np.minimum(mdp.dynamics.rewards, 0).ravel()[mdp.rows])
-    start, total = None, 0
-    for phase, refuse_unbounded in (costs, graph.refuse_trap), (mdp, graph.refuse_rewarding_cycle):
-        for values, action_values, change, sweeps in iterates(phase, 1.0, start):
-            noise = 16 * ROUNDING * (scale + np.abs(values).max())
-            if np.abs(change).max() <= max(noise, 1e-7 * min(tol, 1e-6 * scale)):
+    rewards = mdp.dynamics.rewards
+    real = rewards if mdp.available is None else rewards[mdp.available]
+    graph, scale = Graph(mdp), float(np.abs(real).max())
+    accuracy = Accuracy(True, 0.0, 1e-7 * min(tol, 1e-6 * scale), 0.0, 16.0, scale)
+    phases = []
+    if real.min() < 0:
+        phases.append((Compiled(mdp.dynamics.earning(np.minimum(rewards, 0))), False, graph.refuse_trap))
+    if real.max() > 0 or not phases:
+        phases.append((problem.dynamics, True, graph.refuse_rewarding_cycle))
+    values, total = np.zeros(mdp.states), 0
+    for phase, rising, refuse_unbounded in phases:
+        for sweeps, last in iterates(mdp, phase, 1.0, accuracy, values, rising):
+            if not np.isfinite(last.verdict.spread):
+                raise ValueError(OVERFLOW)
+            values, noise = np.array(last.values), accuracy.floor * last.verdict.noise
+            if last.verdict.spread <= last.verdict.goal:
                 total += sweeps
                 break
-            refuse_unbounded(values, action_values, noise)
-        start = values
-    slack = max(1e3 * noise, 1e3 * np.abs(change).max())
-    return Solution.of(mdp, np.array(values), graph.terminating_policy(values, action_values, slack), np.inf, total)
+            refuse_unbounded(values, last.action_values, noise)
+    policy = graph.terminating_policy(values, last.action_values, 1e3 * max(noise, last.verdict.spread))
+    return Solution.of(mdp, values, policy, np.inf, total)

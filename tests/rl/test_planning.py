@@ -68,6 +68,14 @@ def test_planners_keep_to_the_available_actions():
     np.testing.assert_allclose(rl.train(policy_evaluation(mdp, GAMMA)).values[0], uniform, atol=1e-4)
 
 
+def test_without_a_discount_the_final_policy_does_not_dawdle():
+    """Waiting is free, so it ties with walking, and only a policy that never waits arrives in time."""
+    successors, rewards = np.arange(S)[:, None] + [0, 1, 0], np.zeros((S, A))
+    rewards[-2, 1] = 1
+    mdp = MDP.from_arrays(np.eye(S)[successors.clip(0, S - 1)], rewards, start=0, time_limit=S - 1)
+    assert rl.evaluate(rl.train(policy_iteration(mdp, 1), steps=30)).returns.min() == 1
+
+
 def test_policy_evaluation_agrees_with_a_linear_solve():
     rng, arrays = np.random.default_rng(0), dense(0)
     actions, probabilities = rng.integers(A, size=S), rng.dirichlet(np.ones(A), S)

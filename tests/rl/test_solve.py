@@ -57,6 +57,36 @@ def test_the_bound_holds_against_a_linear_program(seed, discount, tol, ends):
     assert solution.error_bound <= tol
 
 
+@pytest.mark.parametrize("discount", [0.9999, 1])
+def test_long_episodes_take_few_sweeps_and_the_bound_holds(discount):
+    """Value iteration would take over a hundred thousand."""
+    transitions, rewards = random_arrays(1, 6, 3, 6)
+    transitions[..., 0], transitions[..., 1:] = 1e-4, transitions[..., 1:] + 0.1
+    mdp = MDP.from_arrays(transitions / transitions.sum(2, keepdims=True), rewards - 1, terminal=[0])
+    solution = rl.solve(mdp, discount, tol=1e-5)
+    truth = policy_values(mdp, solution.policy, discount)
+    np.testing.assert_allclose(
+        (mdp.dynamics.rewards + discount * (continuing(mdp) @ truth).reshape(6, 3)).max(1), truth, rtol=1e-12
+    )
+    assert np.abs(solution.values - truth).max() <= solution.error_bound <= 1e-5
+    assert solution.sweeps < 1000
+
+
+@pytest.mark.parametrize("moves", [[-1, 1], [1, -1]])
+def test_a_corridor_takes_fewer_sweeps_than_steps_whichever_action_leads_to_the_goal(moves):
+    successors, rewards = (np.arange(200)[:, None] + moves).clip(0, 199), -np.ones((200, 2))
+    mdp = MDP.from_arrays(np.eye(200)[successors], rewards, terminal=[199])
+    solution = rl.solve(mdp)
+    np.testing.assert_allclose(solution.values, -100 * (1 - 0.99 ** np.arange(200)[::-1]), atol=1e-6)
+    assert solution.sweeps < 40
+    assert rl.solve(mdp).values.tobytes() == solution.values.tobytes()
+
+
+def test_values_that_overflow_are_refused():
+    with pytest.raises(ValueError, match="overflow"):
+        rl.solve(MDP.from_arrays(np.full((2, 1, 2), 0.5), [[1e308], [1e307]]))
+
+
 def test_a_flat_change_does_not_mean_that_the_values_have_arrived():
     solution = rl.solve(MDP.from_arrays(np.full((2, 1, 2), 0.5), [[1], [3]]), discount=0.9)
     np.testing.assert_allclose(solution.values, [19, 21], atol=1e-6)
@@ -76,6 +106,8 @@ def test_a_tolerance_below_rounding_stops_and_owns_up():
 
 
 def deterministic(successors, rewards):
+    """Copies of the last state and action make it 3 × 2, so that all of these share one compilation."""
+    successors, rewards = (np.pad(x, [(0, 3 - len(x)), (0, 2 - len(x[0]))], "edge") for x in (successors, rewards))
     return MDP.from_arrays(np.eye(len(successors))[successors], rewards)
 
 
@@ -86,7 +118,7 @@ def deterministic(successors, rewards):
         deterministic([[1, 2], [0, 2], [2, 2]], [[3, 0], [-1, 0], [0, 0]]),
         deterministic([[0, 1], [1, 2], [2, 0]], [[0, 0], [0, 0], [0, 1e-3]]),
         deterministic([[1], [0]], [[-1], [0]]),
-        MDP.from_arrays([[[0, 0.5, 0.5]], [[0, 1, 0]], [[0, 0, 1]]], [[0], [-1], [0]]),
+        MDP.from_arrays([[[0, 0.5, 0.5]] * 2, [[0, 1, 0]] * 2, [[0, 0, 1]] * 2], [0, -1, 0]),
     ],
     ids=["loop", "beside an exit", "among free waits", "of costs", "reached by chance"],
 )
@@ -120,7 +152,7 @@ def test_with_unavailable_actions_the_bound_holds_against_a_linear_program(disco
     constraints = (discount * transitions - np.eye(6)[:, None])[available]
     truth = linprog(np.ones(6), constraints, -rewards[available], bounds=(None, None)).x
     assert np.abs(solution.values - truth).max() <= min(solution.error_bound, 1e-6) + 1e-9
-    assert solution.error_bound <= 1e-6 or discount == 1
+    assert solution.error_bound <= 1e-6
     assert available[np.arange(6), solution.policy].all()
 
 

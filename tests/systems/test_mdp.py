@@ -1,4 +1,5 @@
 import gymnasium
+import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
@@ -42,14 +43,35 @@ def masked_arrays(seed, states=6, actions=3, successors=6):
     return transitions, np.where(barred, -np.inf, -1 - abs(rewards))
 
 
-@pytest.mark.parametrize(("states", "successors"), [(5, 9), (60, 3), (200, 30)], ids=["dense", "padded", "ragged"])
-def test_every_layout_takes_the_same_expectation(states, successors):
-    transitions, rewards = random_arrays(0, states, 3, successors)
-    values = np.random.default_rng(1).normal(size=states)
+@pytest.mark.parametrize(
+    ("states", "successors", "cuts"),
+    [(5, 9, 0), (60, 3, 1), (200, 30, 1), (200, 3, 2)],
+    ids=["dense", "short", "long", "uneven"],
+)
+def test_every_layout_takes_the_same_expectation_over_all_actions_or_over_one(states, successors, cuts):
+    (transitions, rewards), rng = random_arrays(0, states, 3, successors), np.random.default_rng(1)
+    if cuts == 2:
+        transitions[[0, 7, -1], [0, 1, -1]] = rng.dirichlet(np.ones(states), 3)
+    values, actions = rng.normal(size=states), np.r_[0, rng.integers(3, size=states - 2), 2]
+    both = jax.jit(
+        lambda dynamics: (dynamics.expect(values.astype("f")), dynamics.under(actions).expect(values.astype("f")))
+    )
     for given in transitions, sparse.csr_matrix(transitions.reshape(-1, states)), transitions.tolist():
         dynamics = MDP.from_arrays(given, rewards).dynamics
-        np.testing.assert_allclose(dynamics.expect(jnp.asarray(values)), transitions @ values, atol=1e-5)
+        assert len(getattr(dynamics, "of_pairs", ())) >= cuts
+        every, one = both(dynamics)
+        np.testing.assert_allclose(every, transitions @ values, atol=1e-5)
+        np.testing.assert_allclose(one, transitions[np.arange(states), actions] @ values, atol=1e-5)
         np.testing.assert_allclose(dynamics.rewards, rewards)
+
+
+def test_an_mdp_neither_changes_the_callers_arrays_nor_follows_them():
+    transitions, rewards = random_arrays(0, 60, 3, 3)
+    matrix, given = sparse.csr_array((1 + 1e-6) * transitions.reshape(-1, 60)), rewards.copy()
+    mdp = MDP.from_arrays(matrix, given)
+    np.testing.assert_allclose(matrix.sum(1), 1 + 1e-6, rtol=1e-12)
+    matrix.data[:], matrix.indices[:], matrix.indptr[:], given[:] = 0, 0, 0, 0
+    assert_describes(mdp, transitions, rewards)
 
 
 def test_samples_follow_the_same_probabilities():

@@ -9,7 +9,9 @@ import rl
 import systems
 
 MODULES = optics, optics.laws, systems, rl, rl.laws
-WITH_MEMBERS = "Part Diagram Box Stateful Comb Para Program Simulator MDP Dataset Choice Update Run Evaluation"
+WITH_MEMBERS = (
+    "Part Diagram Box Stateful Comb Para Program Simulator MDP Dataset Choice Policy Correction Update Run Evaluation"
+)
 WITH_MEMBERS += " Controller Solution Ablation Drawing"
 
 

@@ -5,6 +5,7 @@ import lazy_loader
 from optics.batching import Copies, Unroll
 from optics.context import Comb, Context
 from optics.diagram import Box, Diagram, braid, identity
+from optics.indexing import read, write
 from optics.interpreter import Snapshot, Taps
 from optics.iteration import Iteration, Stateful
 from optics.optic import Continuation, Discard, K, Lens, Optic, State
@@ -44,6 +45,8 @@ __all__ = [
     "braid",
     "compile",
     "identity",
+    "read",
+    "write",
 ]
 
 __getattr__ = lazy_loader.attach(__name__, ["laws"])[0]

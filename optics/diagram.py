@@ -100,11 +100,11 @@ class Box(Diagram):
 
     def forward(self, *inputs: Any, **_: Any) -> tuple[Any, Any]:
         """(*x) → (residual, y)"""
-        raise NotImplementedError
+        raise NotImplementedError(f"{type(self).__name__} must define forward")
 
     def backward(self, *residual_and_feedback: Any, **_: Any) -> Any:
         """(residual, *y') → x'"""
-        raise NotImplementedError
+        raise NotImplementedError(f"{type(self).__name__} must define backward")
 
     def request(self, *requests: Any, **_: Any) -> Any:
         """What this box needs on its input wires at the start, given what is asked of its outputs.

@@ -5,6 +5,7 @@ import functools
 import hashlib
 import inspect
 import linecache
+import re
 from types import CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 
@@ -121,15 +122,18 @@ def _function(function: FunctionType, inner: Any) -> str:
 
 
 def _source(code: CodeType) -> str:
-    """The text of the body, without spaces. Unlike bytecode, it is the same in every Python."""
+    """The text of the body, without spaces, comments or the names of arguments. Bytecode varies with Python."""
     spans: list[Any] = [span for span in code.co_positions() if span[3]]
     lines = [line.encode() for line in linecache.getlines(code.co_filename)]
     if not spans or len(lines) < max(span[1] for span in spans):
         return ""
-    if code.co_name != "<lambda>":
-        return "".join("".join(inspect.getblock([x.decode() for x in lines[code.co_firstlineno - 1 :]])).split())
     (first, left), (last, right) = min(span[::2] for span in spans), max(span[1::2] for span in spans)
-    return "".join(b"".join([*lines[first - 1 : last - 1], lines[last - 1][:right]])[left:].decode().split())
+    if code.co_name == "<lambda>":
+        text = b"".join([*lines[first - 1 : last - 1], lines[last - 1][:right]])[left:].decode()
+    else:
+        text = "".join(inspect.getblock([line.decode() for line in lines[code.co_firstlineno - 1 :]]))
+    numbered = {name: f"${number}" for number, name in enumerate(code.co_varnames[: code.co_argcount])}
+    return "".join(numbered.get(word, word) for word in re.findall(r"\w+|\S", re.sub(r"\s#.*", "", text)))
 
 
 def _numbers(array: Any) -> np.ndarray:

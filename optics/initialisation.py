@@ -53,6 +53,11 @@ def _request(diagram: Diagram, stream: Array, memory: dict[str, Any], requests: 
         case Box():
             if isinstance(diagram, Stateful):
                 key = streams.initial_key(stream, diagram.name)
-                memory[diagram.name] = jax.tree.map(firm, diagram.initial(key, *requests))
+                try:
+                    memory[diagram.name] = jax.tree.map(firm, diagram.initial(key, *requests))
+                except (TypeError, AttributeError) as error:
+                    if requests and all(asked is None for asked in requests):
+                        error.add_note(f"Nothing made a request of {diagram.name!r}. A law check takes requests=.")
+                    raise
             return unpack(diagram.request(*requests), diagram.dom, diagram.name)
     raise TypeError(f"expected a diagram, found {type(diagram).__name__}")

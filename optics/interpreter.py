@@ -135,6 +135,11 @@ def _apply(
         return function(*own, *(signal.value for signal in signals))
     except WireError:
         raise
+    except (jax.errors.JAXTypeError, jax.errors.JAXIndexError) as error:
+        raise WireError(
+            f"{name!r} must be written with jax.numpy, since it is compiled: jnp.where for an `if` on a value, and "
+            f"jnp in place of np or math. JAX says: {str(error).splitlines()[0]}"
+        ).with_traceback(error.__traceback__) from None
     except (TypeError, ValueError, IndexError, AttributeError, AssertionError) as error:
         if not signals and not earlier:
             raise

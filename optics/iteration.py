@@ -18,7 +18,7 @@ class Stateful(Box):
 
     def initial(self, *key_and_requests: Any, **_: Any) -> Any:
         """(key, *requests) → the memory at the start; see `Box.request`."""
-        raise NotImplementedError
+        raise NotImplementedError(f"{type(self).__name__} must define initial")
 
 
 class Iteration(FromFunctions, Stateful):

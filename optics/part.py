@@ -59,6 +59,8 @@ class Part(eqx.Module):
         for key in replacements:
             if key not in paths:
                 raise ValueError(f"no part is named {key!r}; the parts are: {', '.join(keys.values())}")
+            if isinstance(new := replacements[key], type):
+                raise TypeError(f"{key!r} must be swapped for a part, found the class {new.__name__}; call it")
         slots = {paths[key]: new for key, new in replacements.items()}
         for path in slots:
             for outer in slots:

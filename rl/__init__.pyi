@@ -98,6 +98,8 @@ from .parts.quadratic import Quadratic as Quadratic
 from .parts.quadratic import QuadraticMax as QuadraticMax
 from .parts.updates import StepSize as StepSize
 from .parts.updates import Update as Update
+from .parts.updates import moved as moved
+from .parts.values import Row as Row
 from .parts.values import Table as Table
 from .parts.values import Values as Values
 from .reporting.plots import plot as plot

@@ -12,7 +12,7 @@ import numpy as np
 
 from systems.arguments import reals
 from systems.environment import Environment, Feedback, Simulator, System, environment
-from systems.names import Names, label, named
+from systems.names import Names, Naming, label, named
 from systems.outcomes import MOST_PAIRS, check_size
 from systems.playback import Log, Logged, Playback
 from systems.spaces import Continuous, Discrete, Spaces
@@ -176,7 +176,8 @@ class Dataset:
         horizon = LONG_HORIZON if discount is None else discount / (1 - discount) if discount < 1 else len(self)
         worst = min(0.0, float(self.log.feedback.reward.min())) * horizon
         dead_end = worst if self.dead_end is None else self.dead_end
-        return Playback(self.log, self._source, self.spaces, self.coverage, self.dead_ends, dead_end, self.codings)
+        outside = self.codings, Naming(self.state_names, self.action_names)
+        return Playback(self.log, self._source, self.spaces, self.coverage, self.dead_ends, dead_end, *outside)
 
     def environment(self) -> Environment:
         return Logged(self.playback())

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -65,3 +66,11 @@ def start_distribution(start: Any, states: int, names: Names) -> np.ndarray:
     if chances.shape != (states,) or not (chances >= 0).all() or abs(chances.sum() - 1) > SUM_TOLERANCE:
         raise refusal
     return chances / chances.sum()
+
+
+@dataclass(frozen=True)
+class Naming:
+    """The names that a simulator carries for its controller. They are no part of what is compiled."""
+
+    states: Names = field(compare=False)
+    actions: Names = field(compare=False)

@@ -14,6 +14,7 @@ from optics import Box, Diagram, identity
 from optics.indexing import read
 from systems.environment import Environment, Episode, Feedback, Observe, Respond, Simulator
 from systems.masks import Masked, bare, offered
+from systems.names import Naming
 from systems.spaces import Spaces
 
 
@@ -46,6 +47,7 @@ class Playback(Simulator):
     dead_ends: np.ndarray | None
     dead_end: float
     logged_codings: tuple[Any, Any] | None
+    naming: Naming
     time_limit = None
     terminates = True
 

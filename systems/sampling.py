@@ -13,6 +13,7 @@ from optics import Uniform
 from optics.indexing import read
 from systems.environment import Simulator, select
 from systems.masks import UNAVAILABLE
+from systems.names import Naming
 from systems.spaces import Discrete, Spaces
 
 if TYPE_CHECKING:
@@ -70,6 +71,7 @@ class Sampler(Simulator):
     time_limit: int | None = eqx.field(static=True, default=None)
     terminates: bool = eqx.field(static=True, default=True)
     flags: np.ndarray | None = None
+    naming: Naming | None = None
 
     @staticmethod
     def of(mdp: MDP) -> Sampler:
@@ -85,6 +87,7 @@ class Sampler(Simulator):
             mdp.time_limit,
             bool(mdp.terminated.any()),
             mdp.available,
+            Naming(mdp.state_names, mdp.action_names),
         )
 
     @property

@@ -42,7 +42,7 @@ def _cell(estimate: Estimate, failed: bool, signed: bool = False) -> str:
     if math.isnan(low):
         return sign + number(value, failed)
     places = 1 - math.floor(math.log10(high - low))
-    texts = [f"{x:,.{max(0, places)}f}" if -8 < places < 8 else f"{x:.3g}" for x in estimate]
+    texts = [f"{x:.{max(0, places)}f}" if -8 < places < 8 else f"{x:.3g}" for x in estimate]
     return f"{sign}{texts[0]} [{texts[1]}, {texts[2]}]"
 
 

@@ -80,9 +80,7 @@ def changed(diagram: Diagram, changes: Mapping[str, Any], settings: Iterable[str
     """
     fields: dict[str, dict[str, Any]] = defaultdict(dict)
     for name, value in changes.items():
-        if isinstance(value, type) and issubclass(value, Part):
-            raise TypeError(f"{name!r} must be swapped for a part, found the class {value.__name__}; call it")
-        diagram = diagram.swap(**{name: value}) if isinstance(value, Part) else diagram
+        diagram = diagram.swap(**{name: value}) if isinstance(value, Part | type) else diagram
     for name, value in changes.items():
         if not isinstance(value, Part):
             path, field = _find(diagram, name, settings)
@@ -167,15 +165,33 @@ def expand(base: Recipe, variants: Any, grid: Any) -> dict[str, Diagram]:
     count = math.prod(map(len, axes)) * (len(variants) + 1)
     if count > MOST_VARIANTS:
         raise ValueError(f"variants and grid must give at most {MOST_VARIANTS:,} variants, found {count:,} or more")
-    diagrams = {BASE: build(base, {})}
-    for name, variant in [("", {}), *variants.items()] if grid else variants.items():
-        for point in itertools.product(*axes):
+    diagrams, lacking = {BASE: build(base, {})}, defaultdict(list)
+    for name, variant in [("", {}), *variants.items()]:
+        recipe, changes = (base, variant) if isinstance(variant, Mapping) else (variant, {})
+        with blaming(name or BASE):
+            if both := [key for key in _named(changes, "a variant", "parts or numbers") if key in grid]:
+                raise ValueError(f"{both[0]!r} is also set by the grid")
+            own = dict(zip(grid, axes, strict=True))
+            for key in grid:
+                if error := _lack(recipe, changes, key, own[key][0][1]):
+                    lacking[key].append(error)
+                    del own[key]
+        for point in itertools.product(*own.values()) if name or own else ():
             label = ", ".join(filter(None, [name, *(label for label, _ in point)]))
             if label in diagrams:
                 raise ValueError(f"two variants are named {label!r}; the unchanged diagram is {BASE!r}")
             with blaming(label):
-                recipe, changes = (base, variant) if isinstance(variant, Mapping) else (variant, {})
-                if both := [key for key in _named(changes, "a variant", "parts or numbers") if key in grid]:
-                    raise ValueError(f"{both[0]!r} is also set by the grid")
-                diagrams[label] = build(recipe, {**changes, **{k: x for k, (_, x) in zip(grid, point, strict=True)}})
+                diagrams[label] = build(recipe, {**changes, **{k: x for k, (_, x) in zip(own, point, strict=True)}})
+    for errors in lacking.values():
+        if len(errors) > len(variants):
+            raise ValueError(f"in the grid: {errors[-1]}")
     return diagrams
+
+
+def _lack(recipe: Recipe, changes: Mapping[str, Any], key: str, value: Any) -> Exception | None:
+    """The refusal, if the variant has no number of this name. Any other is left for when the variant is built."""
+    try:
+        build(recipe, {**changes, key: value})
+    except (ValueError, TypeError) as error:
+        return error if str(error).startswith(f"no number is named {key!r}") else None
+    return None

@@ -1,5 +1,6 @@
 """The command line, with a file for each command. JAX is imported only by the commands that need it."""
 
+import re
 import sys
 
 import typer
@@ -28,5 +29,9 @@ def main(arguments: list[str] | None = None) -> None:
         if any(note.startswith(OWN_CODE) for note in getattr(error, "__notes__", ())):
             raise
         message = error.format_message() if isinstance(error, typer.TyperException) else str(error)
+        if message.startswith("No such option") or re.search(
+            r"\b(encoding|columns|decimal|exact_names|terminal)=", message
+        ):
+            message += " (a setting is given as --set NAME=VALUE)"
         print(f"optics-rl: {' '.join(message.split())}", file=sys.stderr)
         sys.exit(2)

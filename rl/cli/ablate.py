@@ -3,6 +3,7 @@
 import inspect
 import json
 import re
+import sys
 from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Any
@@ -84,6 +85,11 @@ def ablate(
         title=f"{algorithm} on {system}",
     )
     print(json.dumps({"algorithm": algorithm, "system": system} | study.as_json()) if as_json else study)
+    if out or record:
+        where = (
+            f"The reports are in {out / 'report.html'}" if out else "Add --out DIR or --json to see the recorded wires"
+        )
+        print(where, file=sys.stderr)
 
 
 def _commas(text: str) -> list[str]:

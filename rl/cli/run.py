@@ -30,7 +30,7 @@ def run(
     as_json: Json = False,
 ) -> None:
     """Train an algorithm on a system, and evaluate its final policy."""
-    from rl.reporting.results import prepare, result
+    from rl.reporting.results import Unevaluated, prepare, result
     from rl.running import storage, training
 
     check_picture(plot)
@@ -55,10 +55,20 @@ def run(
             print(f"optics-rl: saved in {out}; add --resume to the same command to go on", file=sys.stderr)
         raise
     found: Any = result(f"{algorithm} on {system}", problem, trained)
+    policies = None
+    if (
+        getattr(problem, "state_names", None)
+        or getattr(problem, "action_names", None)
+        or isinstance(found, Unevaluated)
+    ):
+        from rl.reporting.policies import Policies
+
+        policies = Policies(problem, trained)
     if as_json:
-        print(json.dumps({"algorithm": algorithm, "system": system} | found.as_json()))
+        chosen = {"policies": policies.by_seed} if policies else {}
+        print(json.dumps({"algorithm": algorithm, "system": system} | found.as_json() | chosen))
     else:
-        console().print(found.table())
+        console().print(found.table(), *([policies.table()] if policies and any(policies.by_seed) else []))
     if plot:
         rl.plot({algorithm: found.evaluation, **found.yardsticks} if found.is_cost else {algorithm: trained}, plot)
 

@@ -23,12 +23,13 @@ class Transition(NamedTuple):
 
 
 class Correction(NamedTuple):
-    """The model's change, kept as its two factors: δ, and the gradient of the prediction."""
+    """The model's change, as its two factors: δ, and the prediction's gradient, which for a table is a `Row`."""
 
     error: Array
     direction: Any
 
     def fold(self, apply: Callable[[Any, "Correction"], Any], memory: Any) -> Any:
+        """`apply(memory, correction)`. A change of several steps has this too, and applies each in turn."""
         return apply(memory, self)
 
 

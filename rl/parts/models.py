@@ -14,7 +14,7 @@ from optics.initialisation import request
 from rl.parts.experience import Correction, Transition
 from rl.parts.policies import Policy
 from rl.parts.values import Table, Values
-from systems.masks import bare
+from systems.masks import UNAVAILABLE, Masked, bare
 from systems.spaces import Spaces
 from systems.sweep import EVERY, Situation
 
@@ -140,4 +140,7 @@ def toward(target: Array, values: Diagram, parameters: Any, here: Transition | S
         prediction, slope = value, jnp.ones_like(value)
     else:
         prediction, slope = read(value, here.action), jax.nn.one_hot(here.action, len(value))
+    if isinstance(here.observation, Masked):
+        # A choice has let the value of an unavailable action into the target. This fails the seed.
+        target = jnp.where(target < 1e-6 * UNAVAILABLE, jnp.nan, target)
     return Correction(jax.lax.stop_gradient(target) - prediction, pull_back(slope)[0])

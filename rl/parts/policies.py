@@ -29,6 +29,7 @@ class Policy(eqx.Module):
     """A function from an observation to a distribution over actions. It travels on a wire."""
 
     def __call__(self, observation: Any) -> Any:
+        """On finite actions, this has `probabilities` and `sample(uniform)`, and if it is greedy also `values`."""
         raise NotImplementedError
 
     def greedy(self) -> Policy:

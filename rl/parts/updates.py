@@ -16,12 +16,17 @@ from systems.sweep import EVERY
 
 
 class Update(Stateful):
-    """An iteration that remembers the parameters that the model asks for."""
+    """An iteration that remembers the parameters that the model asks for.
+
+    A subclass defines `backward(memory, change)`, which gives (new memory, None). One that remembers
+    more than the parameters also defines `initial` and `parameters`.
+    """
 
     role = "update"
     dom, cod = (), ("parameters",)
 
     def initial(self, key: Array, parameters: Callable[[Array], Any]) -> Any:
+        """The first memory. `parameters(key)` gives the parameters that the model starts from."""
         return parameters(key)
 
     def parameters(self, memory: Any) -> Any:

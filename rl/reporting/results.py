@@ -13,9 +13,7 @@ from rl.running.evaluation import Evaluation, evaluate, prepare_evaluation
 from rl.running.run import Run
 from systems.dataset import Dataset
 from systems.delay import DelaySystem
-from systems.masks import bare
 from systems.simulation import Trajectory, simulate
-from systems.spaces import Discrete
 
 MOST_ROWS = 64
 """A longer table shows only its summary and its failed seeds."""
@@ -91,47 +89,21 @@ class Result:
 
 @dataclass(frozen=True)
 class Unevaluated:
-    """What was learnt from a dataset that has no system to try it on."""
+    """A run on a dataset that has no system to try it on."""
 
     title: str
-    dataset: Any
     run: Run
     is_cost = False
-
-    @cached_property
-    def policies(self) -> list[dict[str, str] | None]:
-        """Each seed's action in each state that the data leaves, if it has finitely many of both."""
-        if not all(isinstance(space, Discrete) for space in self.dataset.spaces):
-            return [None] * len(self.run.seeds)
-        from rl.running.controller import greedy_actions
-
-        left, actions = np.unique(bare(self.dataset.log.observation)), self.dataset.action_names
-        states = [str(state) if self.dataset.state_names is None else self.dataset.state_names[state] for state in left]
-
-        def policy(seed: int) -> dict[str, str]:
-            chosen = greedy_actions(self.run.anatomy, self.run.snapshot(seed), left).tolist()
-            return {state: str(a) if actions is None else actions[a] for state, a in zip(states, chosen, strict=True)}
-
-        return [None if seed in self.run.failures else policy(seed) for seed in self.run.seeds]
 
     def as_json(self) -> dict[str, Any]:
         failures = {str(seed): f"at step {step:,} of training" for seed, step in self.run.failures.items()}
         summary = {"seeds": list(self.run.seeds), "returns": [None] * len(self.run.seeds), "failures": failures}
-        return summary | {"steps": self.run.steps.tolist(), "policies": self.policies, "seconds": self.run.seconds}
+        return summary | {"steps": self.run.steps.tolist(), "seconds": self.run.seconds}
 
-    def table(self) -> Table:
-        notes = ["The data cannot say what a policy would earn; --set system=NAME evaluates it."]
-        notes += [f"Seed {seed} failed at step {step:,}." for seed, step in self.run.failures.items()]
-        table = Table("state", title=Text(self.title), caption=" ".join(notes), min_width=48)
-        shown = {seed: policy for seed, policy in zip(self.run.seeds[:8], self.policies, strict=False) if policy}
-        for seed in shown:
-            table.add_column(f"seed {seed}")
-        states = list(next(iter(shown.values()), {}))
-        for state in states[:MOST_ROWS]:
-            table.add_row(Text(state), *(Text(policy[state]) for policy in shown.values()))
-        if len(states) > MOST_ROWS:
-            table.add_row(f"{len(states) - MOST_ROWS:,} more in --json")
-        return table
+    def table(self) -> Text:
+        notes = [f"Seed {seed} failed at step {step:,}." for seed, step in self.run.failures.items()]
+        advice = "The data cannot say what a policy would earn; --set system=NAME evaluates it."
+        return Text("\n".join([self.title, advice, *notes]))
 
 
 def _evaluable(system: Any) -> bool:
@@ -145,7 +117,7 @@ def prepare(system: Any, run: Run) -> None:
 
 
 def result(title: str, system: Any, run: Run) -> Result | Unevaluated:
-    return Result(title, system, evaluate(run)) if _evaluable(system) else Unevaluated(title, system, run)
+    return Result(title, system, evaluate(run)) if _evaluable(system) else Unevaluated(title, run)
 
 
 def number(value: float) -> str:

@@ -18,6 +18,7 @@ from rl.control.targets import Horizon
 from rl.running.anatomy import Anatomy, final_policy
 from systems.environment import Feedback
 from systems.masks import Masked, offered
+from systems.names import Naming, some
 from systems.spaces import Discrete, Spaces
 
 
@@ -25,7 +26,8 @@ class Controller:
     """`control(x)` gives the action for the latest observation. Call it once for each step.
 
     For a Gymnasium environment, both are as the environment has them. Where it masks its actions,
-    call `control(observation, info["action_mask"])`, unless the mask is in the observation.
+    call `control(observation, info["action_mask"])`, unless the mask is in the observation. Given a
+    state by its name, it gives the action by its name.
 
     It runs the same agent as training did, so it keeps its own window of history. Until `reset`
     says otherwise, the past is the plant's own history, moved to meet the first observation.
@@ -34,6 +36,8 @@ class Controller:
     def __init__(self, anatomy: Anatomy, snapshot: Snapshot) -> None:
         self._spaces, self._agent = anatomy.simulator.spaces, anatomy.interaction.inner
         self._available, self._codings = anatomy.simulator.available, anatomy.simulator.codings
+        self._naming = getattr(anatomy.simulator, "naming", None) or Naming(None, None)
+        self._numbers = {name: number for number, name in enumerate(self._naming.states or ())}
         self._learner, self._trained = anatomy.learner, snapshot
         horizons = [part.steps for part in anatomy.diagram.parts.values() if isinstance(part, Horizon)]
         self._horizon = min(horizons, default=np.inf)
@@ -57,6 +61,11 @@ class Controller:
         self._steps = 0
 
     def __call__(self, observation: Any, action_mask: Any = None) -> Any:
+        if isinstance(observation, str) and self._numbers:
+            if observation not in self._numbers:
+                raise ValueError(f"no state is named {observation!r}; the states are {some(list(self._numbers))}")
+            action = self(self._numbers[observation], action_mask)
+            return action if self._naming.actions is None else self._naming.actions[action]
         if action_mask is None and isinstance(observation, dict):
             action_mask = observation.get("action_mask")
         observation = self._checked(self._codings[0].encode(observation) if self._codings else observation)

@@ -87,7 +87,8 @@ class Evaluation:
         return self._recorded[2]
 
     def __repr__(self) -> str:
-        notes = [f"mean return {self.returns.mean():.6g}"]
+        mean, is_cost = self.returns.mean(), isinstance(self.run.anatomy.simulator, Plant)
+        notes = [f"mean cost {-mean:.6g}" if is_cost else f"mean return {mean:.6g}"]
         if self.cut.any():
             notes.append(f"{self.cut.sum()} of {self.cut.size} episodes cut at {self.max_steps:,} steps")
         notes += [f"seed {seed} failed {where}" for seed, where in self.failures.items()]

@@ -86,6 +86,8 @@ class Run:
         for _, part in walk(self.diagram):
             if hasattr(part, "joined") and len(part.dom) == len(learnt):  # type: ignore[attr-defined]
                 return part.joined(*learnt)
+        if not learnt:
+            raise ValueError("no box is an rl.Update; subclass that, or read any memory with run.memory(path)")
         if len(learnt) != 1:
             raise ValueError(f"of the updates {list(updates)}, pick one with run.memory(path)")
         return learnt[0]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import platform
+import warnings
 import zipfile
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -57,6 +58,8 @@ def _progress(state: Seed) -> dict[str, Any]:
 
 def check_vacant(path: Folder) -> None:
     folder = Path(path)
+    if folder.suffix.lower() in (".csv", ".json", ".npz", ".html") and not folder.is_dir():
+        raise ValueError(f"a run is saved in a folder, but {str(folder)!r} is named like a file")
     if folder.exists() and not folder.is_dir():
         raise ValueError(f"a run is saved in a folder, but {str(folder)!r} is a file")
     if (folder / ARCHIVE).exists() or (folder / ABOUT).exists():
@@ -134,7 +137,10 @@ def _difference(saved: dict[str, Any], anatomy: Anatomy, strict: bool) -> str:
     comparisons = [(saved["arrays"], _types(anatomy.program.shapes)), (saved["diagram"], anatomy.fingerprint)]
     for theirs, ours in comparisons[: 1 + strict]:
         lone = [key for key in theirs.keys() ^ ours if "." not in key or theirs is saved["arrays"]]
-        for key in [key for key in theirs if key in ours and theirs[key] != ours[key]] + sorted(lone):
+        changed = [key for key in theirs if key in ours and theirs[key] != ours[key]]
+        # A learner's defaults follow from its system, so a change there is the likelier cause.
+        causes = [key for key in changed if theirs is saved["diagram"] and key.startswith("environment")]
+        for key in causes + changed + sorted(lone):
             was, now = theirs.get(key, "missing"), ours.get(key, "missing")
             return f"{key.removeprefix('memory/')!r} was {was}, and here is {now}"
     return ""
@@ -146,7 +152,7 @@ def load(path: Folder, diagram: Diagram, strict: bool = True) -> Run:
     Args:
         strict: whether to refuse a diagram whose parts or numbers differ. Its memory must fit in any case.
     """
-    return restored(path, diagram, strict, "to go on with this one anyway, pass strict=False")
+    return restored(path, diagram, strict, "build it as it was, or pass strict=False to change it on purpose")
 
 
 def restored(path: Folder, diagram: Diagram, strict: bool, remedy: str) -> Run:
@@ -156,6 +162,8 @@ def restored(path: Folder, diagram: Diagram, strict: bool, remedy: str) -> Run:
     if difference := _difference(saved, anatomy, strict):
         remedy = "" if _difference(saved, anatomy, False) else f"; {remedy}"
         raise ValueError(f"the run in {str(path)!r} is of another diagram: {difference}{remedy}")
+    if not strict and (difference := _difference(saved, anatomy, True)):
+        warnings.warn(f"{difference}, so the saved memory may not give the policy that was saved", stacklevel=3)
     shapes, seeds = anatomy.program.shapes, tuple(saved["seeds"])
     with _opened(path) as archive:
 

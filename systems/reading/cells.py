@@ -20,6 +20,7 @@ def _spelling(mark: str, groups: str) -> re.Pattern[str]:
 SPELLINGS = {".": _spelling(".", ","), ",": _spelling(",", ".")}
 """A number under each decimal mark. The other mark may then separate thousands."""
 
+CURRENCY = re.compile(r"(?<![\d.,]) *[$€£¥₹] *| *[$€£¥₹](?=\)?$)")
 INFINITY = re.compile(r"([-+]?)(?:inf|infinity|∞)", re.IGNORECASE)
 WHOLE = re.compile(r"(0|-?[1-9][0-9]{0,17})(?:[.,]0{1,2})?")
 SPREADSHEET_ERROR = re.compile(r"#(N/A|(REF|VALUE|DIV/0|NUM|NULL|SPILL|CALC)!|NAME\?|##+)")
@@ -37,7 +38,7 @@ def plain(text: str) -> str:
 def numbers(sheet: Sheet, columns: Sequence[int]) -> list[np.ndarray]:
     """Every column of numbers at once, because they share one decimal mark.
 
-    Beside decimals, there are fractions such as 1/3 and percentages such as 50%.
+    Beside decimals, there are fractions such as 1/3, percentages such as 50%, and amounts such as ($5.00).
     """
     found: dict[int, np.ndarray] = {}
     if sheet.decimal == "." or (sheet.decimal is None and sheet.separator != ";"):
@@ -80,6 +81,10 @@ def _number(text: str, mark: str) -> float:
         return float(re.sub(rf"[^-+\deE{mark}]", "", text).replace(",", "."))
     if infinite := INFINITY.fullmatch(text):
         return float(f"{infinite[1]}inf")
+    if (amount := CURRENCY.sub("", text, count=1)) != text:
+        return _number(amount.strip(), mark) if not CURRENCY.search(amount) else np.nan
+    if re.fullmatch(r"\(\d[^()]*\)", text):
+        return -_number(text[1:-1].strip(), mark)
     if text.count("%") == 1 and text.endswith("%"):
         return _number(text[:-1].strip(), mark) / 100
     if text.count("/") == 1:
@@ -134,7 +139,9 @@ def labels(sheet: Sheet, columns: Sequence[int], exact: bool, optional: np.ndarr
 
     for code, name in enumerate(names):
         if not name or (not exact and SPREADSHEET_ERROR.fullmatch(name)):
-            raise sheet.refusal(*first(code), "it must be a name or a number")
+            raise sheet.refusal(
+                *first(code), "it must be a name or a number" + "; fill in any merged cells" * (not name)
+            )
     others = [code for code, name in enumerate(names) if not WHOLE.fullmatch(name)]
     if not exact and len(others) == 1 < len(names) and names[others[0]].casefold() in MISSING:
         raise sheet.refusal(*first(others[0]), "the others are numbers; pass exact_names=True if it is a name")
@@ -159,3 +166,9 @@ def _likeness(name: str) -> str:
     """Without letter case, letter width, invisible characters, doubled spaces, or a final point."""
     text = " ".join(plain(name).casefold().split())
     return re.sub(r"(?<=\w)\.0*$", "", text if text.isprintable() else "".join(filter(str.isprintable, text)))
+
+
+def slips(name: str) -> set[str]:
+    """Two names that share one of these differ by a slip of the finger in their letters."""
+    text = _likeness(name)
+    return {text} | {text[:i] + text[i + 1 :] for i, letter in enumerate(text) if letter.isalpha() and len(text) > 2}

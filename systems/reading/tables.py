@@ -1,6 +1,7 @@
 """A table with a row for each outcome of an MDP, or for each logged transition."""
 
 from collections.abc import Mapping
+from itertools import compress
 from pathlib import Path
 from typing import Any
 
@@ -48,6 +49,8 @@ def model(sheet: Sheet, exact: bool, start: Any = None, terminal: Any = None, ti
         stranded = ends[successors] & ~np.isin(successors, listed) & ~terminated & available.ravel()[rows]
         if (stranded := stranded & (probabilities != 0)).any():
             raise sheet.refusal(following, stranded.argmax(), "that state has no rows and is not marked as terminal")
+    elif not exact and states.numbers is None and ends.any():
+        _refuse_slips(sheet, following, successors, states.names, ends)
     ends[listed] = True
     if isinstance(start, Mapping):
         start = dict(zip(_listed(list(start), states.names, "start").tolist(), start.values(), strict=True))
@@ -71,6 +74,15 @@ def model(sheet: Sheet, exact: bool, start: Any = None, terminal: Any = None, ti
         available=available,
         origins=sheet.rows,
     )
+
+
+def _refuse_slips(sheet: Sheet, column: int, successors: np.ndarray, names: list[str], ends: np.ndarray) -> None:
+    """A state without rows is taken to be terminal, unless it looks like a misspelling of one with rows."""
+    doubtful = {slip: state for state in np.flatnonzero(ends) for slip in cells.slips(names[state])}
+    for name in compress(names, ~ends):
+        for slip in doubtful.keys() & cells.slips(name):
+            advice = f"that state has no rows and looks like {name!r}; if it ends the episode, name it in terminal="
+            raise sheet.refusal(column, (successors == doubtful[slip]).argmax(), advice)
 
 
 def log(sheet: Sheet, exact: bool, system: Any = None, terminal: Any = None, dead_end: Any = None) -> Dataset:

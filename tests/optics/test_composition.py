@@ -164,3 +164,8 @@ def test_copies_share_their_input_and_stack_their_feedback():
     memory = after(hear >> optics.Unroll(optics.Copies(inner, 3), 2), steps=2)
     np.testing.assert_array_equal(memory["own"], [40, 40, 40])
     np.testing.assert_array_equal(memory["heard"], [[20] * 3, [30] * 3])
+
+
+def test_python_control_flow_in_a_box_is_explained():
+    with pytest.raises(optics.WireError, match="'sign' must be written with jax.numpy"):
+        optics.compile(optics.Iteration(1.0) >> optics.Continuation(lambda x: 1.0 if x else 0.0, name="sign"))

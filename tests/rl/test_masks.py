@@ -44,3 +44,11 @@ def test_many_actions_share_ties_and_exploration_equally(actions):
     expected = draws * (allowed / allowed.sum() + best / best.sum()) / 2
     np.testing.assert_allclose(np.bincount(taken, minlength=actions), expected, atol=2)
     assert allowed[taken].all()
+
+
+def test_a_choice_that_counts_unavailable_actions_fails_the_seed():
+    class Mean(rl.Choice):
+        def choose(self, values, policy, situation):
+            return values.mean(-1)
+
+    assert rl.train(rl.q_learning(MDP).swap(choice=Mean()), steps=100).failures == {0: 1}

@@ -66,7 +66,10 @@ def test_a_checkpoint_of_another_diagram_is_refused(saved, cliff, lake, tmp_path
         rl.load(tmp_path, rl.expected_sarsa(cliff))
     with pytest.raises(ValueError, match=r"'update.step_size' was 0.1, and here is 0.5; .* strict=False"):
         rl.load(tmp_path, rl.q_learning(cliff, step_size=0.5))
-    same(rl.load(tmp_path, rl.q_learning(cliff, step_size=0.5), strict=False), saved)
+    with pytest.warns(UserWarning, match="'update.step_size' was 0.1"):
+        same(rl.load(tmp_path, rl.q_learning(cliff, step_size=0.5), strict=False), saved)
+    with pytest.raises(ValueError, match="'environment.simulator.time_limit' was None, and here is 9"):
+        rl.load(tmp_path, rl.q_learning(systems.make("CliffWalking-v1", max_episode_steps=9), step_size=0.5))
 
 
 def test_a_damaged_file_is_refused(saved, tmp_path):
@@ -125,7 +128,7 @@ def test_a_fingerprint_follows_what_a_function_reads():
         return fingerprint(optics.Lens(lambda x: factor * x))
 
     assert fingerprint(optics.Lens(lambda x: x + 1)) != fingerprint(optics.Lens(lambda x: x - 1))
-    assert fingerprint(optics.Lens(lambda x: x + 1)) == fingerprint(optics.Lens(lambda x: x + 1))
+    assert fingerprint(optics.Lens(lambda x: x + 1)) == fingerprint(optics.Lens(lambda y: y + 1))
     assert scaling(2.0) == scaling(2.0) != scaling(3.0)
     assert scaling(np.ones(3)) == scaling(np.ones(3) + 1e-12) != scaling(np.array([1, 1, 1.001]))
 

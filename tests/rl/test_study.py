@@ -204,3 +204,8 @@ def test_the_command_gives_one_variant_in_four_ways(capsys, tmp_path):
 def test_the_command_refuses_a_mistake_in_one_line(capsys, untrained, arguments, message):
     code, out, error = command(capsys, *arguments)
     assert (code, out, error.count("\n")) == (2, "", 1) and message in error
+
+
+def test_a_grid_applies_to_the_variants_that_have_its_number(cliff):
+    variants = {"traces": rl.sarsa_lambda(cliff), "zero": {"choice": rl.Zero()}}
+    assert list(expand(rl.q_learning(cliff), variants, {"decay": [0.5]})) == ["base", "traces, decay=0.5", "zero"]

@@ -7,7 +7,9 @@ import numpy as np
 import pytest
 from scipy import sparse
 
+import rl
 import systems
+from rl.cli import main
 from systems import MDP, Dataset, reading
 from tests.systems.test_mdp import assert_describes, masked_arrays
 
@@ -41,6 +43,7 @@ SAVED = {
     "titles and gaps": ('"Plant,\nstate",,,,\n,,,,\n' + CLEAN.replace("\nusé", "\n,,,,\n \nusé") + ",,,,\n", {}),
     "spaces": (CLEAN.replace(",", " , ").replace("\n", ",\n"), {}),
     "fractions": (CLEAN.replace("0.75", "3/4").replace("0.25", "25 %").replace("-2000", '"−2,000"'), {}),
+    "currency": (CLEAN.replace("1200.5", '"$1,200.50"').replace("-2000", '"($2,000.00)"').replace("300", "300 €"), {}),
     "separate accent": (CLEAN.replace("é", "e\u0301", 1), {}),
     "synonyms": (CLEAN.replace(HEAD, "S,Decision,s',Prob.,Payoff (€)\n"), {}),
     "reversed": ("".join(f"note,{','.join(line.split(',')[::-1])}\n" for line in CLEAN.splitlines()), {}),
@@ -134,6 +137,22 @@ def test_a_state_with_no_rows_is_terminal_unless_the_terminal_ones_are_listed(re
     assert read(table, terminal="won,lost", start={"a": 0.25, "b": 0.75}).start.tolist() == [0.25, 0.75, 0, 0]
     with pytest.raises(ValueError, match="row 4.*'lost'.*not marked as terminal"):
         read(table, terminal="won")
+
+
+def test_a_misspelt_next_state_is_not_taken_for_a_terminal_one(read):
+    for slip in "godo", "goods", "god", "goad":
+        with pytest.raises(ValueError, match=f"row 5.*'{slip}'.*looks like 'good'"):
+            read(CLEAN.replace("repair,good", f"repair,{slip}"))
+    assert read(HEAD + "s10,x,s11,1,1\n").terminal.tolist() == [False, True]
+
+
+def test_a_learner_on_a_table_speaks_in_its_names(tmp_path, capsys):
+    """At discount 0.99, repairing earns 560 a period on average, and running on earns 300."""
+    (path := tmp_path / "model.csv").write_text(CLEAN, "utf-8")
+    with pytest.raises(SystemExit):
+        main(["run", "q-learning", str(path), "--set", "step_size=0.01", "--json"])
+    assert json.loads(capsys.readouterr().out)["policies"] == [{"good": "run", "usé": "repair"}]
+    assert rl.train(rl.q_learning(systems.make(path), step_size=0.01)).controller()("usé") == "repair"
 
 
 def test_columns_may_say_where_episodes_start_and_end(read):

@@ -111,7 +111,7 @@ class PiecewiseDynamics(eqx.Module):
     def expect(self, values: Array) -> Array:
         found = jnp.zeros(self.rewards.size, values.dtype)
         for weights, successors, owners in self.pieces:
-            terms = sum(w * _take(values, s) for w, s in zip(columns(weights), columns(successors), strict=True))
+            terms: Any = sum(w * _take(values, s) for w, s in zip(columns(weights), columns(successors), strict=True))
             found = terms if owners is None else found.at[owners].add(terms, indices_are_sorted=True, **UNCHECKED)
         return found.reshape(self.rewards.shape)
 

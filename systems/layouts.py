@@ -108,7 +108,7 @@ def _entries(transitions: Any, states: int) -> tuple[np.ndarray, np.ndarray, np.
         used, columns = matrix != 0, np.arange(states, dtype=np.int32)
         check_size(states, 1, entries := int(np.count_nonzero(used)))
         if entries == used.size:
-            return np.arange(0, entries + 1, states, np.int32), matrix.ravel(), np.tile(columns, len(matrix))
+            return np.arange(0, entries + 1, states, dtype=np.int32), matrix.ravel(), np.tile(columns, len(matrix))
         return ragged.offsets_of(used.sum(1)), matrix[used], np.broadcast_to(columns, used.shape)[used]
     check_size(states, 1, matrix.nnz)
     try:

@@ -112,7 +112,7 @@ class Settling(Box):
             return _Progress(sweeps, values, change, spread, forecast, leap)
 
         start = improved + jnp.maximum(accuracy.reach - 1, 0) * least
-        first = _Progress(jnp.int32(0), start, jnp.zeros_like(gain), verdict.spread, jnp.inf, 0.0)
+        first = _Progress(jnp.zeros_like(self.most), start, jnp.zeros_like(gain), verdict.spread, jnp.inf, 0.0)
         last = jax.lax.while_loop(lambda now: (now.sweeps < self.most) & (now.forecast > enough), one_block, first)
         return last.values + last.leap * last.change
 

@@ -104,41 +104,38 @@ def iterates(
     most, forcing = 3 * (mdp.actions + 6) * settling, min(0.1, 10 / mdp.actions**2)
     while sweeps < MOST_SWEEPS:
         more = max(1, min(64 + sweeps, WORK_PER_LOOK // entries // (1 + 3 * settling)))
-        numbers = np.array([sweeps, sweeps + more, pairs, most, forcing, discount, *accuracy])
-        done, values, last = dynamics.call(_advance, values, numbers, whole=not accuracy.reach)
-        found = Iterate(*map(np.asarray, last))
-        yield (sweeps := int(done)), found._replace(verdict=Verdict(*found.verdict.tolist()))
+        numbers = discount, accuracy, pairs, most, forcing
+        done, values, last = dynamics.call(_advance, numbers, values, sweeps, sweeps + more, whole=not accuracy.reach)
+        arrays = Iterate(*(x if x is None else np.asarray(x) for x in last._replace(verdict=None)))
+        yield (sweeps := int(done)), arrays._replace(verdict=Verdict(*map(float, last.verdict)))
     raise ValueError(f"the values have not settled in {MOST_SWEEPS:,} sweeps; use a smaller discount or a larger tol")
 
 
-def _advance(dynamics: Dynamics, values: Any, numbers: Any, whole: bool) -> tuple[Any, Any, Iterate]:
+def _advance(dynamics: Dynamics, numbers: Any, values: Any, done: Any, limit: Any, whole: bool) -> Any:
     """Steps until the verdict is good or the limit is reached. V and its action values are kept only if `whole`.
 
-    The numbers come in one array, and the diagram is made of them here, so a later call costs Python next to nothing.
+    The diagram is made here, of the `numbers`, so a later call costs Python next to nothing.
     """
-    (done, limit, pairs, most), (forcing, discount, *rest) = numbers[:4].astype(jnp.int32), numbers[4:]
-    accuracy = Accuracy(*rest)
-    diagram = resolve(solver(dynamics, discount, Settling(accuracy, pairs, most, forcing)))
+    discount, accuracy, *effort = numbers
+    diagram = resolve(solver(dynamics, discount, Settling(accuracy, *effort)))
     start = init(diagram, 0)
 
     def step(carry: tuple[Any, Any, Iterate]) -> tuple[Any, Any, Iterate]:
         done, values, _ = carry
-        now = Snapshot({"update": values}, start.clock.plus(done), start.stream)
+        now = Snapshot({"update": values}, start.clock.plus(done.astype(jnp.int32)), start.stream)
         after, _, taps = interpreter.step(diagram, now, {})
         action_values = taps.forward["environment"]["policy"](EVERY).values
         improved = largest(action_values)
         verdict = accuracy.verdict(values, improved)
         policy = jax.lax.cond(verdict.spread > verdict.goal, lambda: carry[2].policy, lambda: action_values.argmax(1))
-        last = Iterate(
-            values if whole else None, improved, policy, jnp.stack(verdict), action_values if whole else None
-        )
+        last = Iterate(values if whole else None, improved, policy, verdict, action_values if whole else None)
         return done + 1, after.memory["update"], last
 
     def unfinished(carry: tuple[Any, Any, Iterate]) -> Any:
-        verdict = Verdict(*carry[2].verdict)
+        verdict = carry[2].verdict
         return (carry[0] < limit) & (verdict.spread > verdict.goal)
 
-    verdict, policy = np.array(Verdict(0, 0, np.inf, 0, 0)), jnp.zeros(len(values), int)
+    verdict, policy = Verdict(0.0, 0.0, np.inf, 0.0, 0.0), jnp.zeros(len(values), int)
     blank = Iterate(values if whole else None, values, policy, verdict, dynamics.rewards if whole else None)
     return jax.lax.while_loop(unfinished, step, (done, values, blank))
 
@@ -154,7 +151,7 @@ def _contracting(
     """
     reach, terms, share = 1 / loss, problem.terms, 1 / max(1 - loss, 1e-9)
     allowed, floor = 0.999 * share * tol / reach, 2 * terms**0.5
-    accuracy = Accuracy(problem.ends, reach, allowed, share * terms, floor, problem.scale)
+    accuracy = Accuracy(float(problem.ends), reach, allowed, share * terms, floor, problem.scale)
     sweeping, first, shown = iterates(mdp, problem.dynamics, discount, accuracy, np.zeros(mdp.states)), None, 0.0
     while True:
         sweeps, (_, improved, policy, verdict, _) = next(sweeping)
@@ -182,7 +179,7 @@ def _undiscounted(mdp: MDP, problem: Problem, tol: float) -> Solution:
     rewards = mdp.dynamics.rewards
     real = rewards if mdp.available is None else rewards[mdp.available]
     graph, scale = Graph(mdp), float(np.abs(real).max())
-    accuracy = Accuracy(True, 0.0, 1e-7 * min(tol, 1e-6 * scale), 0.0, 16.0, scale)
+    accuracy = Accuracy(1.0, 0.0, 1e-7 * min(tol, 1e-6 * scale), 0.0, 16.0, scale)
     phases = []
     if real.min() < 0:
         phases.append((Compiled(mdp.dynamics.earning(np.minimum(rewards, 0))), False, graph.refuse_trap))

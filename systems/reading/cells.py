@@ -41,9 +41,9 @@ def numbers(sheet: Sheet, columns: Sequence[int]) -> list[np.ndarray]:
     Beside decimals, there are fractions such as 1/3, percentages such as 50%, and amounts such as ($5.00).
     """
     found: dict[int, np.ndarray] = {}
-    if sheet.decimal == "." or (sheet.decimal is None and sheet.separator != ";"):
+    if sheet.points:
         with contextlib.suppress(ValueError):
-            found = {column: sheet.cells(column).astype(float) for column in columns}
+            found = {column: sheet.floats(column) for column in columns}
     if not found:
         distinct = {column: pd.factorize(sheet.cells(column)) for column in columns}
         mark, reason = (sheet.decimal, "") if sheet.decimal else _decimal_mark(sheet, distinct)
@@ -128,7 +128,7 @@ def labels(sheet: Sheet, columns: Sequence[int], exact: bool, optional: np.ndarr
     """
     cells = np.stack([sheet.cells(column) for column in columns])
     if optional is not None:
-        cells[-1] = np.where(optional & (cells[-1] == ""), cells[0], cells[-1])
+        cells[-1, optional] = np.where(cells[-1, optional] == "", cells[0, optional], cells[-1, optional])
     codes, texts = pd.factorize(cells.ravel())
     merged, found = pd.factorize(np.array([unicodedata.normalize("NFC", text).strip() for text in texts], object))
     codes, names = merged[codes].reshape(cells.shape), found.tolist()
@@ -142,13 +142,16 @@ def labels(sheet: Sheet, columns: Sequence[int], exact: bool, optional: np.ndarr
             raise sheet.refusal(
                 *first(code), "it must be a name or a number" + "; fill in any merged cells" * (not name)
             )
-    others = [code for code, name in enumerate(names) if not WHOLE.fullmatch(name)]
+    wholes = [whole and whole[1] for whole in map(WHOLE.fullmatch, names)]
+    others = [code for code, whole in enumerate(wholes) if not whole]
     if not exact and len(others) == 1 < len(names) and names[others[0]].casefold() in MISSING:
         raise sheet.refusal(*first(others[0]), "the others are numbers; pass exact_names=True if it is a name")
     present = np.stack([np.bincount(column, minlength=len(names)) > 0 for column in codes])
     if not others:
-        values = np.array([int(WHOLE.sub(r"\1", name)) for name in names])
-        if not (exact and len(set(values)) < len(names)) and all(pd.Index(values[seen]).is_unique for seen in present):
+        values = np.array([int(whole or 0) for whole in wholes])
+        if not (exact and len(np.unique(values)) < len(names)) and all(
+            pd.Index(values[seen]).is_unique for seen in present
+        ):
             ordered, where, positions = np.unique(values, return_index=True, return_inverse=True)
             return Labels(positions[codes], [names[code] for code in where], ordered)
     # A state that is both entered and left under each of two spellings is taken to be two states.

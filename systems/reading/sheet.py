@@ -5,7 +5,7 @@ import io
 import re
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cached_property
 from itertools import islice
 from pathlib import Path
@@ -23,6 +23,9 @@ MOST_COLUMNS = 10**4
 
 TITLE_ROWS = 30
 """The headings must be within this many rows of the top."""
+
+SAMPLE_ROWS = 1000
+"""In a longer table whose amounts are plain numbers this far down, they are parsed without becoming text first."""
 
 
 class Header(NamedTuple):
@@ -81,23 +84,46 @@ class Sheet:
         except LookupError:
             raise ValueError(f"encoding must name a text encoding, found {self._encoding!r}") from None
 
+    @property
+    def points(self) -> bool:
+        """Whether a number that Python can read means what it does to Python."""
+        return self.decimal == "." or (self.decimal is None and self.separator != ";")
+
     @cached_property
     def _body(self) -> tuple[np.ndarray, dict[int, np.ndarray]]:
-        """The rows that are not blank, and their cells in each column that has a role."""
-        frame = self._frame(MOST_CELLS // self._width + 1)
+        """The rows that are not blank, and their cells in each column that has a role. Amounts may be floats."""
+        amounts = [column for role in ("probability", "reward", "cost") for column in self.roles.get(role, ())]
+        with suppress(ValueError):
+            if self.points and len(sample := self._frame(SAMPLE_ROWS)) == SAMPLE_ROWS:
+                sample[amounts].to_numpy()[1:].astype(float)
+                return self._columns(amounts)
+        return self._texts
+
+    @cached_property
+    def _texts(self) -> tuple[np.ndarray, dict[int, np.ndarray]]:
+        return self._columns([])
+
+    def _columns(self, floats: list[int]) -> tuple[np.ndarray, dict[int, np.ndarray]]:
+        frame = self._frame(MOST_CELLS // self._width + 1, floats)
         if len(frame) * self._width > MOST_CELLS:
             raise ValueError(f"a table may have {MOST_CELLS:,} cells, and this has more; use a .npz file")
+        frame = frame if floats else frame[1:]
         beyond = (frame.iloc[:, len(self.headings) :].to_numpy() != "").any(1)
         if beyond.any():
-            raise self._overflow(self._row + int(beyond.argmax()))
-        cells = {column: frame[column].to_numpy()[1:] for columns in self.roles.values() for column in columns}
+            raise self._overflow(self._row + 1 + int(beyond.argmax()))
+        cells = {column: frame[column].to_numpy() for columns in self.roles.values() for column in columns}
+        if floats:
+            return self._row + 1 + np.arange(len(frame)), cells
         used = np.logical_or.reduce([column != "" for column in cells.values()])
         if not used.any():
             raise ValueError(f"there is nothing below the headings in row {self._row}")
         return self._row + 1 + np.flatnonzero(used), {column: text[used] for column, text in cells.items()}
 
-    def _frame(self, most: int) -> Any:
-        """From the header down, with one more column to catch what lies beyond the last heading."""
+    def _frame(self, most: int, floats: Sequence[int] = ()) -> Any:
+        """From the header down, or from below it if some columns are `floats`.
+
+        One more column catches what lies beyond the last heading.
+        """
         with self._text() as file:
             for _ in range(self._lines_above):
                 file.readline()
@@ -107,7 +133,8 @@ class Sheet:
                     sep=self.separator,
                     header=None,
                     names=range(self._width + 1),
-                    dtype=object,
+                    dtype={column: float if column in floats else object for column in range(self._width + 1)},
+                    skiprows=1 if floats else 0,
                     na_filter=False,
                     skip_blank_lines=False,
                     skipinitialspace=True,
@@ -131,7 +158,12 @@ class Sheet:
         return self._body[0]
 
     def cells(self, column: int) -> np.ndarray:
-        return self._body[1][column]
+        found = self._body[1][column]
+        return found if found.dtype == object else self._texts[1][column]
+
+    def floats(self, column: int) -> np.ndarray:
+        """A ValueError unless every cell is a plain number."""
+        return self._body[1][column].astype(float)
 
     def need(self, *needed: str) -> None:
         for role in needed:

@@ -302,3 +302,25 @@ def test_a_minari_episode_of_t_actions_gives_t_transitions(name, tmp_path, monke
     (folder / "data" / "metadata.json").write_text(json.dumps(metadata))
     with pytest.raises(ValueError, match="would run the code that it names"):
         Dataset.from_minari(folder)
+
+
+@pytest.mark.parametrize(
+    ("last", "outcome"),
+    [
+        ("1,0.25", 0.25),
+        ("1,1/4", 0.25),
+        ("1,0.25\n,,,,", 0.25),
+        ("1,nan", "row 1201, column 'reward': found 'nan'"),
+        ("1,True", "row 1201, column 'reward': found 'True'"),
+        ("1,0,25", "row 1201 has more cells"),
+        ("0.5,1", "row 1201, state 1199, action 0: the probabilities sum to 0.5"),
+    ],
+)
+def test_the_end_of_a_long_table_is_read_as_a_short_one_is(tmp_path, last, outcome):
+    path, rows = tmp_path / "long.csv", "".join(f"{state},0,{state + 1},1,{state / 8}\n" for state in range(1199))
+    path.write_text(f"state,action,next state,probability,reward\n{rows}1199,0,0,{last}\n")
+    if isinstance(outcome, str):
+        with pytest.raises(ValueError, match=outcome):
+            MDP.from_csv(path)
+    else:
+        assert MDP.from_csv(path).rewards.tolist() == [*np.arange(1199) / 8, outcome]

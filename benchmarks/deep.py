@@ -2,7 +2,7 @@
 
     python benchmarks/deep.py [ALGORITHM ...]
 
-Every algorithm has its default settings, which were chosen on seeds below 100. A return is the mean
+Every algorithm has its default settings, which were chosen on other seeds. A return is the mean
 of 100 episodes without exploration. The longer run continues the shorter one.
 """
 
@@ -17,11 +17,11 @@ from systems.classic_control import CartPole, Pendulum
 SEEDS = range(100, 110)
 SYSTEMS = {"CartPole-v1": (CartPole(), 475), "Pendulum-v1": (Pendulum(), -200)}
 RUNS = [
-    (dqn, "CartPole-v1", [100_000, 200_000, 1_000_000]),
-    (ppo, "CartPole-v1", [50_000, 100_000, 1_000_000]),
-    (ppo, "Pendulum-v1", [300_000, 1_000_000]),
-    (actor_critic, "CartPole-v1", [300_000, 1_000_000]),
-    (actor_critic, "Pendulum-v1", [1_000_000]),
+    (dqn, "CartPole-v1", [100_000]),
+    (ppo, "CartPole-v1", [50_000, 500_000]),
+    (ppo, "Pendulum-v1", [300_000, 500_000, 1_000_000]),
+    (actor_critic, "CartPole-v1", [500_000]),
+    (actor_critic, "Pendulum-v1", [500_000]),
 ]
 
 if __name__ == "__main__":

@@ -23,10 +23,10 @@ from rl.parts.policies import EpsilonGreedy
 from systems.environment import System, environment
 from systems.playback import Logged
 
-DQN_RATE = LinearSchedule(3e-3, 3e-5, 150_000)
+DQN_RATE = LinearSchedule(3e-3, 3e-5, 100_000)
 DQN_EPSILON = LinearSchedule(1.0, 0.3, 10_000)
 """It stays high so that the buffer keeps examples of failure. The values are still those of the greedy policy."""
-ACTOR_CRITIC_RATE = LinearSchedule(5e-4, 1e-4, 1_000_000)
+ACTOR_CRITIC_RATE = LinearSchedule(1.5e-3, 1e-4, 500_000)
 PPO_RATE = LinearSchedule(2e-3, 1e-4, 500_000)
 
 
@@ -63,10 +63,10 @@ def dqn(
 
 def actor_critic(
     system: System,
-    discount: Number = 0.99,
-    trace_decay: Number = 0.8,
+    discount: Number = 0.98,
+    trace_decay: Number = 0.9,
     learning_rate: Number | None = ACTOR_CRITIC_RATE,
-    entropy_bonus: Number = 0.0,
+    entropy_bonus: Number = 0.02,
     optimiser: Any = "adam",
     rollout_steps: int = 8,
     environments: int = 8,
@@ -74,7 +74,7 @@ def actor_critic(
     """An actor follows the policy gradient, with advantages from a critic."""
     model, interaction = _on_policy(system, GAE(SampledStep(discount), trace_decay), ACTOR_CRITIC_RATE)
     update = Epochs(optimiser, learning_rate, 0.5, loss=PolicyGradient(entropy_bonus=entropy_bonus))
-    return update >> model >> Standardise(0.1) >> rollout(interaction, rollout_steps, environments)
+    return update >> model >> Standardise(0.5) >> rollout(interaction, rollout_steps, environments)
 
 
 def ppo(

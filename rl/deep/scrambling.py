@@ -25,5 +25,5 @@ def another(key: Array) -> Array:
 def evenly(key: Array, size: int) -> Array:
     """Uniform numbers with mean 0 and variance 1."""
     first, *_, last = jax.random.key_data(key)
-    bits = _scrambled(_scrambled(jnp.arange(size, dtype=jnp.uint32) ^ last) + _scrambled(first))
+    bits = _scrambled(_scrambled(jnp.arange(size, dtype=jnp.uint32) ^ last) + _scrambled(first + _scrambled(last)))
     return math.sqrt(12) * (Uniform((size,)).sample(bits) - 0.5)

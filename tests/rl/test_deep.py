@@ -1,5 +1,6 @@
 import subprocess
 import sys
+from functools import partial
 
 import chex
 import equinox as eqx
@@ -23,6 +24,7 @@ from rl.deep.losses import Clipped, PolicyGradient, Prediction
 from rl.deep.optimisers import Optimiser
 from rl.deep.policies import Categorical, DiagonalNormal
 from rl.deep.replay import Replay
+from rl.deep.scrambling import another, evenly
 from rl.deep.standardisation import Standardise
 from rl.deep.target import Delayed, Greedy, TargetNetwork
 from systems import MDP, Continuous, Feedback
@@ -98,8 +100,46 @@ def test_gradient_descent_on_a_table_is_the_step_size_update(mdp):
 
 def test_indicator_features_are_the_table(mdp):
     q_learning = rl.q_learning(mdp, 0.9, 0.3, 0.2)
-    linear, table = (rl.train(d, steps=2000).values for d in (q_learning.swap(values=LinearValues()), q_learning))
-    np.testing.assert_allclose(linear, table, atol=1e-5)
+    table = rl.train(q_learning, steps=2000).values
+    for values in LinearValues(), LinearValues(lambda s: jax.nn.one_hot(s, 6)):
+        np.testing.assert_allclose(rl.train(q_learning.swap(values=values), steps=2000).values, table, atol=1e-5)
+
+
+def test_a_perceptron_takes_an_index_as_its_indicator():
+    rng = np.random.default_rng(0)
+    layers = (first, bias), (second, last) = [(rng.normal(size=(n, 3)), rng.normal(size=3)) for n in (5, 3)]
+    found = jax.jit(Perceptron(3, 1).apply)(layers, 4)
+    np.testing.assert_allclose(found, np.tanh(np.eye(5)[4] @ first + bias) @ second + last, atol=1e-5)
+
+
+def test_initial_weights_are_uniform_and_unrelated_across_places_seeds_and_networks():
+    keys = jax.random.key(0), jax.random.key(1)
+    draws = np.array(jax.jit(lambda: [evenly(key, 20_001) for key in (*keys, another(keys[0]))])())
+    assert stats.kstest(draws.ravel(), stats.uniform(-(3**0.5), 12**0.5).cdf).pvalue > 1e-3
+    np.testing.assert_allclose(np.corrcoef([*draws[:, 1:], *draws[:, :-1]]), np.eye(6), atol=4 / 20_000**0.5)
+
+
+@pytest.mark.parametrize("optimiser", [optax.adam, optax.lamb], ids=["entry by entry", "layer by layer"])
+def test_the_update_is_optaxs_own(optimiser):
+    rng = np.random.default_rng(0)
+    start, *gradients = ({"w": rng.normal(size=(2, 3)), "b": 9 * rng.normal(size=3)} for _ in range(3))
+    ours, theirs = Optimiser(optimiser, 0.1, 0.5), optax.chain(optax.clip_by_global_norm(0.5), optimiser(0.1))
+
+    @jax.jit
+    def both(expected, gradients):
+        memory, state = ours.initial(None, lambda _: expected), theirs.init(expected)
+        for gradient in gradients:
+            memory, (change, state) = ours.descend(memory, gradient), theirs.update(gradient, state, expected)
+            expected = optax.apply_updates(expected, change)
+        return ours.parameters(memory), expected
+
+    chex.assert_trees_all_close(*both(start, gradients), rtol=1e-5)
+
+
+def test_each_epoch_deals_every_sample_once_and_in_another_order():
+    epochs = ppo(CartPole(), epochs=3, minibatches=4).parts["update"]._rows(20).reshape(3, 20)
+    np.testing.assert_array_equal(np.sort(epochs), [np.arange(20)] * 3)
+    assert len({frozenset(epoch[:5]) for epoch in epochs}) == 3
 
 
 def test_dqn_with_a_table_and_without_replay_or_delay_is_q_learning(mdp):
@@ -118,24 +158,25 @@ def test_a_transition_three_times_in_a_batch_does_not_overshoot(update):
 
 def test_no_gradient_reaches_the_target(mdp):
     model = dqn(mdp, discount=0.9, epsilon=0.1).swap(values=rl.Table()).parts["model"]
-    table, batch = jnp.arange(18.0).reshape(6, 3), transitions([0], [1], [1.0], [4])
+    table, batch = np.arange(18.0).reshape(6, 3), transitions([0], [1], [1.0], [4])
 
     def loss(parameters):
         return model.loss(parameters, model.get(parameters), batch)
 
-    gradient, expected = jax.grad(loss)(Delayed(table, 2 * table)), np.zeros((6, 3))
+    gradients = jax.jit(lambda x: (jax.grad(loss)(Delayed(x, 2 * x)), jax.grad(lambda y: loss(Delayed(y, y)))(x)))
+    (gradient, shared), expected = jax.device_get(gradients(table)), np.zeros((6, 3))
     assert not gradient.target.any()
     expected[0, 1] = 1 - (1 + 0.9 * 28)
     np.testing.assert_allclose(gradient.online, expected, rtol=1e-6)
     expected[0, 1] = 1 - (1 + 0.9 * 14)
-    np.testing.assert_allclose(jax.grad(lambda shared: loss(Delayed(shared, shared)))(table), expected, rtol=1e-6)
+    np.testing.assert_allclose(shared, expected, rtol=1e-6)
 
 
 @pytest.mark.parametrize(("choice", "future"), [(Greedy(), 2), (rl.Max(), 7)], ids=["double", "original"])
 def test_the_learning_network_picks_the_action_that_the_target_network_values(mdp, choice, future):
     model = dqn(mdp, discount=0.9, epsilon=0.5).swap(values=rl.Table(), choice=choice).parts["model"]
     both = Delayed(jnp.array([[0.0, 3.0, 1.0]]), jnp.array([[7.0, 2.0, 5.0]]))
-    loss = model.loss(both, model.get(both), transitions([0], [0], [1.0], [0]))
+    loss = jax.jit(lambda both: model.loss(both, model.get(both), transitions([0], [0], [1.0], [0])))(both)
     np.testing.assert_allclose(loss, (1 + 0.9 * future) ** 2 / 2, rtol=1e-6)
 
 
@@ -177,7 +218,7 @@ class Numbered(rl.Agent):
         return super().backward(residual, feedback._replace(reward=self.number))
 
 
-@pytest.mark.parametrize("steps", [3, 13])
+@pytest.mark.parametrize("steps", [3, 5, 13])
 def test_replay_draws_evenly_from_exactly_the_last_transitions(mdp, steps):
     diagram = dqn(mdp, capacity=10, batch_size=2000, rollout_steps=steps, environments=1)
     drawn = recorded(
@@ -206,9 +247,10 @@ def test_the_distributions_are_scipys():
     p, mean, deviation = np.array([0.2, 0.5, 0.3]), np.array([1.0, -2.0]), np.array([0.5, 3.0])
     finite, real = Categorical(jnp.log(p)), DiagonalNormal(mean, jnp.log(deviation), Continuous(2))
     normal = stats.multivariate_normal(mean, deviation**2)
-    found = finite.entropy, finite.log_probability(2), real.entropy, real.log_probability(jnp.array([0.3, 4.0]))
+    action = np.array([0.3, 4.0])
+    found = jax.jit(lambda: (finite.entropy, finite.log_probability(2), real.entropy, real.log_probability(action)))()
     np.testing.assert_allclose(found, [stats.entropy(p), np.log(0.3), normal.entropy(), normal.logpdf([0.3, 4])], 1e-5)
-    np.testing.assert_allclose(np.bincount(jax.vmap(finite.sample)((jnp.arange(100) + 0.5) / 100)) / 100, p)
+    np.testing.assert_allclose(np.bincount(jax.jit(jax.vmap(finite.sample))((np.arange(100) + 0.5) / 100)) / 100, p)
 
 
 @pytest.mark.parametrize(
@@ -259,16 +301,10 @@ def test_any_equinox_network_learns_the_optimal_values():
         np.testing.assert_allclose(jax.vmap(network)(jnp.eye(6)[:5]).max(1), exact, atol=0.01)
 
 
-SMALL = {
-    "dqn": lambda **settings: dqn(CartPole(), capacity=30, batch_size=4, target_period=7, environments=3, **settings),
-    "ppo": lambda **settings: ppo(Pendulum(max_episode_steps=9), rollout_steps=4, environments=2, **settings),
-}
-
-
-@pytest.mark.parametrize("build", SMALL.values(), ids=SMALL)
-def test_50_steps_and_50_more_are_100_and_new_numbers_compile_nothing(build):
-    diagram = build(learning_rate=LinearSchedule(1e-2, 1e-3, 80))
-    broken, whole = rl.train(diagram, steps=50).resume(steps=50), rl.train(diagram, steps=100)
+@pytest.mark.parametrize("build", [partial(dqn, CartPole()), partial(ppo, Pendulum())], ids=["dqn", "ppo"])
+def test_a_resumed_run_is_an_unbroken_one_and_new_numbers_compile_nothing(build):
+    diagram = build(learning_rate=LinearSchedule(1e-2, 1e-3, 4000))
+    broken, whole = rl.train(diagram, steps=2500).resume(steps=2500), rl.train(diagram, steps=5000)
     chex.assert_trees_all_equal(broken.snapshot(0), whole.snapshot(0))
     compiled = _call._cache_size()
     other = rl.train(build(learning_rate=LinearSchedule(1e-3, 0, 90), discount=0.5), steps=120, seeds=[7])
@@ -276,11 +312,11 @@ def test_50_steps_and_50_more_are_100_and_new_numbers_compile_nothing(build):
     assert not other.failures
 
 
-@pytest.mark.parametrize(("algorithm", "steps"), [(dqn, 100_000), (ppo, 100_000), (actor_critic, 300_000)])
+@pytest.mark.parametrize(("algorithm", "steps"), [(dqn, 100_000), (ppo, 50_000), (actor_critic, 300_000)])
 def test_the_pole_stays_up(algorithm, steps):
     """benchmarks/deep.py in small: at most one seed falls short. A controller then plays in Gymnasium itself."""
     run = rl.train(algorithm(CartPole()), steps=steps, seeds=[100, 101, 102])
-    returns = rl.evaluate(run, episodes=20).returns.mean(1)
+    returns = rl.evaluate(run).returns.mean(1)
     assert (returns < 475).sum() <= 1, returns
     control, env = run.controller(run.seeds[returns.argmax()]), gymnasium.make("CartPole-v1")
     (observation, _), length, over = env.reset(seed=0), 0, False
@@ -298,6 +334,12 @@ def test_ppo_swings_the_pendulum_up_within_its_bounds():
     torques = np.array([control([np.cos(x), np.sin(x), 1]) for x in angles])
     assert torques.shape == (25, 1)
     assert abs(torques).max() == 2
+
+
+@pytest.mark.parametrize("algorithm", [dqn, ppo, actor_critic])
+def test_the_default_budget_ends_with_the_learning_rates_schedule(algorithm):
+    parts = algorithm(CartPole()).parts
+    assert parts["model"].default_steps == parts["update"].learning_rate.steps
 
 
 def test_what_an_algorithm_holds_is_visible():

@@ -10,7 +10,7 @@ import pytest
 import optics
 import rl
 import systems
-from rl.algorithms.deep import dqn
+from rl.algorithms.deep import actor_critic, dqn, ppo
 from rl.algorithms.offline import fitted_q
 from rl.deep.approximators import LinearValues, Perceptron
 from rl.deep.recording import record
@@ -19,6 +19,7 @@ from systems.classic_control import CartPole, Pendulum
 from systems.dataset import Dataset
 
 STATES, ACTIONS = 5, 3
+REVERSED = LinearValues(lambda s: jax.nn.one_hot(STATES - 1 - s, STATES))
 
 
 def random_log(seed, size=400):
@@ -44,11 +45,19 @@ def empirical_solution(s, a, rewards, following, terminated, discount):
 
 
 @pytest.mark.parametrize("discount", [0, 0.9, 1])
-@pytest.mark.parametrize("values", [rl.Table(), LinearValues()], ids=["table", "indicators"])
+@pytest.mark.parametrize("values", [rl.Table(), LinearValues(), REVERSED], ids=["table", "indicators", "reversed"])
 def test_fitted_q_solves_the_empirical_mdp(values, discount):
     log = random_log(0)
     run = rl.train(fitted_q(Dataset.from_arrays(*log), discount).swap(values=values))
-    np.testing.assert_allclose(run.values[0], empirical_solution(*log[:5], discount), rtol=2e-5)
+    table = run.values[0, ::-1] if values is REVERSED else run.values[0]
+    np.testing.assert_allclose(table, empirical_solution(*log[:5], discount), rtol=2e-5)
+
+
+def test_a_gradient_on_a_whole_dataset_counts_a_transition_as_often_as_it_was_logged():
+    data = Dataset.from_arrays([0, 0, 0, 0], [0, 0, 0, 1], [1, 2, 6, 8], [0, 0, 0, 0], True)
+    model = dqn(data).parts["model"].swap(values=rl.Table())
+    run = rl.train(fitted_q(data).swap(model=model, update=rl.StepSize(1.0)), steps=1)
+    np.testing.assert_allclose(run.values[0, 0], [(1 + 2 + 6) / 4, 8 / 4])
 
 
 def test_an_action_that_the_data_never_took_is_never_chosen():
@@ -204,6 +213,9 @@ def test_what_cannot_work_offline_says_what_would():
         rl.evaluate(rl.train(fitted_q(data), steps=1))
     with pytest.raises(TypeError, match="run dqn on the dataset"):
         rl.train(fitted_q(data).swap(values=Perceptron()))
+    for on_policy in ppo, actor_critic:
+        with pytest.raises(TypeError, match="use fitted_q or dqn"):
+            on_policy(data)
     with pytest.raises(TypeError, match="LinearValues"):
         rl.train(fitted_q(Dataset.from_arrays([0.5], [0], [1], [0.5])).swap(values=rl.Table()))
     with pytest.raises(TypeError, match="finitely many actions"):

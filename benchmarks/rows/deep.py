@@ -1,8 +1,8 @@
 """PPO and DQN on CartPole beside Rejax: from a cold start to a trained policy, and warm at matched settings.
 
 From a cold start, we have our default settings, and Rejax has those that it publishes for CartPole
-(configs/gymnax/cartpole.yaml in its repository) with their budget. Its DQN falls short on half of that, and its PPO often
-on the whole, so only our side must reach 475. benchmarks/deep.py has our returns on ten seeds.
+(configs/gymnax/cartpole.yaml in its repository) with their budget. Its DQN falls short on half of that, and its PPO
+often on the whole, so only our side must reach 475. benchmarks/deep.py has our returns on ten seeds.
 Each side evaluates once, at the end.
 """
 

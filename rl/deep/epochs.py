@@ -44,7 +44,7 @@ class Epochs(Optimiser):
             mean, variance = mean_and_variance(samples.advantage)
             samples = samples._replace(advantage=(samples.advantage - mean) / (jnp.sqrt(variance) + 1e-8))
 
-        def descend(memory: Descent, rows: Array | None) -> tuple[Descent, None]:
+        def descend(memory: Descent, rows: Any) -> tuple[Descent, None]:
             minibatch = samples if rows is None else take(samples, rows)
             return self.descend(memory, jax.grad(self.mean_loss)(self.parameters(memory), predictor, minibatch)), None
 

@@ -41,7 +41,7 @@ class Packed(eqx.Module):
         def leaf(array: Any, start: int, shape: tuple[int, ...]) -> Any:
             return array[..., start : start + math.prod(shape)].reshape(array.shape[:-1] + shape)
 
-        return self.structure.unflatten([leaf(self.arrays[kind], *place) for kind, *place in self.layout])
+        return self.structure.unflatten([leaf(self.arrays[kind], start, shape) for kind, start, shape in self.layout])
 
 
 def unpacked(tree: Any) -> Any:

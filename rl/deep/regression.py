@@ -33,7 +33,7 @@ class DataSweep(Sweep):
     """
 
     simulator: Playback
-    weights: Any
+    weights: Any = 1.0
 
     def __init__(self, playback: Playback) -> None:
         seen, actions = playback.spaces
@@ -55,8 +55,8 @@ def _merged(log: Log, states: int, actions: int) -> tuple[Log, np.ndarray]:
     )
     counts = np.bincount(kind_of_row)
     before, taken, after, ended, cut = (x.astype(np.int32) for x in np.unravel_index(kinds, shape))
-    feedback = Feedback(np.bincount(kind_of_row, rewards) / counts, after, ended > 0, cut > 0, counts > 0)
-    return Log(before, taken, feedback), counts / counts.mean()
+    feedback: tuple[Any, ...] = np.bincount(kind_of_row, rewards) / counts, after, ended > 0, cut > 0, counts > 0
+    return Log(before, taken, Feedback(*feedback)), counts / counts.mean()
 
 
 class EveryRow(Box):
@@ -102,7 +102,7 @@ class Unfitted(NamedTuple):
 class FittedModel(Model):
     """Sends back the Bellman targets themselves, for the update to fit."""
 
-    def request(self, spaces: Spaces) -> Unfitted:
+    def request(self, spaces: Spaces) -> Any:
         values, finite = self.values, isinstance(spaces.observation, Discrete)
         indicators = isinstance(values, LinearValues) and values.features is None and finite
         tabular, linear = isinstance(values, Table) or indicators, isinstance(values, Table | LinearValues)

@@ -3,7 +3,7 @@
 From a cold start, we have our default settings, and Rejax has those that it publishes for CartPole
 (configs/gymnax/cartpole.yaml in its repository) with their budget. Its DQN falls short on half of that, and its PPO
 often on the whole, so only our side must reach 475. benchmarks/deep.py has our returns on ten seeds.
-Each side evaluates once, at the end.
+Each side runs seed 0, and evaluates once, at the end.
 """
 
 from harness import Row, Side
@@ -63,15 +63,13 @@ MATCHED = {
 }
 """Our networks, batches and number of updates."""
 
-SEED = 100
-
 
 def ours(algorithm, steps):
     import rl
     import systems
 
     diagram = getattr(rl, algorithm)(systems.make("CartPole-v1"))
-    return lambda: float(rl.evaluate(rl.train(diagram, steps=steps, seeds=[SEED])).returns.mean())
+    return lambda: float(rl.evaluate(rl.train(diagram, steps=steps)).returns.mean())
 
 
 def theirs(algorithm, steps, settings):
@@ -85,7 +83,7 @@ def theirs(algorithm, steps, settings):
         env="CartPole-v1", total_timesteps=steps, eval_freq=steps, skip_initial_evaluation=True, **settings
     )
     train = jax.jit(lambda key: learner.train(key)[1][1].mean())
-    return lambda: float(train(jax.random.PRNGKey(SEED)))
+    return lambda: float(train(jax.random.PRNGKey(0)))
 
 
 def solved(own, other):

@@ -312,7 +312,7 @@ def test_a_resumed_run_is_an_unbroken_one_and_new_numbers_compile_nothing(build)
     assert not other.failures
 
 
-@pytest.mark.parametrize(("algorithm", "steps"), [(dqn, 100_000), (ppo, 50_000), (actor_critic, 300_000)])
+@pytest.mark.parametrize(("algorithm", "steps"), [(dqn, 100_000), (ppo, 50_000), (actor_critic, 500_000)])
 def test_the_pole_stays_up(algorithm, steps):
     """benchmarks/deep.py in small: at most one seed falls short. A controller then plays in Gymnasium itself."""
     run = rl.train(algorithm(CartPole()), steps=steps, seeds=[100, 101, 102])

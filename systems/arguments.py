@@ -21,17 +21,31 @@ def whole(value: Any, argument: str, least: int = 1, most: int = 2**31 - 1) -> i
     return operator.index(number)
 
 
-def reals(value: Any, argument: str, shape: str, *dimensions: int) -> np.ndarray:
-    """A copy of `value` as finite floats, with one of these numbers of axes. `shape` says so in words."""
+def reals(
+    value: Any, argument: str, shape: str, *dimensions: int, empty: bool = False, inf: bool = False
+) -> np.ndarray:
+    """A copy of `value` as floats, with one of these numbers of axes. `shape` says so in words.
+
+    It has at least one unless `empty` is allowed, and they are finite unless `inf` is.
+    """
     try:
         array = np.array(value, float)
     except (TypeError, ValueError):
         raise TypeError(f"{argument} must be {shape}, found {value!r}") from None
-    if array.ndim not in dimensions or not array.size:
+    if array.ndim not in dimensions or not (array.size or empty):
         raise ValueError(f"{argument} must be {shape}, found the shape {array.shape}")
-    if not np.isfinite(array).all():
-        raise ValueError(f"{argument} must be finite, found {array[~np.isfinite(array)][0]}")
+    if (wrong := np.isnan(array) if inf else ~np.isfinite(array)).any():
+        raise ValueError(f"{argument} must be {shape if inf else 'finite'}, found {array[wrong][0]}")
     return array
+
+
+def vector(value: Any, argument: str, size: int | None = None, inf: bool = False) -> np.ndarray:
+    """A list of numbers, perhaps of a given `size`. One number stands for them all."""
+    shape = f"a number or a list of {size or 'them'}"
+    array = reals(value, argument, shape, 0, 1, empty=True, inf=inf)
+    if array.ndim and size not in (None, len(array)):
+        raise ValueError(f"{argument} must be {shape}, found the shape {array.shape}")
+    return array if array.ndim else np.full(size or 1, array)
 
 
 def deviation(value: Any, argument: str) -> float:

@@ -11,6 +11,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from systems.arguments import reals, vector
 from systems.environment import Environment
 from systems.field import Field, Linearisation, fingerprint
 from systems.integrator import Integrator
@@ -71,7 +72,7 @@ class DelaySystem:
             raise ValueError(f"horizon must be a whole number of steps of dt = {dt}, found {horizon}")
         if self.steps > MOST_STEPS:
             raise ValueError(f"horizon / dt must be at most {MOST_STEPS:,} steps, found {self.steps:,}")
-        self.delays = _numbers(delays, "delays")
+        self.delays = vector(delays, "delays")
         if (self.delays < 0).any():
             raise ValueError(f"delays must not be negative, found {delays}")
         if interpolation not in ("hermite", "linear"):
@@ -82,8 +83,8 @@ class DelaySystem:
 
         self.history = Past(history)
         self.states = n = self.history.size
-        self.start = self.history(0.0) if initial_state is None else _numbers(initial_state, "initial_state", n)
-        self.set_point = _numbers(set_point, "set_point", n)
+        self.start = self.history(0.0) if initial_state is None else vector(initial_state, "initial_state", n)
+        self.set_point = vector(set_point, "set_point", n)
         self.field = Field.of(drift, input_gain, n, len(self.delays))
         self.controls = m = self.field.controls
         self.state_cost = _weights(state_cost, "state_cost", n, definite=False)
@@ -129,40 +130,22 @@ class Past:
     def __call__(self, time: float) -> np.ndarray:
         with jax.enable_x64():
             value = self._given if self.constant else self._given(time)
-            return _numbers(value, "history" if self.constant else f"history({time:g})", self._size)
-
-
-def _array(value: Any, argument: str) -> np.ndarray:
-    try:
-        return np.array(value, float)
-    except (TypeError, ValueError) as error:
-        raise TypeError(f"{argument} must be numbers, found {value!r}") from error
-
-
-def _numbers(value: Any, argument: str, size: int | None = None, finite: bool = True) -> np.ndarray:
-    array = _array(value, argument)
-    if array.ndim == 0:
-        array = np.full(size or 1, array)
-    if array.ndim != 1 or size not in (None, len(array)):
-        raise ValueError(f"{argument} must be a number or a list of {size or 'them'}, found the shape {array.shape}")
-    if np.isnan(array).any() or (finite and np.isinf(array).any()):
-        raise ValueError(f"{argument} must be finite, found {value}")
-    return array
+            return vector(value, "history" if self.constant else f"history({time:g})", self._size)
 
 
 def _positive(value: Any, argument: str) -> float:
-    (number,) = _numbers(value, argument, 1)
+    (number,) = vector(value, argument, 1)
     if number <= 0:
         raise ValueError(f"{argument} must be positive, found {value}")
     return float(number)
 
 
 def _weights(value: Any, argument: str, size: int, definite: bool) -> np.ndarray:
-    matrix = _array(value, argument)
+    matrix = reals(value, argument, "a number, a diagonal or a matrix", 0, 1, 2)
     if matrix.ndim < 2:
-        matrix = np.diag(_numbers(value, argument, size))
-    if matrix.shape != (size, size) or not np.isfinite(matrix).all():
-        raise ValueError(f"{argument} must be a finite matrix shaped {(size, size)}, found {matrix.tolist()}")
+        matrix = np.diag(vector(value, argument, size))
+    if matrix.shape != (size, size):
+        raise ValueError(f"{argument} must be a matrix shaped {(size, size)}, found {matrix.tolist()}")
     matrix = (matrix + matrix.T) / 2
     unit = np.sqrt(np.where(np.diag(matrix) > 0, np.diag(matrix), 1))
     if np.linalg.eigvalsh(matrix / np.outer(unit, unit)).min() < (1e-12 if definite else -1e-12):
@@ -173,7 +156,7 @@ def _weights(value: Any, argument: str, size: int, definite: bool) -> np.ndarray
 def _bounds(bounds: Any, size: int) -> np.ndarray:
     if not hasattr(bounds, "__len__") or len(bounds) != 2:
         raise ValueError(f"control_bounds must be the pair (low, high), found {bounds!r}")
-    low, high = (_numbers(side, "control_bounds", size, finite=False) for side in bounds)
+    low, high = (vector(side, "control_bounds", size, inf=True) for side in bounds)
     if (low >= high).any():
         raise ValueError(f"control_bounds must have low below high, found low {low} and high {high}")
     return np.stack([low, high])
@@ -194,7 +177,7 @@ def _sensor(observe: Any, noise: Any, states: int) -> Sensor:
                 f"or a function of x, found {observe!r}"
             )
         observe, size = (None if np.array_equal(given, np.eye(states)) else given.astype(float)), len(given)
-    noise = _numbers(noise, "measurement_noise", size)
+    noise = vector(noise, "measurement_noise", size)
     if (noise < 0).any():
         raise ValueError(f"measurement_noise must not be negative, found {noise}")
     return Sensor(observe, noise if noise.any() else None, size, fingerprint(observe, np.zeros(states)))

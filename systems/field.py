@@ -15,6 +15,7 @@ from jax import Array
 from optics.fingerprint import Traced
 from optics.indexing import total
 from optics.program import Compiled
+from systems.arguments import reals
 
 
 class Linearisation(NamedTuple):
@@ -67,9 +68,7 @@ class Field(eqx.Module):
         if found not in ((states,), (states, 1)) and (states, found) != (1, ()):
             raise ValueError(f"drift must return {states} numbers, as history does, found the shape {found}")
         if not callable(input_gain):
-            input_gain = np.array(input_gain, float)
-            if not np.isfinite(input_gain).all():
-                raise ValueError(f"input_gain must be finite, found {input_gain.tolist()}")
+            input_gain = reals(input_gain, "input_gain", f"shaped ({states}, controls)", 0, 1, 2)
         found = shape(input_gain, "input_gain") if callable(input_gain) else input_gain.shape
         if len(found) > 2 or (found or (1,))[0] != states or 0 in found:
             raise ValueError(f"input_gain must be shaped ({states}, controls), found {found}")
@@ -117,8 +116,12 @@ def _turns(series: np.ndarray) -> int | None:
 
 def _slopes(field: Field, points: Array, times: Array, delays: int) -> Any:
     def at(time: Array, x: Array) -> Any:
-        arguments = time, x, jnp.tile(x, (delays, 1)), jnp.zeros(field.controls)
-        return field(*arguments), *jax.jacfwd(field, (1, 2, 3))(*arguments)
+        def drift(samples: Array) -> tuple[Array, Array]:
+            return (field.free(time, samples[0], samples[1:]),) * 2
+
+        samples = jnp.tile(x, (1 + delays, 1))
+        slopes, offset = jax.jacfwd(drift, has_aux=True)(samples)
+        return offset, slopes[:, 0], slopes[:, 1:], field.gain(time, x, samples[1:])
 
     return jax.vmap(jax.vmap(at, (None, 0)), (0, None))(times, points)
 

@@ -5,6 +5,8 @@ own substep, so an unstable plant is no harder than a stable one. Each round sol
 optimality conditions of a linear-quadratic model, with a barrier for the control bounds.
 """
 
+from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -14,6 +16,8 @@ from jax import Array
 from scipy import sparse
 from scipy.sparse.linalg import splu
 
+from optics.indexing import total
+from optics.kernel import one_kernel
 from optics.program import Compiled
 from rl.control.scales import scales
 from systems.delay import DelaySystem
@@ -80,18 +84,22 @@ class _Shooting:
         controls = self.ties + np.arange(count)[:, None] // integrator.substeps * m + np.arange(m)
         self._places = np.hstack([cubics, controls])
         self._known = np.hstack([known.reshape(count, -1), np.zeros((count, m))])
+        self._compiled.prepare(_slopes, self._known, backs=self._backs)
 
-    def _call(self, unknowns: np.ndarray, derivatives: bool) -> Any:
+    def _call(self, function: Callable[..., Any], unknowns: np.ndarray) -> Any:
         inputs = np.where(self._places < 0, self._known, (unknowns * self.unit)[self._places])
-        return jax.device_get(self._compiled.call(_substeps, inputs, backs=self._backs, derivatives=derivatives))
+        return jax.device_get(self._compiled.call(function, inputs, backs=self._backs))
 
     def evaluate(self, unknowns: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """How far each cubic is from what the dynamics give, and each substep's cost."""
-        cubics, costs = self._call(unknowns, derivatives=False)
+        cubics, costs = self._call(_values, unknowns)
         return cubics.ravel() / self.unit[: self.ties] - unknowns[: self.ties], costs / self.cost_unit
 
     def model(self, unknowns: np.ndarray) -> _Model:
-        (jacobians, gradients), hessians = self._call(unknowns, derivatives=True)
+        """The cost is a quadratic form in the `terms`, which gives the Gauss–Newton Hessian."""
+        (jacobians, by_terms), terms, form = self._call(_slopes, unknowns)
+        weighted = form @ by_terms
+        gradients, hessians = (terms[:, None] @ weighted)[:, 0], by_terms.transpose(0, 2, 1) @ weighted
         places, size = self._places, len(unknowns)
         own = np.arange(self.ties).reshape(len(places), -1)
 
@@ -108,28 +116,41 @@ class _Shooting:
         )
 
 
-def _substeps(integrator: Integrator, inputs: Array, backs: tuple[int, ...], derivatives: bool) -> Any:
-    def substep(inputs: Array, index: Array) -> tuple[Array, Array]:
-        cubics, control = jnp.split(inputs, [len(inputs) - integrator.field.controls])
-        segments = dict(zip(backs, cubics.reshape(len(backs), 4, -1), strict=True))
-        position = jnp.where(index == 0, integrator.start, segments[1].sum(0))
-        _, cubic, stages = integrator.substep(index, position, control, segments.__getitem__)
-        return cubic.ravel(), jnp.append(stages.ravel(), control)
+def _substep(integrator: Integrator, backs: tuple[int, ...], inputs: Array, index: Array) -> tuple[Array, Array]:
+    """The substep's cubic, and the terms of its cost: the positions at the four stages, and the control."""
+    cubics, control = jnp.split(inputs, [len(inputs) - integrator.field.controls])
+    segments = dict(zip(backs, cubics.reshape(len(backs), 4, -1), strict=True))
+    position = jnp.where(index == 0, integrator.start, total(segments[1].T))
+    _, cubic, stages = integrator.substep(index, position, control, segments.__getitem__)
+    return cubic.ravel(), jnp.append(stages.ravel(), control)
 
-    def cost(terms: Array) -> Array:
-        stages, control = jnp.split(terms, [len(terms) - integrator.field.controls])
-        return integrator.cost(stages.reshape(4, -1), control)
 
+def _cost(integrator: Integrator, terms: Array) -> Array:
+    stages, control = jnp.split(terms, [len(terms) - integrator.field.controls])
+    return integrator.cost(stages.reshape(4, -1), control)
+
+
+def _each(function: Callable[[Array, Array], Any], inputs: Array) -> Any:
+    """A loop in one kernel, which compiles several times faster than `vmap`."""
+    loop = partial(jax.lax.scan, xs=inputs)
+    return one_kernel(loop, lambda index, row: (index + 1, function(row, index)), jnp.int32(0))[1]
+
+
+def _values(integrator: Integrator, inputs: Array, backs: tuple[int, ...]) -> tuple[Array, Array]:
     def values(inputs: Array, index: Array) -> tuple[Array, Array]:
-        cubic, terms = substep(inputs, index)
-        return cubic, cost(terms)
+        cubic, terms = _substep(integrator, backs, inputs, index)
+        return cubic, _cost(integrator, terms)
 
-    def slopes(inputs: Array, index: Array) -> Any:
-        """The cost is quadratic in `terms`, which gives the Gauss–Newton Hessian."""
-        (by_cubic, by_terms), (_, terms) = jax.jacfwd(substep)(inputs, index), substep(inputs, index)
-        return (by_cubic, jax.grad(cost)(terms) @ by_terms), by_terms.T @ jax.hessian(cost)(terms) @ by_terms
+    return _each(values, inputs)
 
-    return jax.vmap(slopes if derivatives else values)(inputs, jnp.arange(len(inputs)))
+
+def _slopes(integrator: Integrator, inputs: Array, backs: tuple[int, ...]) -> Any:
+    def with_terms(inputs: Array, index: Array) -> tuple[tuple[Array, Array], Array]:
+        found = _substep(integrator, backs, inputs, index)
+        return found, found[1]
+
+    slopes, terms = _each(jax.jacfwd(with_terms, has_aux=True), inputs)
+    return slopes, terms, jax.hessian(partial(_cost, integrator))(terms[0])
 
 
 def _minimise(problem: _Shooting) -> np.ndarray:
@@ -144,8 +165,8 @@ def _minimise(problem: _Shooting) -> np.ndarray:
     barrier = 0.1 / max(1, len(edges))
     duals, penalties = barrier / (sides @ unknowns - edges), np.zeros(problem.ties)
 
-    def merit(point: np.ndarray) -> float:
-        gaps, costs = problem.evaluate(point)
+    def merit(point: np.ndarray, known: tuple[np.ndarray, np.ndarray] | None = None) -> float:
+        gaps, costs = known or problem.evaluate(point)
         return costs.sum() + penalties @ np.abs(gaps) - barrier * np.log(sides @ point - edges).sum()
 
     for _ in range(MOST_ROUNDS):
@@ -163,7 +184,7 @@ def _minimise(problem: _Shooting) -> np.ndarray:
             return unknowns
 
         moved = sides @ step
-        length, before = _inside(slack, moved), merit(unknowns)
+        length, before = _inside(slack, moved), merit(unknowns, (gaps, costs))
         while (
             length > 1e-8
             and not merit(unknowns + length * step) <= before - 1e-4 * length * promised + 1e-3 * tolerance
@@ -172,7 +193,7 @@ def _minimise(problem: _Shooting) -> np.ndarray:
         dual_step = (barrier - duals * moved) / slack - duals
         unknowns, duals = unknowns + length * step, duals + _inside(duals, dual_step) * dual_step
         if promised < max(tolerance, 10 * barrier * len(edges)):
-            barrier = max(barrier / 5, tolerance / (2 * len(edges) + 1))
+            barrier = max(barrier / (30 if length == 1 else 5), tolerance / (2 * len(edges) + 1))
     raise NoOptimum("optimal_control found no optimum; the plant may blow up whatever the control, or return NaN")
 
 

@@ -64,7 +64,9 @@ class Dynamics(eqx.Module):
 
     def expect(self, values: Array) -> Any:
         """E[values[s'] | s, a], shaped as the rewards are."""
-        return jnp.matmul(self.weights, values, precision="highest").reshape(self.rewards.shape)
+        # A CPU always gives full precision, and JAX 0.12 takes a slower path there if it is asked for.
+        precision = None if jax.default_backend() == "cpu" else "highest"
+        return jnp.matmul(self.weights, values, precision=precision).reshape(self.rewards.shape)
 
     def earning(self, rewards: Any) -> Dynamics:
         """The same moves, with other rewards."""
@@ -128,8 +130,12 @@ class SparseDynamics(Dynamics):
     of_states: tuple[Cut, ...]
 
     def expect(self, values: Array) -> Array:
-        pieces = [self._pieces(cut, self.offsets[:-1], self.offsets[1:]) for cut in self.of_pairs]
-        return PiecewiseDynamics(self.rewards, pieces).expect(values)
+        def sweep() -> Array:
+            pieces = [self._pieces(cut, self.offsets[:-1], self.offsets[1:]) for cut in self.of_pairs]
+            return PiecewiseDynamics(self.rewards, pieces).expect(values)
+
+        # Outside a branch of its own, XLA makes a copy of all the windows for whatever reads the result in columns.
+        return jax.lax.cond(jnp.isnan(values[0]), lambda: jnp.full(self.rewards.shape, values[0]), sweep)
 
     def _rows(self, rewards: Array, rows: Array) -> PiecewiseDynamics:
         firsts, ends = _take(self.offsets, rows), _take(self.offsets, rows + 1)

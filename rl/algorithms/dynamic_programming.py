@@ -8,7 +8,7 @@ from rl.parts.agents import Agent
 from rl.parts.bellman import Expectation, ExpectedStep, Max, bellman
 from rl.parts.memory import Timer
 from rl.parts.models import Model, StateModel
-from rl.parts.planning import ChainModel, Followed, Sweeps
+from rl.parts.planning import ChainModel, Followed, PolicyModel, Sweeps
 from rl.parts.policies import EpsilonGreedy, Fixed
 from rl.parts.prompt import Prompt
 from rl.parts.quadratic import LinearFeedback, Quadratic, QuadraticMax
@@ -61,7 +61,7 @@ def modified_policy_iteration(system: MDP, discount: float = 0.99, sweeps: int =
     """The greedy policy is evaluated for a few sweeps, and then made greedy again."""
     mdp = finite(system, "modified_policy_iteration")
     step = ExpectedStep(mdp.dynamics, discount)
-    model = StateModel(Table(per_action=False), _greedy(mdp, discount), Followed(), step, Sweeps(sweeps))
+    model = PolicyModel(Table(per_action=False), _greedy(mdp, discount), Followed(), step, Sweeps(sweeps))
     return StepSize(1) >> model >> Sweep(mdp.sampler)(Agent())
 
 

@@ -11,8 +11,9 @@ from jax import Array
 
 from optics import Box, Diagram, Schedule
 from optics.indexing import largest
-from rl.parts.bellman import Choice
+from rl.parts.bellman import Choice, ExpectedStep
 from rl.parts.experience import Correction
+from rl.parts.models import StateModel
 from rl.parts.policies import NearlyGreedy, Policy
 from rl.parts.values import Table, Values
 from systems.arguments import whole
@@ -103,6 +104,19 @@ class Sweeps(Box):
 
     def backward(self, *_: Any) -> tuple[None, None, None]:
         return None, None, None
+
+
+class PolicyModel(StateModel):
+    """The `StateModel` of policy iteration. It spares the sweep over values that are all zero, as they are at first."""
+
+    def forward(self, parameters: Any) -> tuple[tuple[Any, Policy], Policy]:
+        step, values, here = self.step, Values(self.values, parameters), Situation(EVERY)
+        if not isinstance(step, ExpectedStep):
+            return super().forward(parameters)
+        table = values(here)
+        ahead = jax.lax.cond(table.any(), lambda: (step >> values)(here), lambda: step.dynamics.rewards)
+        policy = self.policy.get(Values(Table(), ahead))
+        return (parameters, policy), policy
 
 
 class ChainModel(Box):

@@ -10,13 +10,14 @@ from jax import Array
 from optics import Box, Diagram
 from optics.indexing import largest
 from rl.parts.experience import Correction
-from rl.parts.models import StateModel
-from rl.parts.planning import sweeper
+from rl.parts.planning import PolicyModel, sweeper
 from rl.parts.policies import Policy
 from rl.parts.values import Row, Table, Values
 from systems.sweep import EVERY, Situation
 
 ROUNDING = float(np.finfo(float).eps)
+
+FORCING = 0.1
 
 
 class Verdict(NamedTuple):
@@ -80,13 +81,12 @@ class Settling(Box):
     """The evaluation of a greedy policy, in blocks of `pairs` pairs of sweeps, and in about `most` sweeps at most.
 
     It starts from MacQueen's lower bound on the optimal values, from where they only rise. It stops early once
-    its change is `forcing` times what the improvement gained in an average state, since the next may gain as much.
+    its change is `FORCING` times what the improvement gained in an average state, since the next may gain as much.
     """
 
     accuracy: Accuracy
     pairs: Any
     most: Any
-    forcing: Any
     role = "evaluation"
     dom, cod = ("optic", "policy", "values"), ("values",)
 
@@ -100,7 +100,7 @@ class Settling(Box):
     def _settle(self, optic: Diagram, policy: Policy, table: Array, improved: Array, verdict: Verdict) -> Array:
         sweep, accuracy, gain = sweeper(optic, policy), self.accuracy, improved - table
         least = jnp.minimum(verdict.low, jnp.where(accuracy.ends, 0, jnp.inf))
-        enough = jnp.maximum(verdict.goal / 2, self.forcing * (gain.mean() - least))
+        enough = jnp.maximum(verdict.goal / 2, FORCING * (gain.mean() - least))
 
         def one_block(last: _Progress) -> _Progress:
             values, sweeps = sweep(self.pairs, last.values), last.sweeps + 2 * self.pairs
@@ -131,15 +131,8 @@ def _leap(earlier: Array, change: Array, spread: Array, noise: Array) -> Array:
     return jnp.where((slowest < 1) & (2 * left < (1 - slowest) * spread), slowest / (1 - slowest), 0)
 
 
-class SettlingModel(StateModel):
-    """A `StateModel` whose evaluation makes every sweep, and which does not ask an expected step about zeros."""
-
-    def forward(self, parameters: Array) -> tuple[tuple[Array, Policy], Policy]:
-        step: Any = self.step
-        ahead = step >> Values(self.values, parameters)
-        action_values = jax.lax.cond(parameters.any(), lambda: ahead(Situation(EVERY)), lambda: step.dynamics.rewards)
-        policy = self.policy.get(Values(Table(), action_values))
-        return (parameters, policy), policy
+class SettlingModel(PolicyModel):
+    """Its evaluation makes every sweep, the last one included."""
 
     def backward(self, residual: tuple[Array, Policy], experience: Any) -> Correction:
         (parameters, policy), evaluation = residual, self.evaluation

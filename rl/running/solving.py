@@ -33,6 +33,9 @@ MOST_SWEEPS = 10**7
 LEAST_CHANCE = 1e-9
 """If every action ends the episode with at least this probability, that serves as a discount."""
 
+LAUNCH_COST = 15_000
+"""What it costs to start a sweep, in entries read."""
+
 WORK_PER_LOOK = 10**9
 """About how many entries are read between two returns to Python, which keep the progress bar and Ctrl-C alive."""
 
@@ -101,10 +104,11 @@ def iterates(
     # A look at the change costs about as much as a sweep of short rows, and a sweep over every action, with the
     # choice that follows, as much as `actions` + 6 sweeps over one.
     pairs = min(max(18 * mdp.states * mdp.actions // entries, 2), 6)
-    most, forcing = 3 * (mdp.actions + 6) * settling, min(0.1, 10 / mdp.actions**2)
+    cheap = entries // mdp.actions
+    most = max(24, 3 * (entries + 6 * cheap) // (cheap + LAUNCH_COST)) * settling
     while sweeps < MOST_SWEEPS:
         more = max(1, min(64 + sweeps, WORK_PER_LOOK // entries // (1 + 3 * settling)))
-        numbers = discount, accuracy, pairs, most, forcing
+        numbers = discount, accuracy, pairs, most
         done, values, last = dynamics.call(_advance, numbers, values, sweeps, sweeps + more, whole=not accuracy.reach)
         arrays = Iterate(*(x if x is None else np.asarray(x) for x in last._replace(verdict=None)))
         yield (sweeps := int(done)), arrays._replace(verdict=Verdict(*map(float, last.verdict)))

@@ -130,12 +130,8 @@ class SparseDynamics(Dynamics):
     of_states: tuple[Cut, ...]
 
     def expect(self, values: Array) -> Array:
-        def sweep() -> Array:
-            pieces = [self._pieces(cut, self.offsets[:-1], self.offsets[1:]) for cut in self.of_pairs]
-            return PiecewiseDynamics(self.rewards, pieces).expect(values)
-
-        # Outside a branch of its own, XLA makes a copy of all the windows for whatever reads the result in columns.
-        return jax.lax.cond(jnp.isnan(values[0]), lambda: jnp.full(self.rewards.shape, values[0]), sweep)
+        pieces = [self._pieces(cut, self.offsets[:-1], self.offsets[1:]) for cut in self.of_pairs]
+        return PiecewiseDynamics(self.rewards, pieces).expect(values)
 
     def _rows(self, rewards: Array, rows: Array) -> PiecewiseDynamics:
         firsts, ends = _take(self.offsets, rows), _take(self.offsets, rows + 1)

@@ -7,6 +7,7 @@ from there to here. `optic >> values` is therefore the Bellman operator applied 
 from typing import Any, Protocol
 
 import equinox as eqx
+import jax
 import jax.numpy as jnp
 from jax import Array
 
@@ -15,6 +16,7 @@ from optics.indexing import largest, read, total
 from rl.parts.experience import Transition
 from rl.parts.numbers import fraction
 from rl.parts.policies import Policy
+from systems.dynamics import SparseDynamics
 from systems.environment import Feedback
 from systems.sweep import EVERY, Situation
 
@@ -76,7 +78,14 @@ class ExpectedStep(Box):
 
     def backward(self, residual: tuple[KnownDynamics, tuple[Any, ...]], values: Array) -> Array:
         dynamics, index = residual
-        return backup(dynamics.rewards, self.discount, dynamics.expect(values))[index]
+
+        def sweep() -> Array:
+            return backup(dynamics.rewards, self.discount, dynamics.expect(values))
+
+        if not isinstance(dynamics, SparseDynamics):
+            return sweep()[index]
+        # Outside a branch of its own, XLA copies all of the rows for whatever reads the result in columns.
+        return jax.lax.cond(jnp.isnan(values[0]), lambda: dynamics.rewards + values[0], sweep)[index]
 
 
 class Choice(Box):

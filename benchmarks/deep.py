@@ -18,8 +18,8 @@ SEEDS = range(100, 110)
 SYSTEMS = {"CartPole-v1": (CartPole(), 475), "Pendulum-v1": (Pendulum(), -200)}
 RUNS = [
     (dqn, "CartPole-v1", [100_000]),
-    (ppo, "CartPole-v1", [50_000, 500_000]),
-    (ppo, "Pendulum-v1", [300_000, 500_000, 1_000_000]),
+    (ppo, "CartPole-v1", [60_000, 500_000]),
+    (ppo, "Pendulum-v1", [500_000]),
     (actor_critic, "CartPole-v1", [500_000]),
     (actor_critic, "Pendulum-v1", [500_000]),
 ]

@@ -113,4 +113,4 @@ def warm(algorithm, steps):
     )
 
 
-ROWS = [cold("ppo", 50_000, 2), cold("dqn", 100_000, 4), warm("ppo", 204_800), warm("dqn", 100_000)]
+ROWS = [cold("ppo", 60_000, 2), cold("dqn", 100_000, 4), warm("ppo", 204_800), warm("dqn", 100_000)]

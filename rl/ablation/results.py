@@ -126,7 +126,7 @@ class Ablation:
 
     def as_csv(self, table: str = "summary") -> str:
         """The table "summary", "seeds" or "curves"."""
-        return tables.comma_separated(self, table)
+        return tables.as_csv(self, table).decode("utf-8-sig")
 
     def as_html(self) -> str:
         """A page with the tables, the curves and the diagrams. It needs no other file and has no script."""
@@ -146,15 +146,15 @@ class Ablation:
             return
         match target.suffix.lower():
             case ".html":
-                text = self.as_html()
+                content = self.as_html().encode()
             case ".json":
-                text = json.dumps(self.as_json(), allow_nan=False) + "\n"
+                content = json.dumps(self.as_json(), allow_nan=False).encode() + b"\n"
             case ".csv":
-                text = self.as_csv(target.stem if target.stem in tables.CSV else "summary")
+                content = tables.as_csv(self, target.stem if target.stem in tables.CSV else "summary")
             case _:
                 raise ValueError(f"path must be a folder, or end in .html, .json or .csv, found {str(path)!r}")
         with atomically(target) as file:
-            file.write(text.encode())
+            file.write(content)
 
     def __repr__(self) -> str:
         return tables.text(self)

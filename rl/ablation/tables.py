@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import csv
-import io
 import math
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -12,6 +10,7 @@ import numpy as np
 
 from rl.ablation.intervals import Estimate
 from rl.ablation.variants import BASE
+from rl.reporting.spreadsheets import comma_separated
 
 if TYPE_CHECKING:
     from rl.ablation.results import Ablation
@@ -127,16 +126,7 @@ def _curve_rows(study: Ablation) -> Iterator[list[Any]]:
 CSV = {"summary": _summary_rows, "seeds": _seed_rows, "curves": _curve_rows}
 
 
-def _field(value: Any) -> Any:
-    """NaN is left empty, and text that a spreadsheet would take for a formula is quoted."""
-    if isinstance(value, str):
-        return "'" * value.lstrip().startswith(("=", "+", "-", "@")) + value
-    return "" if isinstance(value, float) and math.isnan(value) else value
-
-
-def comma_separated(study: Ablation, table: str) -> str:
+def as_csv(study: Ablation, table: str) -> bytes:
     if table not in CSV:
         raise ValueError(f"table must be one of {', '.join(CSV)}, found {table!r}")
-    buffer = io.StringIO()
-    csv.writer(buffer).writerows(map(_field, row) for row in CSV[table](study))
-    return buffer.getvalue()
+    return comma_separated(CSV[table](study))

@@ -80,7 +80,7 @@ def actor_critic(
 def ppo(
     system: System,
     discount: Number = 0.99,
-    trace_decay: Number = 0.97,
+    trace_decay: Number = 0.95,
     learning_rate: Number | None = PPO_RATE,
     entropy_bonus: Number = 0.0,
     clip: Number = 0.2,

@@ -1,6 +1,5 @@
 """`optics-rl solve`"""
 
-import codecs
 import json
 from pathlib import Path
 from typing import Annotated
@@ -8,13 +7,7 @@ from typing import Annotated
 import typer
 
 import rl
-from rl.cli.options import (
-    Json,
-    Settings,
-    System,
-    configure,
-    console,
-)
+from rl.cli.options import Json, Settings, System, configure, console
 
 
 def solve(
@@ -41,7 +34,7 @@ def solve(
 
 def _check_out(out: Path, source: Path) -> None:
     """Before the work. The only file that may be replaced is an earlier solution."""
-    from rl.running.solution import HEADINGS
+    from rl.running.solution import check_replaceable
 
     if out.suffix.lower() != ".csv" or not out.parent.is_dir():
         raise ValueError(f"--out must be a .csv file in a folder that exists, found {str(out)!r}")
@@ -49,6 +42,4 @@ def _check_out(out: Path, source: Path) -> None:
         return
     if source.exists() and out.samefile(source):
         raise ValueError(f"--out must not be the input, found {str(out)!r}")
-    with out.open("rb") as file:
-        if file.readline(100).removeprefix(codecs.BOM_UTF8).strip() not in (b"", ",".join(HEADINGS).encode()):
-            raise ValueError(f"--out would replace {str(out)!r}, which is not an earlier solution; pick another name")
+    check_replaceable(out)

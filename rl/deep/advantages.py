@@ -11,8 +11,8 @@ from jax import Array
 from optics import Box, Diagram
 from optics.initialisation import request
 from rl.deep.batches import flattened, whole, with_axes
+from rl.deep.initial import another
 from rl.deep.policies import ActorPolicy
-from rl.deep.scrambling import another
 from rl.parts.experience import Transition
 from rl.parts.numbers import fraction
 from rl.parts.policies import Policy

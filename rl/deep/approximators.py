@@ -13,7 +13,7 @@ from jax import Array
 
 from optics.indexing import SHORT, read
 from rl.deep.batches import blank, whole
-from rl.deep.scrambling import evenly
+from rl.deep.initial import evenly
 from rl.deep.sums import total
 from rl.parts.numbers import non_negative
 from rl.parts.values import Approximator, value_shape

@@ -60,9 +60,9 @@ class Anatomy:
         return rewrite(resolve(rewrite(self.diagram, cut)), cut)
 
     @cached_property
-    def learnt(self) -> tuple[str, ...]:
-        """The paths of the learner's memory."""
-        return tuple(remembered(self.learner))
+    def watched(self) -> tuple[str, ...]:
+        """The paths of the memory that must stay finite: the updates', or without any, all of the learner's."""
+        return tuple(self.updates or remembered(self.learner))
 
     def nominal(self) -> Diagram:
         """The agent in its environment as that is evaluated, waiting for a policy."""

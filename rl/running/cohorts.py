@@ -41,8 +41,8 @@ def batched(anatomy: Anatomy, seeds: int, goal: Goal) -> bool:
     return jax.local_device_count() > 1 or jax.default_backend() != "cpu"
 
 
-def _together(diagram: Diagram, snapshots: Snapshot, ticks: Any, until: Enough, learnt: tuple[str, ...]) -> Any:
-    return jax.vmap(lambda snapshot: chunk(diagram, snapshot, ticks, until, learnt))(snapshots)
+def _together(diagram: Diagram, snapshots: Snapshot, ticks: Any, until: Enough, watched: tuple[str, ...]) -> Any:
+    return jax.vmap(lambda snapshot: chunk(diagram, snapshot, ticks, until, watched))(snapshots)
 
 
 def march(anatomy: Anatomy, states: Sequence[Seed]) -> Iterator[tuple[int, Seed]]:
@@ -71,7 +71,7 @@ def _cohort(anatomy: Anatomy, states: dict[int, Seed], devices: list[Any], host:
     until = Enough(None, tuple(anatomy.environments)) if goal.episodes is None else enough(anatomy, goal)
     while states:
         ticks = min(pace.size, *(ticks_left(anatomy, state) for state in states.values()))
-        call = partial(anatomy.program.call, _together, snapshots, np.int32(ticks), until, learnt=anatomy.learnt)
+        call = partial(anatomy.program.call, _together, snapshots, np.int32(ticks), until, watched=anatomy.watched)
         with pace.timing(ticks):
             snapshots, summaries = host.call(call)
             fetched, summaries = jax.device_get((snapshots, summaries))

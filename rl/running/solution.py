@@ -2,23 +2,21 @@
 
 from __future__ import annotations
 
-import csv
-import io
+import codecs
 import os
-import re
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import chain
+from pathlib import Path
 
 import numpy as np
 
 from optics.files import atomically
+from rl.reporting.spreadsheets import comma_separated
 from systems.mdp import MDP
 from systems.names import Names
 
 HEADINGS = "state", "value", "action"
-
-FORMULA = re.compile(r"(?!-[0-9]+(\.[0-9]+)?\Z)\s*[-=+@＝＋－＠]")
-"""Text that a spreadsheet would evaluate. A negative number is not."""
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -48,16 +46,10 @@ class Solution:
             yield _name(self.state_names, state), float(value), None if ends else _name(self.action_names, action)
 
     def to_csv(self, path: str | os.PathLike[str]) -> None:
-        """Write the rows. An apostrophe goes before a name that a spreadsheet would take for a formula."""
-        plain = all(map(str.isascii, (*(self.state_names or ()), *(self.action_names or ()))))
+        """Write the rows. The only file that this replaces is an earlier solution."""
+        check_replaceable(Path(path))
         with atomically(path) as file:
-            # Excel reads UTF-8 only behind a byte-order mark.
-            text = io.TextIOWrapper(file, "ascii" if plain else "utf-8-sig", newline="")
-            writer = csv.writer(text)
-            writer.writerow(HEADINGS)
-            for row in self.rows():
-                writer.writerow(f"'{cell}" if isinstance(cell, str) and FORMULA.match(cell) else cell for cell in row)
-            text.detach()
+            file.write(comma_separated(chain([HEADINGS], self.rows())))
 
     def __repr__(self) -> str:
         return f"Solution({len(self.values):,} states, error_bound={self.error_bound:.2g}, sweeps={self.sweeps:,})"
@@ -65,3 +57,12 @@ class Solution:
 
 def _name(names: Names, index: int) -> str | int:
     return int(index) if names is None else names[index]
+
+
+def check_replaceable(path: Path) -> None:
+    if path.exists():
+        with path.open("rb") as file:
+            if file.readline(100).removeprefix(codecs.BOM_UTF8).strip() not in (b"", ",".join(HEADINGS).encode()):
+                raise ValueError(
+                    f"that would replace {str(path)!r}, which is not an earlier solution; pick another name"
+                )

@@ -38,10 +38,10 @@ def _finished(memory: dict[str, Any], paths: tuple[str, ...]) -> Array:
     return jnp.stack(counts or [jnp.int32(0)]).min()
 
 
-def chunk(diagram: Diagram, snapshot: Snapshot, ticks: Any, enough: Enough, learnt: tuple[str, ...]) -> Any:
+def chunk(diagram: Diagram, snapshot: Snapshot, ticks: Any, enough: Enough, watched: tuple[str, ...]) -> Any:
     """Some ticks, with how many they were, the episodes so far, and whether the learner is finite."""
     after = advance(diagram, snapshot, ticks, None if enough.episodes is None else enough)
-    leaves = [x for path in learnt for x in jax.tree.leaves(after.memory[path]) if eqx.is_inexact_array(x)]
+    leaves = [x for path in watched for x in jax.tree.leaves(after.memory[path]) if eqx.is_inexact_array(x)]
     finite = jnp.array([jnp.isfinite(x).all() for x in leaves]).all()
     taken = (after.clock.low - snapshot.clock.low).astype(jnp.int32)
     return after, jnp.stack([taken, _finished(after.memory, enough.paths), finite])
@@ -54,7 +54,7 @@ def enough(anatomy: Anatomy, goal: Goal) -> Enough:
 def check(anatomy: Anatomy, compile_ahead: bool = False) -> None:
     """Trace the training loop, which is where a wire that does not fit is refused."""
     look = anatomy.program.prepare if compile_ahead else anatomy.program.trace
-    look(chunk, anatomy.program.shapes, np.int32(0), enough(anatomy, Goal()), learnt=anatomy.learnt)
+    look(chunk, anatomy.program.shapes, np.int32(0), enough(anatomy, Goal()), watched=anatomy.watched)
 
 
 def spend(anatomy: Anatomy, state: Seed, pace: Pace, stop: Event) -> Iterator[Seed]:
@@ -64,7 +64,7 @@ def spend(anatomy: Anatomy, state: Seed, pace: Pace, stop: Event) -> Iterator[Se
     until = enough(anatomy, state.goal)
 
     def run(ticks: int) -> tuple[Snapshot, int, int, bool]:
-        call = partial(anatomy.program.call, chunk, state.snapshot, np.int32(ticks), until, learnt=anatomy.learnt)
+        call = partial(anatomy.program.call, chunk, state.snapshot, np.int32(ticks), until, watched=anatomy.watched)
         after, summary = host.call(call)
         return after, *np.asarray(summary).tolist()
 

@@ -37,8 +37,8 @@ def train(
     Args:
         steps, episodes: the budget of each seed. A diagram that works in batches finishes the
             last one. The default is 1,000 episodes of a delay system, 1,000 sweeps of known
-            dynamics, 200,000 steps of a Python environment, and otherwise 1,000,000 steps, unless a
-            part sets its own `default_steps`.
+            dynamics, 200,000 steps of a Python environment, and otherwise 1,000,000 steps. A part may
+            set its own `default_steps`, as the deep learners do.
         seeds: a count, or a list.
         progress: whether to show a bar on long work. By default, in a terminal or a notebook.
         record: the names of wires to keep summaries of, in `run.recorded`.

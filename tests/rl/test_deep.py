@@ -24,7 +24,7 @@ from rl.deep.losses import Clipped, PolicyGradient, Prediction
 from rl.deep.optimisers import Optimiser
 from rl.deep.policies import Categorical, DiagonalNormal
 from rl.deep.replay import Replay
-from rl.deep.scrambling import another, evenly
+from rl.deep.initial import another, evenly
 from rl.deep.standardisation import Standardise
 from rl.deep.target import Delayed, Greedy, TargetNetwork
 from systems import MDP, Continuous, Feedback

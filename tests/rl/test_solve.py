@@ -202,3 +202,10 @@ def test_a_large_sparse_ring_with_one_crowded_row():
     ring = sparse.eye_array(size, k=1, format="lil")
     ring[size - 1, :100_000] = 1e-5
     np.testing.assert_allclose(rl.solve(MDP.from_arrays(ring, np.ones((size, 1))), 0.5).values, 2, atol=1e-6)
+
+
+def test_a_solution_never_replaces_a_model(cliff, tmp_path):
+    (path := tmp_path / "model.csv").write_text("state,action,next state,probability,reward\n")
+    with pytest.raises(ValueError, match="not an earlier solution"):
+        rl.solve(cliff).to_csv(path)
+    assert path.read_text().startswith("state,action")

@@ -1,6 +1,6 @@
 """The signature learners with their defaults, beside the optimum: 1,000 episodes, every seed counted.
 
-    python benchmarks/control.py [built-in] [unseen] [hard] [--seeds N]
+    python benchmarks/control.py [built-in] [unseen] [hard] [no-history] [--seeds N]
 
 It prints Markdown, with each learner's mean and worst cost as a percentage above the optimum.
 """
@@ -14,7 +14,19 @@ import systems
 
 BUILT_IN = {name: systems.make(name) for name in ("reactor", "linear-delay", "oscillator", "hutchinson")}
 BUILT_IN |= {f"mackey-glass, delay {delay}": systems.make("mackey-glass", delay=delay) for delay in (8, 17, 30)}
-GROUPS = {"built-in": BUILT_IN, "unseen": UNSEEN, "hard": HARD}
+
+
+def without_history(plant):
+    return rl.value_gradient(plant).swap(features=rl.Current())
+
+
+BOTH = {"`value_gradient`": rl.value_gradient, "`ctac`": rl.ctac}
+GROUPS = {
+    "built-in": (BUILT_IN, BOTH),
+    "unseen": (UNSEEN, BOTH),
+    "hard": (HARD, BOTH),
+    "no-history": ({name: BUILT_IN[name] for name in ("linear-delay", "hutchinson")}, {"x(t) alone": without_history}),
+}
 
 
 def excess(algorithm, plant, optimum, seeds):
@@ -27,14 +39,18 @@ def excess(algorithm, plant, optimum, seeds):
     return f"{above.mean():,.1f}% / {above.max():,.1f}%"
 
 
+def table(plants, learners, seeds):
+    print(f"\n| Plant | Uncontrolled | Optimum | {' | '.join(learners)} |\n{'|---' * (3 + len(learners))}|")
+    for name, plant in plants.items():
+        free, optimum = systems.simulate(plant).cost, rl.optimal_control(plant).cost
+        cells = [excess(algorithm, plant, optimum, seeds) for algorithm in learners.values()]
+        print("|", name.replace("|", r"\|"), f"| {free:.4g} | {optimum:.5g} |", " | ".join(cells), "|", flush=True)
+
+
 if __name__ == "__main__":
     parser = argparse.ArgumentParser()
     parser.add_argument("groups", nargs="*", default=list(GROUPS))
     parser.add_argument("--seeds", type=int, default=10)
     arguments = parser.parse_args()
     for group in arguments.groups:
-        print("\n| Plant | Uncontrolled | Optimum | `value_gradient` | `ctac` |\n|---|---|---|---|---|")
-        for name, plant in GROUPS[group].items():
-            free, optimum = systems.simulate(plant).cost, rl.optimal_control(plant).cost
-            cells = [excess(algorithm, plant, optimum, arguments.seeds) for algorithm in (rl.value_gradient, rl.ctac)]
-            print("|", name.replace("|", r"\|"), f"| {free:.4g} | {optimum:.5g} |", " | ".join(cells), "|", flush=True)
+        table(*GROUPS[group], arguments.seeds)

@@ -113,12 +113,13 @@ def test_history_controls_what_the_current_observation_cannot():
         lambda t, x, past: [x[1], 0.1 * x[1] - x[0]], input_gain=[0, 1], delays=[], history=[1, 0], observe=[0]
     )
     diagram, optimum = rl.ctac(spring), rl.optimal_control(spring).cost
-    assert costs(diagram).max() < 1.05 * optimum
+    run = rl.train(diagram, seeds=2)
+    assert rl.evaluate(run).costs.max() < 1.05 * optimum
     assert costs(diagram.swap(features=rl.Current())).min() > 3 * optimum
     with pytest.raises(ValueError, match="use ctac"):
         rl.value_gradient(spring)
 
-    control, x = rl.train(diagram).controller(), np.array([-0.6, 0.3])
+    control, x = run.controller(), np.array([-0.6, 0.3])
     step = expm(0.05 * np.array([[0, 1, 0], [-1, 0.1, 1], [0, 0, 0]]))[:2]
     for _ in range(600):
         x = step @ np.append(x, control(x[0]))

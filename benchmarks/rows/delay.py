@@ -52,7 +52,7 @@ def with_jitcdde(name, delay, dt, at_once):
     warnings.simplefilter("ignore")
     start, times = STARTS[name], dt * np.arange(1, SAMPLES + 1)
     x, past = ([y(i, at) for i in range(len(start))] for at in (t, t - delay))
-    solver = jitcdde(drift(name, x, past, exp), max_delay=delay + at_once * times[-1], verbose=False)
+    solver = jitcdde(drift(name, x, past, exp), max_delay=2 * times[-1] if at_once else delay, verbose=False)
     compiled = cache(partial(solver.compile_C, simplify=False))
 
     def work():
@@ -65,7 +65,7 @@ def with_jitcdde(name, delay, dt, at_once):
             return np.array([solver.integrate(time) for time in times])[:COMPARED]
         from scipy.interpolate import CubicHermiteSpline
 
-        solver.integrate(times[-1] + dt)
+        solver.integrate(times[-1])
         return CubicHermiteSpline(*map(np.array, zip(*solver.DDE.get_full_state(), strict=True)))(times)[:COMPARED]
 
     return work
@@ -100,5 +100,5 @@ def row(title, *plant, target=None):
 ROWS = [
     row("Simulating Mackey–Glass", "mackey-glass", 17.0, 0.1, target=10),
     row("Simulating Mackey–Glass, a delay of 1,000.5 steps", "mackey-glass", 100.05, 0.1),
-    row("Simulating the reactor", "reactor", 0.2, 0.01),
+    row("Simulating the reactor, which comes to rest", "reactor", 0.2, 0.01),
 ]

@@ -75,7 +75,7 @@ class Defaults:
         """
         step = SampledStep(math.exp(-self.plant.dt / self.foresight))
         bound = Attainable(3 * min(self.foresight, self.plant.horizon) * self.scales.rate)
-        optic = Discard("policy") @ (bound >> Unexplored() >> step >> bound)
+        optic = Discard(("policy",)) @ (bound >> Unexplored() >> step >> bound)
         return (optic if self.clock is None else optic >> Horizon(self.clock.steps)).named("bellman")
 
     def interaction(self, reveal: bool = False) -> Diagram:

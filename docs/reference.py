@@ -9,10 +9,8 @@ import rl
 import systems
 
 MODULES = optics, optics.laws, systems, rl, rl.laws
-WITH_MEMBERS = (
-    "Part Diagram Box Stateful Comb Para Program Simulator MDP Dataset Choice Policy Correction Update Run Evaluation"
-)
-WITH_MEMBERS += " Controller Solution Ablation Drawing"
+WITH_MEMBERS = "Part Diagram Box Stateful Comb Para Program Simulator DelaySystem MDP Dataset"
+WITH_MEMBERS += " Choice Policy Correction Update Run Evaluation Controller Solution Ablation Drawing"
 
 
 def call(name, thing):

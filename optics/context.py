@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import weakref
 from collections.abc import Callable
 from typing import Any
 
@@ -70,6 +71,9 @@ def _cut(names: Wires, last: int) -> tuple[Wires, Wires]:
     return names[: len(names) - last], names[len(names) - last :]
 
 
+_expansions: dict[int, Diagram] = {}
+
+
 class Filled(Diagram):
     """A comb and what is in its hole, kept apart so that either can be swapped.
 
@@ -83,7 +87,12 @@ class Filled(Diagram):
         self.expand()
 
     def expand(self) -> Diagram:
-        return self.comb.around(self.inner) if isinstance(self.comb, Comb) else self.comb >> self.inner
+        """Kept for as long as this object lives, since each hole would otherwise expand all those inside it again."""
+        if id(self) not in _expansions:
+            comb, inner = self.comb, self.inner
+            _expansions[id(self)] = comb.around(inner) if isinstance(comb, Comb) else comb >> inner
+            weakref.finalize(self, _expansions.pop, id(self), None)
+        return _expansions[id(self)]
 
     @property
     def dom(self) -> Wires:

@@ -12,6 +12,7 @@ from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
+from jax import Array
 from jax.experimental.xla_metadata import set_xla_metadata
 from jax.extend.core import Jaxpr, jaxprs_in_params
 
@@ -44,7 +45,7 @@ def _fits(jaxpr: Jaxpr) -> bool:
         if name in _STRUCTURE:
             if not all(map(_fits, jaxprs_in_params(equation.params))):
                 return False
-        elif name not in _IN_PLACE:
+        elif name not in _IN_PLACE and not (name == "broadcast_in_dim" and equation.invars[0].aval.size == 1):  # type: ignore[attr-defined]
             arrays: list[Any] = equation.outvars if name in ("gather", "slice") else equation.outvars + equation.invars
             if name not in _SIMPLE or any(array.aval.size > LARGEST for array in arrays):
                 return False
@@ -54,7 +55,7 @@ def _fits(jaxpr: Jaxpr) -> bool:
 
 
 def one_kernel(loop: Callable[[Callable[..., Any], C], T], body: Callable[..., Any], carry: C) -> T:
-    """`loop(body, carry)`, as a single kernel where that is possible."""
+    """`loop(body, carry)`, as a single kernel where that is possible. It must not be known to run just once."""
     if jax.default_backend() != "cpu":
         return loop(body, carry)
     # JAX 0.12 declines a loop whose body could run in parallel, unless the body is one call.
@@ -69,7 +70,7 @@ def one_kernel(loop: Callable[[Callable[..., Any], C], T], body: Callable[..., A
     def witnessed(constants: list[Any], carried: list[Any]) -> tuple[list[Any], Any]:
         # JAX 0.10 aborts if the optimiser leaves an input of the kernel unused, so read them.
         # The loop itself uses what it carries, and reading a large buffer here would copy it.
-        unsure = constants + [x for x in carried if x.size == 1]
+        unsure = constants + [x for x in carried if x.size <= LARGEST]
         return plain(constants, carried), sum(x[(0,) * x.ndim].astype(jnp.float32) for x in unsure)
 
     @jax.custom_batching.custom_vmap
@@ -90,3 +91,13 @@ def one_kernel(loop: Callable[[Callable[..., Any], C], T], body: Callable[..., A
 
 def _tagged(function: Callable[..., T], *inputs: Any) -> T:
     return set_xla_metadata(jax.jit(function)(*inputs), xla_cpu_small_call="true", inlineable="false")
+
+
+def settled(array: Array) -> Array:
+    """The same array, as one that XLA keeps in memory.
+
+    XLA copies cheap arithmetic into each of its uses, which can multiply the code of a loop's body, and so the
+    time to compile and to run it. It does not copy a quotient. The divisor is hidden from it, and is
+    found to be 1 only when machine code is made.
+    """
+    return array / jax.lax.optimization_barrier(jnp.ones_like(array))

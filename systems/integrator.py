@@ -13,8 +13,8 @@ import numpy as np
 from jax import Array
 
 from optics.indexing import read, total, write
+from optics.kernel import settled
 from systems.field import Field
-from systems.settled import settled
 
 if TYPE_CHECKING:
     from systems.delay import DelaySystem

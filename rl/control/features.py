@@ -50,6 +50,8 @@ class Window(NamedTuple):
 
 
 class Features(Box):
+    """A lens from a window of history to a vector. Subclass it for features of your own."""
+
     role = "features"
     dom, cod = ("window",), ("features",)
 

@@ -16,6 +16,7 @@ from jax import Array
 
 from optics import Stateful
 from optics.indexing import columns, total
+from optics.kernel import settled
 from optics.part import replace
 from rl.control.view import View
 from rl.parts.agents import AgentBox
@@ -26,7 +27,6 @@ from rl.parts.values import Values
 from systems.environment import Feedback
 from systems.field import Field
 from systems.integrator import quadratic
-from systems.settled import settled
 
 SWEEPS = 4
 """How often each control is revisited when there are several."""

@@ -6,8 +6,8 @@ import equinox as eqx
 import numpy as np
 from jax import Array
 
+from optics.kernel import settled
 from rl.control.features import Features, Shape, weighted
-from systems.settled import settled
 
 
 class View(eqx.Module):

@@ -150,3 +150,13 @@ def test_the_generator_is_threefry():
     key, x, y = np.random.default_rng(0).integers(2**32, size=(3, 2, 50), dtype=np.uint32)
     expected = threefry_2x32((key[0, 0], key[1, 0]), jnp.stack([x[0], y[0]]))
     np.testing.assert_array_equal(threefry(key[:, 0], x[0], y[0]), expected)
+
+
+@pytest.mark.parametrize("steps", [0, 1, 2])
+@pytest.mark.parametrize("size", [3, 5000])
+def test_a_memory_that_is_overwritten_unread_can_be_recorded(steps, size):
+    """A kernel with an input that it does not use aborts the process on JAX 0.10."""
+    memory = optics.Iteration(jnp.zeros(size), lambda _: 1.0, lambda _, x: jnp.full(size, x), name="memory")
+    program = optics.compile(memory >> optics.Continuation(lambda x: 2 * x, name="double"))
+    after, seen = program.record(program.init(), steps, lambda taps: taps.forward["double"]["x"])
+    assert seen.tolist() == [1] * steps and (after.memory["memory"] == 2 * (steps > 0)).all()

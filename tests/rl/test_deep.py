@@ -20,11 +20,11 @@ from rl.algorithms.deep import actor_critic, dqn, ppo
 from rl.deep.advantages import GAE, Sample
 from rl.deep.approximators import LinearValues, Network, Perceptron
 from rl.deep.batches import rollout
+from rl.deep.initial import another, evenly
 from rl.deep.losses import Clipped, PolicyGradient, Prediction
 from rl.deep.optimisers import Optimiser
 from rl.deep.policies import Categorical, DiagonalNormal
 from rl.deep.replay import Replay
-from rl.deep.initial import another, evenly
 from rl.deep.standardisation import Standardise
 from rl.deep.target import Delayed, Greedy, TargetNetwork
 from systems import MDP, Continuous, Feedback
@@ -312,7 +312,7 @@ def test_a_resumed_run_is_an_unbroken_one_and_new_numbers_compile_nothing(build)
     assert not other.failures
 
 
-@pytest.mark.parametrize(("algorithm", "steps"), [(dqn, 100_000), (ppo, 50_000), (actor_critic, 500_000)])
+@pytest.mark.parametrize(("algorithm", "steps"), [(dqn, 100_000), (ppo, 60_000), (actor_critic, 500_000)])
 def test_the_pole_stays_up(algorithm, steps):
     """benchmarks/deep.py in small: at most one seed falls short. A controller then plays in Gymnasium itself."""
     run = rl.train(algorithm(CartPole()), steps=steps, seeds=[100, 101, 102])

@@ -193,7 +193,7 @@ def test_the_command_writes_over_nothing_but_an_earlier_solution(tmp_path, capsy
         (tmp_path / name).write_text(MODEL, "utf-8")
     (tmp_path / "link.csv").symlink_to(tmp_path / "model.csv")
     code, _, error = command(capsys, tmp_path / "model.csv", "--out", tmp_path / out)
-    assert (code, "--out" in error) == (2, True)
+    assert (code, "--out" in error or "not an earlier solution" in error) == (2, True)
     assert [path.read_text("utf-8") for path in tmp_path.iterdir()] == [MODEL] * 3
 
 

@@ -12,7 +12,7 @@ import numpy as np
 
 from systems.arguments import reals
 from systems.environment import Environment, Feedback, Simulator, System, environment
-from systems.names import Names, Naming, label, named
+from systems.naming import Names, Naming, label, named
 from systems.outcomes import MOST_PAIRS, check_size
 from systems.playback import Log, Logged, Playback
 from systems.spaces import Continuous, Discrete, Spaces

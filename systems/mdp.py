@@ -13,7 +13,7 @@ from systems import ragged
 from systems.arguments import whole
 from systems.dynamics import Dynamics
 from systems.environment import Environment, advice
-from systems.names import Names, named, start_distribution, states_in
+from systems.naming import Names, named, start_distribution, states_in
 from systems.outcomes import Outcomes, absorbing, check_size
 from systems.sampling import Sampler
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from systems import ragged
 from systems.arguments import SUM_TOLERANCE
-from systems.names import Names, label, some
+from systems.naming import Names, label, some
 
 MOST_PAIRS = 5 * 10**7
 """States × actions. Each pair has a value, whether or not its action is available."""

@@ -14,7 +14,7 @@ from optics import Box, Diagram, identity
 from optics.indexing import read
 from systems.environment import Environment, Episode, Feedback, Observe, Respond, Simulator
 from systems.masks import Masked, bare, offered
-from systems.names import Naming
+from systems.naming import Naming
 from systems.spaces import Spaces
 
 

@@ -13,7 +13,7 @@ from optics import Uniform
 from optics.indexing import read
 from systems.environment import Simulator, select
 from systems.masks import UNAVAILABLE
-from systems.names import Naming
+from systems.naming import Naming
 from systems.spaces import Discrete, Spaces
 
 if TYPE_CHECKING:

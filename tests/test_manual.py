@@ -1,5 +1,7 @@
 """The examples and the manual's code run as they stand."""
 
+import importlib
+import pkgutil
 import re
 import runpy
 from pathlib import Path
@@ -56,3 +58,9 @@ def test_the_reference_is_current_and_describes_every_name():
 def test_links_lead_somewhere(page):
     targets = re.findall(r"\]\((?!https?:)([^)#]+)", page.read_text())
     assert [target for target in targets if not (page.parent / target).exists()] == []
+
+
+@pytest.mark.parametrize("package", ["optics", "systems", "rl"])
+def test_no_module_hides_a_public_name(package):
+    modules = {module.name for module in pkgutil.iter_modules([str(ROOT / package)])}
+    assert modules & set(importlib.import_module(package).__all__) <= {"laws"}

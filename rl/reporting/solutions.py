@@ -12,7 +12,7 @@ from rich.text import Text
 import rl
 from rl.reporting.results import MOST_ROWS, number
 from systems.delay import DelaySystem
-from systems.names import some
+from systems.naming import some
 from systems.simulation import simulate
 
 

@@ -18,7 +18,7 @@ from rl.control.targets import Horizon
 from rl.running.anatomy import Anatomy, final_policy
 from systems.environment import Feedback
 from systems.masks import Masked, offered
-from systems.names import Naming, some
+from systems.naming import Naming, some
 from systems.spaces import Discrete, Spaces
 
 

@@ -14,7 +14,7 @@ import numpy as np
 from optics.files import atomically
 from rl.reporting.spreadsheets import comma_separated
 from systems.mdp import MDP
-from systems.names import Names
+from systems.naming import Names
 
 HEADINGS = "state", "value", "action"
 

@@ -6,7 +6,7 @@ from scipy.sparse import csgraph
 
 from systems import ragged
 from systems.mdp import MDP
-from systems.names import label
+from systems.naming import label
 
 
 class Graph:

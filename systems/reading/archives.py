@@ -14,7 +14,7 @@ from numpy.lib import format as npy
 
 from systems.dataset import Dataset, endings
 from systems.mdp import MDP
-from systems.names import some
+from systems.naming import some
 from systems.outcomes import check_size
 from systems.reading.headings import roles
 

@@ -10,7 +10,7 @@ import numpy as np
 from systems.dataset import Dataset, endings, evaluated_on
 from systems.environment import environment
 from systems.mdp import MDP
-from systems.names import Names, some, states_in
+from systems.naming import Names, some, states_in
 from systems.outcomes import MOST_PAIRS, check_size
 from systems.reading import cells
 from systems.reading.headings import choices

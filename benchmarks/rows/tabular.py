@@ -28,8 +28,9 @@ def tables(states):
     return rng.integers(states, size=shape), -rng.random(shape), rng.random(shape) < 0.02, 0
 
 
-def watched(states):
-    return 23 if states == 48 else 0
+def watched(states, algorithm):
+    """Far from the goal, Monte Carlo returns on the cliff are too noisy to compare."""
+    return 0 if states > 48 else 35 if algorithm == "monte_carlo" else 23
 
 
 def ours(algorithm, states, blocks, seeds):
@@ -43,7 +44,9 @@ def ours(algorithm, states, blocks, seeds):
         states, 4, np.arange(4 * states), np.ones(4 * states), *map(np.ravel, columns), start
     )
     diagram = getattr(rl, algorithm)(mdp, DISCOUNT, STEP_SIZE, *[EPSILON] * (algorithm != "td"))
-    return lambda: rl.train(diagram, steps=1024 * blocks, seeds=seeds, progress=False).values[0, watched(states)].max()
+    return lambda: (
+        rl.train(diagram, steps=1024 * blocks, seeds=seeds, progress=False).values[0, watched(states, algorithm)].max()
+    )
 
 
 def in_jax(algorithm, states, blocks, seeds):
@@ -55,7 +58,9 @@ def in_jax(algorithm, states, blocks, seeds):
 
     def run(style, blocks):
         return float(
-            learn(columns, start, (DISCOUNT, STEP_SIZE, EPSILON), blocks, algorithm, *style)[watched(states)].max()
+            learn(columns, start, (DISCOUNT, STEP_SIZE, EPSILON), blocks, algorithm, *style)[
+                watched(states, algorithm)
+            ].max()
         )
 
     def seconds(style):
@@ -120,3 +125,12 @@ BLOCKS = dict.fromkeys(["q_learning", "expected_sarsa", "sarsa", "double_q_learn
 BLOCKS |= {"n_step_sarsa": 2000, "sarsa_lambda": 1000, "monte_carlo": 2000}
 ROWS = [row(algorithm, states, blocks) for algorithm, blocks in BLOCKS.items() for states in (48, 100_000)]
 ROWS += [row("q_learning", states, 2000, seeds=8) for states in (48, 100_000)]
+ROWS += [
+    Row(
+        "Memory at ten times the steps",
+        Side("41 M steps", ours, ("q_learning", 48, 40_000, 1)),
+        (Side("4 M steps", ours, ("q_learning", 48, 4000, 1)),),
+        lambda x, y: abs(x - y) < 1e-3,
+        repeats=1,
+    )
+]

@@ -80,12 +80,17 @@ def drawing(boxes):
     return lambda: row.draw().svg
 
 
+def controller_for(algorithm):
+    return lambda depth: training(functools.partial(algorithm, depth=depth), systems.make("reactor"), steps=None)
+
+
 def bandit(algorithm):
     return lambda arms: training(algorithm, systems.make("ten-armed-testbed", arms=arms), 100_000)
 
 
 TABULAR = rl.q_learning, rl.expected_sarsa, rl.double_q_learning, rl.n_step_sarsa, rl.sarsa_lambda, rl.monte_carlo
 CASES = {
+    **{f"`{x.__name__}`, reactor, by depth": ((2, 3, 4), controller_for(x)) for x in (rl.value_gradient, rl.ctac)},
     **{
         f"`{algorithm.__name__}`, 10⁶ steps, by states": (
             (100, 100_000, 1_000_000),

@@ -80,7 +80,8 @@ def changed(diagram: Diagram, changes: Mapping[str, Any], settings: Iterable[str
     """
     fields: dict[str, dict[str, Any]] = defaultdict(dict)
     for name, value in changes.items():
-        diagram = diagram.swap(**{name: value}) if isinstance(value, Part | type) else diagram
+        if isinstance(value, Part | type):
+            diagram = diagram.swap(**{name: changes[name]})
     for name, value in changes.items():
         if not isinstance(value, Part):
             path, field = _find(diagram, name, settings)

@@ -73,7 +73,12 @@ class Host:
         if not self._spare[source]:
             with own_code("the environment"):
                 self._spare[source].append(source.make())
-            self.closing.callback(self._spare[source][0].close)
+            made = self._spare[source][0]
+            if any(made.unwrapped is live.env.unwrapped for live in self._live.values()):
+                raise ValueError(
+                    f"the function for {source.name} gave the same environment twice; it must make a new one"
+                )
+            self.closing.callback(made.close)
         env = self._spare[source].pop()
         self._live[seed] = _Live(source, env, source.reset(env, int.from_bytes(seed[:4], "little")), bytearray())
         return self._live[seed]

@@ -106,7 +106,9 @@ class Hosted(Simulator):
 
     def step(self, state: Latest, action: Array, noise: None) -> tuple[Latest, Array, Array]:
         if not isinstance(self.spaces.action, Discrete):
-            action = jax.lax.bitcast_convert_type(action.astype(jnp.float32), jnp.uint32)
+            # A seed that has failed runs on to the end of its chunk, and must not break the environment meanwhile.
+            action = jnp.where(jnp.isfinite(action), action, 0).astype(jnp.float32)
+            action = jax.lax.bitcast_convert_type(action, jnp.uint32)
         # The last answer goes along unread, so that two steps never look alike to the compiler.
         answer = self._ask(host.Host.step, state.seed, state.answer[0], action)
         return Latest(state.seed, answer), _real(answer[0]), answer[1] & 1 > 0

@@ -22,6 +22,10 @@ def own_code(what: str) -> Iterator[None]:
         raise
 
 
+def from_own_code(error: BaseException) -> bool:
+    return any(note.startswith(OWN_CODE) for note in getattr(error, "__notes__", ()))
+
+
 def is_reference(name: str) -> bool:
     return name.rpartition(":")[0].endswith(".py") or name.endswith(".py")
 

@@ -13,6 +13,7 @@ from typing import Any
 from optics import Diagram, Part, Schedule
 from optics.part import join, rebuild, replace, walk
 from systems.arguments import keywords, whole
+from systems.loading import from_own_code
 
 BASE = "base"
 
@@ -120,6 +121,9 @@ def blaming(variant: str) -> Iterator[None]:
     try:
         yield
     except (ValueError, TypeError) as error:
+        if from_own_code(error):
+            error.add_note(f"It arose in the variant {variant!r}.")
+            raise
         named = (ValueError if isinstance(error, ValueError) else TypeError)(f"in the variant {variant!r}: {error}")
         for note in getattr(error, "__notes__", ()):
             named.add_note(note)

@@ -10,7 +10,7 @@ from rl.cli.browse import demo, list_
 from rl.cli.draw import draw
 from rl.cli.run import run
 from rl.cli.solve import solve
-from systems.loading import OWN_CODE
+from systems.loading import from_own_code
 
 app = typer.Typer(
     help="Reinforcement learning in which the string diagram is the program.",
@@ -26,7 +26,7 @@ def main(arguments: list[str] | None = None) -> None:
     try:
         sys.exit(app(arguments or sys.argv[1:] or ["--help"], prog_name="optics-rl", standalone_mode=False) or 0)
     except (ValueError, TypeError, OSError, ModuleNotFoundError, typer.TyperException) as error:
-        if any(note.startswith(OWN_CODE) for note in getattr(error, "__notes__", ())):
+        if from_own_code(error):
             raise
         message = error.format_message() if isinstance(error, typer.TyperException) else str(error)
         if message.startswith("No such option") or re.search(

@@ -72,7 +72,7 @@ def start(
 def complete(run: Run, progress: bool | None, out: Folder | None) -> Run:
     """Take every seed to its goal. With `out`, the run is saved at the start, as it goes, and however it ends."""
     anatomy, states, began, stop = run.anatomy, list(run.states), time.perf_counter(), Event()
-    pace = Pace(max(1, 4096 // anatomy.steps_per_tick) if anatomy.environments else 1)
+    pace = Pace(max(1, 4096 // anatomy.steps_per_tick) if anatomy.environments and not anatomy.hosted else 1)
 
     def current() -> Run:
         return replace(run, states=tuple(states), seconds=run.seconds + time.perf_counter() - began)

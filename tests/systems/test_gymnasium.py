@@ -89,7 +89,16 @@ def test_an_exception_arrives_as_itself_and_the_copies_are_closed(walker, fault)
     with pytest.raises(type(fault)) as caught:
         rl.train(walker, steps=10, seeds=2)
     assert caught.value is fault
+    with pytest.raises(type(fault)) as caught:
+        rl.ablate(walker, steps=10, seeds=2)
+    assert caught.value is fault
     assert set(entries("reset")) == set(entries("close")) != set()
+
+
+def test_copies_that_would_share_one_environment_are_refused():
+    shared = Walk()
+    with pytest.raises(ValueError, match="gave the same environment twice"):
+        rl.train(rl.q_learning(systems.from_gymnasium(lambda: shared)), steps=10, seeds=4)
 
 
 def test_an_observation_outside_the_space_is_refused(walker, monkeypatch):

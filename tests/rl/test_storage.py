@@ -142,7 +142,9 @@ def command(*arguments, capsys):
 @pytest.mark.parametrize("blow", [signal.SIGINT, signal.SIGKILL])
 def test_a_stopped_command_resumes_to_the_result_of_an_unbroken_run(blow, cliff, tmp_path, capsys):
     arguments = ["run", "q-learning", "CliffWalking-v1", "--seeds", "3", "--steps", "8000000", "--out", str(tmp_path)]
-    script = "import rl.cli, rl.running.checkpoints as c; c.INTERVAL = 0; rl.cli.main()"
+    # A process started in the background inherits an ignored SIGINT.
+    script = "import signal; signal.signal(signal.SIGINT, signal.default_int_handler)\n"
+    script += "import rl.cli, rl.running.checkpoints as c; c.INTERVAL = 0; rl.cli.main()"
     with subprocess.Popen([sys.executable, "-c", script, *arguments], cwd=ROOT, stderr=subprocess.PIPE) as process:
         while not (tmp_path / "run.npz").exists() or not storage.manifest(tmp_path)["progress"][0]["ticks"]:
             assert process.poll() is None

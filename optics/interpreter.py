@@ -6,6 +6,7 @@ of the stateful boxes and the clock. Everything here is ordinary JAX, eager or t
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -17,7 +18,6 @@ from optics.batching import Batch, Stride, Unroll, span
 from optics.clock import Clock
 from optics.context import Filled
 from optics.diagram import Box, Diagram, Group, Parallel, Permutation, Sequential
-from optics.indexing import read, write
 from optics.iteration import Stateful
 from optics.kernel import one_kernel
 from optics.resolution import remembered
@@ -229,25 +229,15 @@ def scan(
     inputs: Sequence[Signal] = (),
 ) -> tuple[Snapshot, Any]:
     """`steps` steps, stacking what `pick` takes from each one's feedback and taps."""
-    samples = streams.draw(streams.declared(diagram, snapshot.stream), snapshot.clock, steps)
 
-    @jax.jit
-    def one(snapshot: Snapshot, number: Array) -> tuple[Snapshot, Any]:
-        snapshot, sent, taps = step(diagram, snapshot, jax.tree.map(lambda x: read(x, number), samples), inputs)
+    def body(snapshot: Snapshot, samples: dict[str, Array]) -> tuple[Snapshot, Any]:
+        snapshot, sent, taps = step(diagram, snapshot, samples, inputs)
         return snapshot, pick(sent, taps)
 
-    # `lax.scan` would stack outside the body, and so outside its kernel.
-    def body(carry: tuple[Array, Snapshot, Any]) -> tuple[Array, Snapshot, Any]:
-        number, snapshot, stacks = carry
-        snapshot, picked = one(snapshot, number)
-        return number + 1, snapshot, jax.tree.map(lambda stack, x: write(stack, number, x), stacks, picked)
-
-    def loop(body: Callable[..., Any], snapshot: Snapshot) -> tuple[Snapshot, Any]:
-        first = jnp.int32(0)
-        empty = jax.tree.map(lambda x: jnp.zeros((steps, *x.shape), x.dtype), one.eval_shape(snapshot, first)[1])
-        return jax.lax.while_loop(lambda carry: carry[0] < steps, body, (first, snapshot, empty))[1:]
-
-    return one_kernel(loop, body, snapshot) if steps > 1 else jax.lax.scan(one, snapshot, jnp.arange(steps))
+    # A `while_loop` that stacks inside its body is faster on JAX 0.12, but nested in another kernel it never ends.
+    samples = streams.draw(streams.declared(diagram, snapshot.stream), snapshot.clock, steps)
+    loop = partial(jax.lax.scan, xs=samples, length=steps)
+    return one_kernel(loop, body, snapshot) if steps > 1 else loop(body, snapshot)
 
 
 def split(diagram: Diagram, inputs: Sequence[Any]) -> tuple[Any, Callable[..., Any]]:

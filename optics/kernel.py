@@ -45,7 +45,7 @@ def _fits(jaxpr: Jaxpr) -> bool:
         if name in _STRUCTURE:
             if not all(map(_fits, jaxprs_in_params(equation.params))):
                 return False
-        elif name not in _IN_PLACE and not (name == "broadcast_in_dim" and equation.invars[0].aval.size == 1):  # type: ignore[attr-defined]
+        elif name not in _IN_PLACE:
             arrays: list[Any] = equation.outvars if name in ("gather", "slice") else equation.outvars + equation.invars
             if name not in _SIMPLE or any(array.aval.size > LARGEST for array in arrays):
                 return False

@@ -6,7 +6,10 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 INTERVAL = 2.0
-"""The fewest seconds between checkpoints. A large run waits longer, so that saving takes a twentieth of its time."""
+"""The fewest seconds between checkpoints."""
+
+RESPITE = 20
+"""The next checkpoint waits at least this many times as long as the last one took."""
 
 
 @contextmanager
@@ -19,7 +22,7 @@ def checkpoints(save: Callable[[], None] | None) -> Iterator[Callable[[], None]]
             try:
                 began = time.monotonic()
                 save()
-                due[0] = time.monotonic() + max(INTERVAL, 20 * (time.monotonic() - began))
+                due[0] = time.monotonic() + max(INTERVAL, RESPITE * (time.monotonic() - began))
             finally:
                 lock.release()
 

@@ -3,7 +3,6 @@ import os
 import signal
 import subprocess
 import sys
-import time
 import zipfile
 from pathlib import Path
 
@@ -139,19 +138,31 @@ def command(*arguments, capsys):
     return stop.value.code, capsys.readouterr()
 
 
+# The command signals itself at its first checkpoint with progress, however fast the machine is. That seed then waits.
+STOPPING = """
+import os, signal, threading, rl.cli, rl.running.checkpoints as checkpoints, rl.running.storage as storage
+signal.signal(signal.SIGINT, signal.default_int_handler)  # A process in the background inherits an ignored one.
+checkpoints.INTERVAL = checkpoints.RESPITE = 0
+save = storage.save
+def save_and_stop(run, *rest):
+    save(run, *rest)
+    if run.steps.any():
+        storage.save = save
+        os.kill(os.getpid(), {})
+        threading.Event().wait(1)
+storage.save = save_and_stop
+rl.cli.main()
+"""
+
+
 @pytest.mark.parametrize("blow", [signal.SIGINT, signal.SIGKILL])
 def test_a_stopped_command_resumes_to_the_result_of_an_unbroken_run(blow, cliff, tmp_path, capsys):
     arguments = ["run", "q-learning", "CliffWalking-v1", "--seeds", "3", "--steps", "8000000", "--out", str(tmp_path)]
-    # A process started in the background inherits an ignored SIGINT.
-    script = "import signal; signal.signal(signal.SIGINT, signal.default_int_handler)\n"
-    script += "import rl.cli, rl.running.checkpoints as c; c.INTERVAL = 0; rl.cli.main()"
-    with subprocess.Popen([sys.executable, "-c", script, *arguments], cwd=ROOT, stderr=subprocess.PIPE) as process:
-        while not (tmp_path / "run.npz").exists() or not storage.manifest(tmp_path)["progress"][0]["ticks"]:
-            assert process.poll() is None
-            time.sleep(0.005)
-        process.send_signal(blow)
-        assert b"Traceback" not in process.communicate()[1]
-    assert not rl.load(tmp_path, rl.q_learning(cliff)).finished
+    ended = subprocess.run(
+        [sys.executable, "-c", STOPPING.format(int(blow)), *arguments], cwd=ROOT, capture_output=True
+    )
+    assert ended.returncode != 0 and b"Traceback" not in ended.stderr
+    assert 0 < rl.load(tmp_path, rl.q_learning(cliff)).steps.sum() < 3 * 8_000_000
 
     status, printed = command(*arguments, capsys=capsys)
     assert status == 2 and "add --resume" in printed.err

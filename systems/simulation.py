@@ -1,5 +1,6 @@
-"""Open-loop simulation of a delay system."""
+"""Simulation of a delay system, in an open loop or a closed one."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -39,7 +40,9 @@ class Trajectory:
         return f"Trajectory({len(self.costs):,} steps, {ending})"
 
 
-def simulate(plant: DelaySystem, controls: Any = 0.0) -> Trajectory:
+def simulate(
+    plant: DelaySystem, controls: Any = None, *, feedback: Callable[[np.ndarray], Any] | None = None
+) -> Trajectory:
     """Run the plant over its horizon, in double precision.
 
     >>> plant = DelaySystem(drift=lambda t, x, past: -past[0], input_gain=[[1.0]], delays=[1.0],
@@ -48,12 +51,27 @@ def simulate(plant: DelaySystem, controls: Any = 0.0) -> Trajectory:
     -0.5
 
     Args:
-        controls: one control to hold throughout, an array shaped (steps, m), or a function of t.
+        controls: one control to hold throughout, an array shaped (steps, m), or a function of t. By default, 0.
+        feedback: instead, any function from the observation, without its noise, to the control. It is called
+            once for each dt, after its `reset()` if it has one, as `run.controller()` does.
     """
     if not isinstance(plant, DelaySystem):
         raise TypeError(f"simulate takes a DelaySystem, found {type(plant).__name__}")
-    times, shape = np.arange(plant.steps + 1) * plant.dt, (plant.steps, plant.controls)
-    given = np.array([controls(t) for t in times[:-1]] if callable(controls) else controls, float)
+    if hasattr(controls, "reset") or (controls is not None and feedback is not None):
+        raise TypeError("controls depend on time alone; pass a controller as feedback=, and no controls")
+    times = np.arange(plant.steps + 1) * plant.dt
+    if feedback is None:
+        positions, actions, costs = _open_loop(plant, times[:-1], 0.0 if controls is None else controls)
+    else:
+        positions, actions, costs = _closed_loop(plant, feedback)
+    return Trajectory(times, np.vstack([plant.start, plant.set_point + positions]), actions, costs)
+
+
+def _open_loop(plant: DelaySystem, times: np.ndarray, controls: Any) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    given, shape = (
+        np.array([controls(t) for t in times] if callable(controls) else controls, float),
+        (plant.steps, plant.controls),
+    )
     if given.shape == (plant.steps,) and plant.controls == 1:
         given = given[:, None]
     if given.shape not in ((), shape[1:], shape) or not np.isfinite(given).all():
@@ -61,7 +79,33 @@ def simulate(plant: DelaySystem, controls: Any = 0.0) -> Trajectory:
     actions = np.clip(np.broadcast_to(given, shape), *plant.control_bounds)
     with jax.enable_x64():
         positions, costs = jax.device_get(Compiled(plant.integrator).call(_follow, actions))
-    return Trajectory(times, np.vstack([plant.start, plant.set_point + positions]), actions, costs)
+    return positions, actions, costs
+
+
+def _closed_loop(plant: DelaySystem, feedback: Any) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Once the plant has blown up, the rest is NaN."""
+    if not callable(feedback):
+        raise TypeError(f"feedback must be a function of the observation, found {feedback!r}")
+    if hasattr(feedback, "reset"):
+        feedback.reset()
+    positions, actions, costs = (
+        np.full((plant.steps, *size), np.nan) for size in ([plant.states], [plant.controls], [])
+    )
+    with jax.enable_x64():
+        integrator = Compiled(plant.integrator)
+        motion, state = integrator.call(Integrator.at_rest), plant.start.copy()
+    for step in range(plant.steps):
+        control = np.asarray(feedback(plant.sensor.exact(state)), float)
+        if control.shape not in ((), (plant.controls,)):
+            raise ValueError(f"feedback must give a control shaped ({plant.controls},), found {control.shape}")
+        actions[step] = np.clip(control, *plant.control_bounds)
+        with jax.enable_x64():
+            motion, costs[step] = integrator.call(Integrator.step, motion, actions[step])
+        positions[step] = motion.position
+        state = plant.set_point + positions[step]
+        if not np.isfinite([*state, costs[step]]).all():
+            break
+    return positions, actions, costs
 
 
 def _follow(integrator: Integrator, controls: Array) -> tuple[Array, Array]:

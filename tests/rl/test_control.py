@@ -191,6 +191,16 @@ def test_the_controller_is_near_optimal_from_starts_that_training_never_saw(hutc
     assert abs(last) < 0.01
 
 
+def test_simulating_with_the_controller_gives_the_evaluated_cost(hutchinson, trained):
+    control = trained.controller()
+    for _ in range(2):
+        assert systems.simulate(hutchinson, feedback=control).cost == pytest.approx(
+            rl.evaluate(trained).costs[0, 0], 1e-4
+        )
+    with pytest.raises(TypeError, match="feedback="):
+        systems.simulate(hutchinson, control)
+
+
 def test_the_controller_checks_what_it_is_given(trained):
     for observation in [1.0, 2.0], np.nan:
         with pytest.raises(ValueError, match="1 finite numbers"):

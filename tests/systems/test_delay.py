@@ -210,3 +210,27 @@ def test_a_bad_plant_is_refused_by_name(changes, message):
 def test_controls_of_the_wrong_shape_are_refused():
     with pytest.raises(ValueError, match=r"shaped \(30, 1\)"):
         simulate(plant(), np.zeros(29))
+
+
+def test_feedback_is_sampled_held_and_clipped():
+    """On ẋ = u, the gain 2 multiplies x by 1 − 2 dt at each step, once the bound lets go."""
+    plant = DelaySystem(
+        drift=lambda t, x, past: 0 * x,
+        input_gain=1,
+        delays=[],
+        history=1,
+        dt=0.1,
+        horizon=2,
+        control_bounds=(-1, 1),
+        observe=[[4.0]],
+    )
+    path = simulate(plant, feedback=lambda y: -y / 2)
+    np.testing.assert_allclose(path.states[:, 0], [*(1 - 0.1 * np.arange(5)), *(0.5 * 0.8 ** np.arange(16))])
+    assert path.cost == pytest.approx(simulate(plant, path.actions).cost)
+    with pytest.raises(ValueError, match="must give a control shaped"):
+        simulate(plant, feedback=lambda y: [1, 2])
+
+
+def test_a_blow_up_under_feedback_is_reported_with_its_step():
+    plant = DelaySystem(drift=lambda t, x, past: x**2, input_gain=1, delays=[], history=1, dt=0.1, horizon=3)
+    assert simulate(plant, feedback=lambda x: 0).failed_at == simulate(plant).failed_at > 10

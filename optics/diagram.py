@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from typing import Any
 
 import equinox as eqx
 
 from optics.part import Part, replace
-from optics.wires import WireError, Wires, wires
+from optics.wires import WireError, WireNames, Wires, wires
 
 
 class Diagram(Part):
@@ -192,13 +192,13 @@ class Group(Wrapper):
         return f"{self.name}[{self.inner}]"
 
 
-def identity(names: int | str | Iterable[str] = 1) -> Diagram:
+def identity(names: WireNames = 1) -> Diagram:
     """Plain wires, given by name or by number. `identity(0)` is the unit of `@`."""
     dom = wires(names)
     return Permutation(dom, tuple(range(len(dom))))
 
 
-def braid(left: int | str | Iterable[str] = 1, right: int | str | Iterable[str] = 1) -> Diagram:
+def braid(left: WireNames = 1, right: WireNames = 1) -> Diagram:
     """The symmetry, which takes the wires `left` across the wires `right`.
 
     >>> braid(1, 2).get("a", "b", "c")

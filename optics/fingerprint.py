@@ -14,6 +14,7 @@ import jax
 import numpy as np
 
 from optics.part import Part, join
+from optics.wires import keyless
 
 LIBRARIES = ("optics", "systems", "rl", "jax", "optax", "equinox", "numpy", "gymnasium")
 """Their functions are known by name, so that a new release still opens old work."""
@@ -31,7 +32,7 @@ class Traced(str):
         if not callable(function) or isinstance(function, eqx.Module):
             return Traced("")
         traced = jax.make_jaxpr(lambda *given: function(*given))(*arguments)
-        return Traced(_digest(str(traced), *(_numbers(constant).tobytes() for constant in traced.consts)))
+        return Traced(_digest(str(traced), *(np.asarray(keyless(constant)).tobytes() for constant in traced.consts)))
 
 
 def fingerprint(diagram: Part) -> dict[str, str]:
@@ -57,7 +58,7 @@ def fingerprint(diagram: Part) -> dict[str, str]:
             if not isinstance(value, Part):
                 note(place, type(value).__name__)
             for name, method in _own_methods(type(value)).items():
-                note(f"{place}.{name}()", describe(method))
+                note(f"{place}.{name}()", epitome(method))
             for field in dataclasses.fields(value):
                 if field.name not in ("label", "dom", "cod", "accepts", "accepts_back"):
                     visit(getattr(value, field.name), scope, f"{place}.{field.name}")
@@ -65,7 +66,7 @@ def fingerprint(diagram: Part) -> dict[str, str]:
             for item in value:
                 visit(item, scope, place)
         else:
-            note(place, describe(value))
+            note(place, epitome(value))
 
     visit(diagram, "", "")
     return found
@@ -78,9 +79,9 @@ def _own_methods(kind: type) -> dict[str, Any]:
     return {name: getattr(kind, name) for name in names if inspect.isfunction(getattr(kind, name, None))}
 
 
-def describe(value: Any, depth: int = 6) -> str:
+def epitome(value: Any, depth: int = 6) -> str:
     """A short text that is the same for equal values in any process. An object may give its own as `description`."""
-    inner = functools.partial(describe, depth=depth - 1)
+    inner = functools.partial(epitome, depth=depth - 1)
     if isinstance(value, Traced) or depth < 0:
         return ""
     if isinstance(value, float | np.floating):
@@ -88,7 +89,7 @@ def describe(value: Any, depth: int = 6) -> str:
     if value is None or isinstance(value, int | str | np.generic):
         return _short(str(value))
     if eqx.is_array(value):
-        array = _numbers(value)
+        array = np.asarray(keyless(value))
         if array.dtype.kind == "f":
             mantissa, exponent = np.frexp(array)
             array = np.ldexp(np.round(mantissa * 2**20), exponent - 20) + 0.0
@@ -134,11 +135,6 @@ def _source(code: CodeType) -> str:
         text = "".join(inspect.getblock([line.decode() for line in lines[code.co_firstlineno - 1 :]]))
     numbered = {name: f"${number}" for number, name in enumerate(code.co_varnames[: code.co_argcount])}
     return "".join(numbered.get(word, word) for word in re.findall(r"\w+|\S", re.sub(r"\s#.*", "", text)))
-
-
-def _numbers(array: Any) -> np.ndarray:
-    is_key = jax.dtypes.issubdtype(array.dtype, jax.dtypes.prng_key) if hasattr(array, "dtype") else False
-    return np.asarray(jax.random.key_data(array) if is_key else array)
 
 
 def _short(text: str) -> str:

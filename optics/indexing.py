@@ -1,7 +1,7 @@
 """Array access for tight loops.
 
 NumPy-style indexing in JAX wraps negative indices and writes through a scatter, which keeps a
-loop out of a single kernel. These take one index that is known to be in range.
+loop out of a single kernel. These take indices that are known to be in range.
 """
 
 import functools
@@ -15,6 +15,8 @@ from jax import Array
 SHORT = 16
 """Axes up to this length are unrolled, so that a reduction fuses with what feeds it."""
 
+UNCHECKED: dict[str, Any] = {"mode": "promise_in_bounds", "wrap_negative_indices": False}
+
 
 def read(array: Any, index: Any) -> Array:
     """`array[index]`"""
@@ -24,6 +26,11 @@ def read(array: Any, index: Any) -> Array:
 def write(array: Any, index: Any, value: Any) -> Array:
     """`array.at[index].set(value)`"""
     return jax.lax.dynamic_update_index_in_dim(array, value, index, 0, allow_negative_indices=False)
+
+
+def take(array: Any, indices: Any) -> Array:
+    """`array[indices]`"""
+    return jnp.asarray(array).at[indices].get(**UNCHECKED)
 
 
 def columns(array: Array) -> list[Array]:

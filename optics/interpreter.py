@@ -199,9 +199,13 @@ def bind(diagram: Diagram, clock: Clock, samples: dict[str, Array]) -> Diagram:
 
 
 def step(
-    diagram: Diagram, snapshot: Snapshot, samples: dict[str, Array], inputs: Sequence[Signal] = ()
+    diagram: Diagram, snapshot: Snapshot, samples: dict[str, Array] | None = None, inputs: Sequence[Signal] = ()
 ) -> tuple[Snapshot, list[Any], Taps]:
-    """One step of a continuation: the next snapshot, what it sends back, and the taps."""
+    """One step of a continuation: the next snapshot, what it sends back, and the taps.
+
+    A loop draws the `samples` of many steps at once. Without them, this step draws its own.
+    """
+    samples = samples_now(diagram, snapshot) if samples is None else samples
     frame, bound = Frame(snapshot, samples), bind(diagram, snapshot.clock, samples)
     residual, _ = forward(bound, frame, list(inputs))
     sent = backward(bound, frame, residual, [])
@@ -245,6 +249,11 @@ def split(diagram: Diagram, inputs: Sequence[Any]) -> tuple[Any, Callable[..., A
     for leaf in jax.tree.leaves(diagram, is_leaf=lambda x: isinstance(x, Noise | Schedule)):
         if isinstance(leaf, Noise | Schedule):
             raise TypeError(f"{diagram} has noise or a schedule, so it runs only in optics.compile(...)")
+    return passes(diagram, Frame(), inputs)
+
+
+def passes(diagram: Diagram, frame: Frame, inputs: Sequence[Any]) -> tuple[Any, Callable[..., Any]]:
+    """The outputs of the forward pass, and the backward pass as a function, for a caller outside any diagram."""
 
     def given(values: Sequence[Any], names: Sequence[str]) -> list[Signal]:
         if len(values) != len(names):
@@ -254,6 +263,5 @@ def split(diagram: Diagram, inputs: Sequence[Any]) -> tuple[Any, Callable[..., A
     def pull_back(*feedback: Any) -> Any:
         return pack([x.value for x in backward(diagram, frame, residual, given(feedback, diagram.cod))])
 
-    frame = Frame()
     residual, outputs = forward(diagram, frame, given(inputs, diagram.dom))
     return pack([y.value for y in outputs]), pull_back

@@ -16,6 +16,8 @@ from jax import Array
 from jax.experimental.xla_metadata import set_xla_metadata
 from jax.extend.core import Jaxpr, jaxprs_in_params
 
+from optics.wires import is_key
+
 C = TypeVar("C")
 T = TypeVar("T")
 
@@ -84,7 +86,7 @@ def one_kernel(loop: Callable[[Callable[..., Any], C], T], body: Callable[..., A
         return outputs, [True] * len(outputs)
 
     constants, carried = [jnp.asarray(x) for x in closed.consts], jax.tree.leaves(carry)
-    readable = all(x.size and not jnp.issubdtype(x.dtype, jax.dtypes.prng_key) for x in constants + carried)
+    readable = all(x.size and not is_key(x) for x in constants + carried)
     outputs = (fused if readable and _fits(closed.jaxpr) else plain)(constants, carried)
     return jax.tree.unflatten(jax.tree.structure(shapes), outputs)
 

@@ -6,9 +6,7 @@ from typing import Any
 import equinox as eqx
 
 from optics.diagram import Box, Diagram
-from optics.wires import Wires, pack, wires
-
-Names = int | str | Iterable[str]
+from optics.wires import WireNames, Wires, pack, wires
 
 
 class FromFunctions(Box):
@@ -31,8 +29,8 @@ class FromFunctions(Box):
     def __init__(
         self,
         *maps: Callable[..., Any] | None,
-        dom: Names = 1,
-        cod: Names = 1,
+        dom: WireNames = 1,
+        cod: WireNames = 1,
         name: str | None = None,
         noise: Any = None,
         accepts: Iterable[Any] = (),

@@ -95,7 +95,7 @@ class Program(Compiled):
 
     def step(self, snapshot: Snapshot) -> Snapshot:
         """One step without compiling, so that a box can print or stop in a debugger."""
-        return interpreter.step(self.diagram, snapshot, interpreter.samples_now(self.diagram, snapshot))[0]
+        return interpreter.step(self.diagram, snapshot)[0]
 
     def run(self, snapshot: Snapshot, steps: int, until: Callable[[dict[str, Any]], Array] | None = None) -> Snapshot:
         """`steps` steps, or fewer if the memory meets `until`, which is a pytree or a function."""
@@ -113,7 +113,7 @@ class Program(Compiled):
 
 
 def _one_step(diagram: Diagram, snapshot: Snapshot) -> None:
-    interpreter.step(diagram, snapshot, interpreter.samples_now(diagram, snapshot))
+    interpreter.step(diagram, snapshot)
 
 
 def _record(diagram: Diagram, snapshot: Snapshot, steps: int, pick: Callable[[Taps], Any]) -> tuple[Snapshot, Any]:

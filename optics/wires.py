@@ -8,6 +8,9 @@ import numpy as np
 
 Wires = tuple[str, ...]
 
+WireNames = int | str | Iterable[str]
+"""A count, one name, or several."""
+
 
 class WireError(TypeError):
     """Two boxes were joined by a wire that one of them cannot use."""
@@ -20,7 +23,7 @@ class Signal(NamedTuple):
     source: str
 
 
-def wires(names: int | str | Iterable[str]) -> Wires:
+def wires(names: WireNames) -> Wires:
     """Wire names from a count, from one name or from several."""
     if isinstance(names, int):
         return ("x",) * names
@@ -38,6 +41,15 @@ def unpack(packed: Any, names: Wires, box: str) -> list[Any]:
     if not isinstance(packed, tuple | list) or len(packed) != len(names):
         raise WireError(f"{box!r} must give one value for each of {list(names)}, but gave {describe(packed)}")
     return list(packed)
+
+
+def is_key(leaf: Any) -> bool:
+    return hasattr(leaf, "dtype") and jax.dtypes.issubdtype(leaf.dtype, jax.dtypes.prng_key)
+
+
+def keyless(leaf: Any) -> Any:
+    """A random key as its integers, and anything else as it is."""
+    return jax.random.key_data(leaf) if is_key(leaf) else leaf
 
 
 def _leaf_type(leaf: Any) -> str:

@@ -13,9 +13,9 @@ from .environment import Simulator as Simulator
 from .environment import System as System
 from .export import to_gymnasium as to_gymnasium
 from .functional import from_functions as from_functions
-from .functional import from_gymnax as from_gymnax
 from .games import MatrixGame as MatrixGame
 from .gym import from_gymnasium as from_gymnasium
+from .gymnax import from_gymnax as from_gymnax
 from .linear import LinearQuadratic as LinearQuadratic
 from .masks import Masked as Masked
 from .mdp import MDP as MDP

@@ -1,7 +1,6 @@
-"""Checks on the counts and arrays that systems and parts are made from."""
+"""Checks on the numbers and arrays that systems and parts are made from."""
 
 import inspect
-import operator
 from collections.abc import Callable
 from typing import Any
 
@@ -9,16 +8,6 @@ import numpy as np
 
 SUM_TOLERANCE = 1e-5
 """How far probabilities may be from summing to 1, as single precision leaves them."""
-
-
-def whole(value: Any, argument: str, least: int = 1, most: int = 2**31 - 1) -> int:
-    """A whole number in range. `1e3` is one."""
-    number = int(value) if isinstance(value, float) and value.is_integer() else value
-    if isinstance(number, bool) or not hasattr(number, "__index__"):
-        raise TypeError(f"{argument} must be a whole number, found {value!r}")
-    if not least <= number <= most:
-        raise ValueError(f"{argument} must be from {least} to {most:,}, found {value}")
-    return operator.index(number)
 
 
 def reals(
@@ -48,12 +37,37 @@ def vector(value: Any, argument: str, size: int | None = None, inf: bool = False
     return array if array.ndim else np.full(size or 1, array)
 
 
+def real(value: Any, argument: str) -> float:
+    return float(reals(value, argument, "a number", 0))
+
+
+def duration(value: Any, argument: str) -> float:
+    (number,) = vector(value, argument, 1)
+    if number <= 0:
+        raise ValueError(f"{argument} must be positive, found {value}")
+    return float(number)
+
+
 def deviation(value: Any, argument: str) -> float:
     """A standard deviation."""
-    number = float(reals(value, argument, "a number", 0))
+    number = real(value, argument)
     if number < 0:
         raise ValueError(f"{argument} must not be negative, found {value}")
     return number
+
+
+def cost_matrix(value: Any, argument: str, size: int, definite: bool) -> np.ndarray:
+    """The symmetric matrix of a quadratic cost. Whether it is definite does not depend on the units."""
+    matrix = reals(value, argument, "a number, a diagonal or a matrix", 0, 1, 2)
+    if matrix.ndim < 2:
+        matrix = np.diag(vector(value, argument, size))
+    if matrix.shape != (size, size):
+        raise ValueError(f"{argument} must be a matrix shaped {(size, size)}, found {matrix.tolist()}")
+    matrix = (matrix + matrix.T) / 2
+    unit = np.sqrt(np.where(np.diag(matrix) > 0, np.diag(matrix), 1))
+    if np.linalg.eigvalsh(matrix / np.outer(unit, unit)).min() < (1e-12 if definite else -1e-12):
+        raise ValueError(f"{argument} must be positive {'' if definite else 'semi-'}definite, found {value}")
+    return matrix
 
 
 def distributions(array: np.ndarray, argument: str) -> np.ndarray:

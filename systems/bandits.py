@@ -8,10 +8,12 @@ import numpy as np
 from jax import Array
 
 from optics import Normal, Uniform
+from optics.counts import whole
 from optics.indexing import read
+from optics.wording import counted
 from systems import arguments
-from systems.arguments import reals, whole
-from systems.environment import Environment, Simulator, System, advice, environment
+from systems.arguments import reals
+from systems.environment import Simulator, System, advice, environment
 from systems.mdp import MDP
 from systems.spaces import Continuous, Discrete, Spaces
 
@@ -21,9 +23,6 @@ class Arms(Simulator):
 
     time_limit = 1
     terminates = True
-
-    def environment(self) -> Environment:
-        return Environment(self)
 
 
 class Bandit(Arms):
@@ -71,7 +70,7 @@ class Bandit(Arms):
 
     def __repr__(self) -> str:
         contexts, arms = self.means.shape
-        return f"Bandit({arms:,} arm{'s' * (arms > 1)}{f', {contexts:,} contexts' * (contexts > 1)})"
+        return f"Bandit({counted(arms, 'arm')}{f', {contexts:,} contexts' * (contexts > 1)})"
 
 
 class LinearBandit(Arms):

@@ -8,8 +8,9 @@ import jax.numpy as jnp
 from jax import Array
 
 from optics import Uniform
-from systems.arguments import reals, whole
-from systems.environment import Environment, Simulator
+from optics.counts import whole
+from systems.arguments import real
+from systems.environment import Simulator
 from systems.spaces import Continuous, Discrete, Spaces
 
 
@@ -18,7 +19,7 @@ def _time_limit(steps: Any) -> int:
 
 
 def _gravity(g: Any) -> float:
-    return float(reals(g, "g", "a number", 0))
+    return real(g, "g")
 
 
 class CartPole(Simulator):
@@ -42,9 +43,6 @@ class CartPole(Simulator):
     @property
     def noises(self) -> tuple[Any, Any]:
         return Uniform((4,)), None
-
-    def environment(self) -> Environment:
-        return Environment(self)
 
     def blank(self) -> Array:
         return jnp.zeros(4)
@@ -84,9 +82,6 @@ class Pendulum(Simulator):
     @property
     def noises(self) -> tuple[Any, Any]:
         return Uniform((2,)), None
-
-    def environment(self) -> Environment:
-        return Environment(self)
 
     def blank(self) -> Array:
         return jnp.zeros(2)

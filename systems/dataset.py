@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 import os
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -10,15 +9,14 @@ from typing import Any
 
 import numpy as np
 
-from systems.arguments import reals
+from optics.wording import counted
+from systems.arguments import real
+from systems.columns import agreed, as_flags, check_length, numeric, smallest_space, within
 from systems.environment import Environment, Feedback, Simulator, System, environment
 from systems.naming import Names, Naming, label, named
-from systems.outcomes import MOST_PAIRS, check_size
+from systems.outcomes import check_size
 from systems.playback import Log, Logged, Playback
-from systems.spaces import Continuous, Discrete, Spaces
-
-MOST_NUMBERS = 3 * 10**8
-"""In all the observations, actions and next observations together."""
+from systems.spaces import Discrete, Spaces
 
 NAMES = "state_names", "action_names"
 
@@ -68,29 +66,29 @@ class Dataset:
             dead_end: what is added to the reward for entering a state that the data never leaves.
                 By default, the return of meeting the data's lowest reward from then on, or 0 if that is less.
         """
-        rewards = _numbers(rewards, "rewards")
+        rewards = numeric(rewards, "rewards")
         if rewards.ndim != 1 or not rewards.size:
             raise ValueError(f"rewards must be shaped (N,) with N at least 1, found {rewards.shape}")
         size = len(rewards)
-        before, taken = _numbers(observations, "observations", size), _numbers(actions, "actions", size)
-        after = _numbers(next_observations, "next_observations", size)
+        before, taken = numeric(observations, "observations", size), numeric(actions, "actions", size)
+        after = numeric(next_observations, "next_observations", size)
         check_length(size, (before.size + taken.size + after.size) // size)
         system = evaluated_on(system)
         known = None if system is None else environment(system).simulator.spaces
         if spaces is None:
-            spaces = known or Spaces(_space(state_names, before, after), _space(action_names, taken))
-        spaces = _agreed(spaces, known)
-        before, taken = _within(before, spaces.observation, "observations"), _within(taken, spaces.action, "actions")
-        after = _within(after, spaces.observation, "next_observations")
+            spaces = known or Spaces(smallest_space(state_names, before, after), smallest_space(action_names, taken))
+        spaces = agreed(spaces, known)
+        before, taken = within(before, spaces.observation, "observations"), within(taken, spaces.action, "actions")
+        after = within(after, spaces.observation, "next_observations")
         check_size(*(space.size if isinstance(space, Discrete) else 1 for space in spaces))
-        ended, cut = _flags(terminated, "terminated", size), _flags(truncated, "truncated", size)
+        ended, cut = as_flags(terminated, "terminated", size), as_flags(truncated, "truncated", size)
         jumps = np.append((after[:-1] != before[1:]).any(tuple(range(1, before.ndim))), True)
         feedback = Feedback(rewards.astype(float), after, ended, cut | (jumps & ~ended), np.ones(size, bool))
         names = [
             named(getattr(system, argument, None) if given is None else given, space.size, argument)
             for given, space, argument in zip((state_names, action_names), spaces, NAMES, strict=True)
         ]
-        dead_end = None if dead_end is None else float(reals(dead_end, "dead_end", "a number", 0))
+        dead_end = None if dead_end is None else real(dead_end, "dead_end")
         data = Dataset(Log(before, taken, feedback), spaces, system, names[0], names[1], dead_end)
         data._check_allowed()
         return data
@@ -186,7 +184,7 @@ class Dataset:
         return len(self.log.action)
 
     def __repr__(self) -> str:
-        rows, (observation, action) = f"{len(self):,} transition{'s' * (len(self) > 1)}", self.spaces
+        rows, (observation, action) = counted(len(self), "transition"), self.spaces
         return f"Dataset({rows}; an observation is {observation}, and an action is {action})"
 
 
@@ -199,76 +197,3 @@ def evaluated_on(system: System | str | None) -> System | None:
     if isinstance(system, Dataset):
         raise TypeError("system must be something that a policy can act in, found another dataset")
     return system
-
-
-def check_length(rows: int, width: int) -> None:
-    if rows * width > MOST_NUMBERS:
-        raise ValueError(f"{rows:,} transitions are too many; a dataset may hold {MOST_NUMBERS:,} numbers")
-
-
-def endings(rows: int, terminated: Any = None, truncated: Any = False, done: Any = False) -> tuple[Any, Any]:
-    """Terminated and truncated. A row that is `done` terminates, unless the other flags say that time ran out."""
-    cut, over = _flags(truncated, "truncated", rows), _flags(done, "done", rows)
-    ended = over & ~cut if terminated is None else _flags(terminated, "terminated", rows)
-    return ended, cut | (over & ~ended)
-
-
-def _agreed(spaces: Any, known: Spaces | None) -> Spaces:
-    """Those of the system, if there is one, and without its masks."""
-    if not isinstance(spaces, Spaces) or not all(isinstance(space, Discrete | Continuous) for space in spaces):
-        raise TypeError(f"spaces must be Spaces(observation, action), each Discrete or Continuous, found {spaces!r}")
-    for role, own, other in zip(("an observation", "an action"), spaces, known or spaces, strict=True):
-        if (type(own), own.size) != (type(other), other.size):
-            raise ValueError(f"spaces must be those of the system, where {role} is {other}, but here it is {own}")
-    observation, action = known or spaces
-    return Spaces(observation, action._replace(masked=False) if isinstance(action, Discrete) else action)
-
-
-def _numbers(given: Any, argument: str, rows: int | None = None) -> np.ndarray:
-    try:
-        array = np.asarray(given)
-    except ValueError as error:
-        raise ValueError(f"{argument} must have rows of one length: {error}") from error
-    if array.dtype.kind not in "biuf":
-        raise TypeError(f"{argument} must be numbers, found {array.dtype}")
-    if rows is not None and (array.ndim not in (1, 2) or len(array) != rows or not array.size):
-        raise ValueError(f"{argument} must be shaped ({rows},) or ({rows}, size) to match rewards, found {array.shape}")
-    check_length(len(np.atleast_1d(array)), math.prod(array.shape[1:]))
-    wrong = ~(np.abs(array.astype(float)) <= np.finfo(np.float32).max)
-    if wrong.any():
-        raise ValueError(
-            f"{argument} must be finite, found {array[wrong][0]} in row {np.argwhere(np.atleast_1d(wrong))[0, 0]}"
-        )
-    return array
-
-
-def _space(names: Any, *arrays: np.ndarray) -> Discrete | Continuous:
-    if hasattr(names, "__len__"):
-        return Discrete(len(names))
-    if all(array.ndim == 1 and array.dtype.kind != "f" for array in arrays):
-        return Discrete(min(max(0, *(int(array.max()) for array in arrays)) + 1, MOST_PAIRS))
-    return Continuous(arrays[0][0].size)
-
-
-def _within(array: np.ndarray, space: Discrete | Continuous, argument: str) -> np.ndarray:
-    if isinstance(space, Continuous):
-        if array[0].size != space.size:
-            raise ValueError(f"{argument} must be shaped {(len(array), space.size)}, found {array.shape}")
-        return array.astype(float).reshape(-1, space.size)
-    if array.ndim != 1:
-        raise ValueError(f"{argument} must be shaped {(len(array),)}, as each is {space}, found {array.shape}")
-    wrong = (array < 0) | (array.astype(float) >= space.size) | (array != np.round(array))
-    if wrong.any():
-        row = int(wrong.argmax())
-        raise ValueError(f"{argument} must be integers from 0 to {space.size - 1}, found {array[row]} in row {row}")
-    return array.astype(np.int32)
-
-
-def _flags(given: Any, argument: str, rows: int) -> Any:
-    flags = _numbers(given, argument)
-    if flags.shape not in ((), (rows,)):
-        raise ValueError(f"{argument} must be shaped ({rows},) to match rewards, found {flags.shape}")
-    wrong = (flags != 0) & (flags != 1)
-    if wrong.any():
-        raise ValueError(f"{argument} must be true or false, found {flags[wrong][0]} in row {wrong.argmax()}")
-    return np.broadcast_to(flags, rows).astype(bool)

@@ -11,9 +11,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from systems.arguments import reals, vector
+from optics.counts import whole
+from optics.wording import counted
+from systems.arguments import cost_matrix, duration, vector
 from systems.environment import Environment
-from systems.field import Field, Linearisation, fingerprint
+from systems.field import Field, Linearisation, traced
 from systems.integrator import Integrator
 from systems.plant import Aids, Plant, Sensor
 
@@ -66,7 +68,7 @@ class DelaySystem:
         substeps: int | None = None,
     ) -> None:
         self._arguments = {name: value for name, value in locals().items() if name != "self"}
-        self.dt, self.horizon = _positive(dt, "dt"), _positive(horizon, "horizon")
+        self.dt, self.horizon = duration(dt, "dt"), duration(horizon, "horizon")
         self.steps = round(self.horizon / self.dt)
         if abs(self.steps * self.dt - self.horizon) > 1e-6 * self.dt * max(1, self.steps / 1e6) or not self.steps:
             raise ValueError(f"horizon must be a whole number of steps of dt = {dt}, found {horizon}")
@@ -77,9 +79,7 @@ class DelaySystem:
             raise ValueError(f"delays must not be negative, found {delays}")
         if interpolation not in ("hermite", "linear"):
             raise ValueError(f"interpolation must be 'hermite' or 'linear', found {interpolation!r}")
-        if substeps is not None and (not isinstance(substeps, int) or substeps < 1):
-            raise ValueError(f"substeps must be a positive integer, found {substeps!r}")
-        self.interpolation, self.substeps = interpolation, substeps
+        self.interpolation, self.substeps = interpolation, None if substeps is None else whole(substeps, "substeps")
 
         self.history = Past(history)
         self.states = n = self.history.size
@@ -87,8 +87,8 @@ class DelaySystem:
         self.set_point = vector(set_point, "set_point", n)
         self.field = Field.of(drift, input_gain, n, len(self.delays))
         self.controls = m = self.field.controls
-        self.state_cost = _weights(state_cost, "state_cost", n, definite=False)
-        self.control_cost = _weights(control_cost, "control_cost", m, definite=True)
+        self.state_cost = cost_matrix(state_cost, "state_cost", n, definite=False)
+        self.control_cost = cost_matrix(control_cost, "control_cost", m, definite=True)
         self.control_bounds = _bounds(control_bounds, m)
         self.sensor = _sensor(observe, measurement_noise, n)
 
@@ -110,12 +110,9 @@ class DelaySystem:
         return Environment(Plant(self.integrator, self.sensor, aids or Aids(), self.steps))
 
     def __repr__(self) -> str:
-        states, controls = f"state{'s' * (self.states > 1)}", f"control{'s' * (self.controls > 1)}"
+        states, controls = counted(self.states, "state"), counted(self.controls, "control")
         delays = ", ".join(f"{delay:g}" for delay in self.delays)
-        return (
-            f"DelaySystem({self.states} {states}, {self.controls} {controls}, "
-            f"delays [{delays}], {self.steps:,} steps of {self.dt:g})"
-        )
+        return f"DelaySystem({states}, {controls}, delays [{delays}], {self.steps:,} steps of {self.dt:g})"
 
 
 class Past:
@@ -131,26 +128,6 @@ class Past:
         with jax.enable_x64():
             value = self._given if self.constant else self._given(time)
             return vector(value, "history" if self.constant else f"history({time:g})", self._size)
-
-
-def _positive(value: Any, argument: str) -> float:
-    (number,) = vector(value, argument, 1)
-    if number <= 0:
-        raise ValueError(f"{argument} must be positive, found {value}")
-    return float(number)
-
-
-def _weights(value: Any, argument: str, size: int, definite: bool) -> np.ndarray:
-    matrix = reals(value, argument, "a number, a diagonal or a matrix", 0, 1, 2)
-    if matrix.ndim < 2:
-        matrix = np.diag(vector(value, argument, size))
-    if matrix.shape != (size, size):
-        raise ValueError(f"{argument} must be a matrix shaped {(size, size)}, found {matrix.tolist()}")
-    matrix = (matrix + matrix.T) / 2
-    unit = np.sqrt(np.where(np.diag(matrix) > 0, np.diag(matrix), 1))
-    if np.linalg.eigvalsh(matrix / np.outer(unit, unit)).min() < (1e-12 if definite else -1e-12):
-        raise ValueError(f"{argument} must be positive {'' if definite else 'semi-'}definite, found {value}")
-    return matrix
 
 
 def _bounds(bounds: Any, size: int) -> np.ndarray:
@@ -180,4 +157,4 @@ def _sensor(observe: Any, noise: Any, states: int) -> Sensor:
     noise = vector(noise, "measurement_noise", size)
     if (noise < 0).any():
         raise ValueError(f"measurement_noise must not be negative, found {noise}")
-    return Sensor(observe, noise if noise.any() else None, size, fingerprint(observe, np.zeros(states)))
+    return Sensor(observe, noise if noise.any() else None, size, traced(observe, np.zeros(states)))

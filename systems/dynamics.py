@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from optics.indexing import SHORT, columns
+from optics.indexing import SHORT, UNCHECKED, columns, take
 from optics.part import replace
 from systems import ragged
 from systems.masks import UNAVAILABLE
@@ -24,12 +24,6 @@ PIECE_COST = 4
 
 PIECES_COST = 20_000
 """What it costs to have any pieces, in the same unit."""
-
-UNCHECKED: dict[str, Any] = {"mode": "promise_in_bounds", "wrap_negative_indices": False}
-
-
-def _take(array: Any, indices: Any) -> Array:
-    return jnp.asarray(array).at[indices].get(**UNCHECKED)
 
 
 class Dynamics(eqx.Module):
@@ -75,10 +69,10 @@ class Dynamics(eqx.Module):
     def under(self, actions: Array) -> Any:
         """The dynamics of one action in each state, with rewards shaped (S,)."""
         rows = jnp.arange(0, self.rewards.size, self.rewards.shape[1], jnp.int32) + actions
-        return self._rows(_take(self.rewards.ravel(), rows), rows)
+        return self._rows(take(self.rewards.ravel(), rows), rows)
 
     def _rows(self, rewards: Array, rows: Array) -> Any:
-        return Dynamics(rewards, _take(self.weights, rows))
+        return Dynamics(rewards, take(self.weights, rows))
 
 
 class Cut(eqx.Module):
@@ -113,7 +107,7 @@ class PiecewiseDynamics(eqx.Module):
     def expect(self, values: Array) -> Array:
         found = jnp.zeros(self.rewards.size, values.dtype)
         for weights, successors, owners in self.pieces:
-            terms: Any = sum(w * _take(values, s) for w, s in zip(columns(weights), columns(successors), strict=True))
+            terms: Any = sum(w * take(values, s) for w, s in zip(columns(weights), columns(successors), strict=True))
             found = terms if owners is None else found.at[owners].add(terms, indices_are_sorted=True, **UNCHECKED)
         return found.reshape(self.rewards.shape)
 
@@ -134,12 +128,12 @@ class SparseDynamics(Dynamics):
         return PiecewiseDynamics(self.rewards, pieces).expect(values)
 
     def _rows(self, rewards: Array, rows: Array) -> PiecewiseDynamics:
-        firsts, ends = _take(self.offsets, rows), _take(self.offsets, rows + 1)
+        firsts, ends = take(self.offsets, rows), take(self.offsets, rows + 1)
         return PiecewiseDynamics(rewards, [self._pieces(cut, firsts, ends) for cut in self.of_states])
 
     def _pieces(self, cut: Cut, firsts: Any, ends: Any) -> Pieces:
         if cut.owners is not None:
-            firsts, ends = _take(firsts, cut.owners) + cut.skips, _take(ends, cut.owners)
+            firsts, ends = take(firsts, cut.owners) + cut.skips, take(ends, cut.owners)
         starts = jnp.minimum(firsts, len(self.weights) - cut.width)[:, None]
         axes = jax.lax.GatherDimensionNumbers(offset_dims=(1,), collapsed_slice_dims=(), start_index_map=(0,))
         weights, successors = (

@@ -35,7 +35,10 @@ class Feedback(NamedTuple):
 
 
 class Simulator(eqx.Module):
-    """The pure functions of one kind of system."""
+    """The pure functions of one kind of system. It is a system itself."""
+
+    def environment(self) -> Environment:
+        return Environment(self)
 
     @property
     def spaces(self) -> Spaces:
@@ -100,6 +103,20 @@ class Simulator(eqx.Module):
         return self
 
 
+class Wrapped(Simulator):
+    """A simulator whose episodes are those of another."""
+
+    inner: Simulator
+
+    @property
+    def time_limit(self) -> int | None:
+        return self.inner.time_limit
+
+    @property
+    def terminates(self) -> bool:
+        return self.inner.terminates
+
+
 class Episode(NamedTuple):
     """The environment's memory. A finished episode stays here until the next step begins."""
 
@@ -157,10 +174,7 @@ class Respond(Box):
 
     @property
     def accepts(self) -> tuple[Any, ...]:
-        space = self.simulator.spaces.action
-        if isinstance(space, Discrete):
-            return (jax.ShapeDtypeStruct((), jnp.int32),)
-        return (jax.ShapeDtypeStruct((space.size,), float),)
+        return (self.simulator.spaces.action.element,)
 
     def request(self) -> tuple[Spaces, None]:
         return self.simulator.spaces, None

@@ -32,9 +32,8 @@ def to_gymnasium(system: System) -> gymnasium.Env:
 def _space(space: Any) -> Any:
     if isinstance(space, Discrete):
         return gymnasium.spaces.Discrete(space.size)
-    bounds = -np.inf if space.low is None else space.low, np.inf if space.high is None else space.high
-    low, high = (np.broadcast_to(x, space.size).astype(np.float32) for x in bounds)
-    return gymnasium.spaces.Box(low, high)
+    low, high = space.bounds
+    return gymnasium.spaces.Box(low.astype(np.float32), high.astype(np.float32))
 
 
 def _noises(noise: Any) -> list[Noise]:

@@ -72,7 +72,7 @@ class Field(eqx.Module):
         found = shape(input_gain, "input_gain") if callable(input_gain) else input_gain.shape
         if len(found) > 2 or (found or (1,))[0] != states or 0 in found:
             raise ValueError(f"input_gain must be shaped ({states}, controls), found {found}")
-        fingerprints = fingerprint(drift, *arguments), fingerprint(input_gain, *arguments)
+        fingerprints = traced(drift, *arguments), traced(input_gain, *arguments)
         return Field(drift, input_gain, found[1] if len(found) == 2 else 1, fingerprints)
 
     def gain(self, time: Any, x: Array, past: Array) -> Array:
@@ -102,7 +102,7 @@ class Field(eqx.Module):
         )
 
 
-def fingerprint(function: Any, *arguments: Any) -> Traced:
+def traced(function: Any, *arguments: Any) -> Traced:
     """In double precision, in which a plant is also simulated."""
     with jax.enable_x64():
         return Traced.of(function, *arguments)

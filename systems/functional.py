@@ -1,9 +1,8 @@
-"""Environments written in JAX: a pair of pure functions, or one of gymnax's."""
+"""An environment written in JAX, as a pair of pure functions."""
 
 from __future__ import annotations
 
 from collections.abc import Callable
-from functools import partial
 from typing import Any, NamedTuple
 
 import equinox as eqx
@@ -13,11 +12,11 @@ import numpy as np
 from jax import Array
 
 from optics import Key
-from optics.extras import require
+from optics.counts import whole
 from optics.fingerprint import Traced
 from optics.wires import describe
-from systems.arguments import keywords, whole
-from systems.environment import Environment, Simulator
+from systems.arguments import keywords
+from systems.environment import Simulator
 from systems.masks import Masked
 from systems.spaces import Continuous, Discrete, Spaces
 
@@ -60,9 +59,6 @@ class Functional(Simulator):
     @property
     def noises(self) -> tuple[Any, Any]:
         return Key(), Key() if self.random else None
-
-    def environment(self) -> Environment:
-        return Environment(self)
 
     def _typed(self, state: Any, truncated: Any = False) -> Inner:
         leaves = (jnp.asarray(x, kind.dtype) for x, kind in zip(jax.tree.leaves(state), self.types, strict=True))
@@ -142,9 +138,8 @@ def from_functions(
     """
     space: Any = actions if isinstance(actions, Continuous) else Discrete(whole(actions, "actions"), bool(available))
     key = jax.eval_shape(jax.random.key, 0)
-    action = jax.ShapeDtypeStruct(*(((), jnp.int32) if isinstance(space, Discrete) else ((space.size,), float)))
     start = _result("reset", reset, key)
-    given = (start, action, key)[: max(2, len(keywords(step, required=True)))] if callable(step) else ()
+    given = (start, space.element, key)[: max(2, len(keywords(step, required=True)))] if callable(step) else ()
     outcome = _result("step", step, *given)
     if (
         not isinstance(outcome, tuple)
@@ -172,43 +167,3 @@ def from_functions(
     functions, limit = Functions(reset, step, observe, available, traced), time_limit
     limit = None if limit is None else whole(limit, "time_limit")
     return Functional(functions, structure, tuple(types), len(given) == 3, spaces, limit)
-
-
-def _gymnax_reset(env: Any, params: Any, key: Array) -> Any:
-    return env.reset(key, params)
-
-
-def _gymnax_step(env: Any, params: Any, state: Any, action: Array, key: Array) -> Any:
-    """gymnax resets by itself. The state that it gives then is never stepped, and its observation is replaced."""
-    shape = env.action_space(params).shape
-    seen, inner, reward, terminated, truncated, info = env.step(key, state[1], action.reshape(shape), params)
-    over = terminated | truncated
-    seen = jax.tree.map(lambda x, last: jnp.where(over, last.reshape(x.shape), x), seen, info["final_observation"])
-    return (seen, inner), reward, terminated, truncated
-
-
-def _first(pair: Any) -> Any:
-    return pair[0]
-
-
-def from_gymnax(env: Any, params: Any = None) -> Functional:
-    """A system from a gymnax environment, wrapped or not, or from its name."""
-    gymnax = require("gymnax", "gymnax")
-    spaces = gymnax.environments.spaces
-    if isinstance(env, str):
-        env = gymnax.make(env)[0]
-    if not hasattr(env, "default_params"):
-        raise TypeError(f"env must be a gymnax environment or its name, found {env!r}")
-    params = env.default_params if params is None else params
-    action, seen = env.action_space(params), env.observation_space(params)
-    if isinstance(action, spaces.Box):
-        low, high = (tuple(np.broadcast_to(x, action.shape).ravel().tolist()) for x in (action.low, action.high))
-    elif not isinstance(action, spaces.Discrete):
-        raise TypeError(f"a gymnax action space must be Discrete or Box, found {type(action).__name__}")
-    return from_functions(
-        partial(_gymnax_reset, env, params),
-        partial(_gymnax_step, env, params),
-        actions=action.n if isinstance(action, spaces.Discrete) else Continuous(len(low), low, high),
-        observations=seen.n if isinstance(seen, spaces.Discrete) else None,
-        observe=_first,
-    )

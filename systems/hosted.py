@@ -14,7 +14,7 @@ from jax.experimental.buffer_callback import buffer_callback
 
 from optics import Noise
 from systems import host
-from systems.environment import Environment, Simulator, select
+from systems.environment import Simulator, select
 from systems.masks import Masked
 from systems.spaces import Discrete, Spaces
 
@@ -29,7 +29,7 @@ class Words(Noise):
         return bits
 
 
-class Latest(NamedTuple):
+class Reply(NamedTuple):
     """The seed of the open episode, in two words, and the environment's latest answer. See `Source`."""
 
     seed: Array
@@ -38,8 +38,8 @@ class Latest(NamedTuple):
 
 def among(position: tuple[host.OpenEpisode, ...], memory: Any) -> tuple[host.OpenEpisode, ...]:
     """Those of the open episodes that are one seed's, given its memory."""
-    states = jax.tree.leaves(memory, is_leaf=lambda x: isinstance(x, Latest)) if position else []
-    seeds = {int.from_bytes(state.seed.tobytes(), "little") for state in states if isinstance(state, Latest)}
+    states = jax.tree.leaves(memory, is_leaf=lambda x: isinstance(x, Reply)) if position else []
+    seeds = {int.from_bytes(state.seed.tobytes(), "little") for state in states if isinstance(state, Reply)}
     return tuple(episode for episode in position if episode.seed in seeds)
 
 
@@ -84,9 +84,6 @@ class Hosted(Simulator):
         tabular = all(isinstance(space, Discrete) for space in self.spaces)
         return f"{self.source.opaque}; to learn from samples, use {'q_learning' if tabular else 'ppo'}"
 
-    def environment(self) -> Environment:
-        return Environment(self)
-
     def nominal(self) -> Hosted:
         return dataclasses.replace(self, alone=True)
 
@@ -95,34 +92,34 @@ class Hosted(Simulator):
         ask = buffer_callback(partial(host.answer, serve, self.source), answer, vmap_method="broadcast_all")
         return ask(jnp.hstack([jnp.asarray(word, jnp.uint32) for word in words]))
 
-    def blank(self) -> Latest:
-        return Latest(jnp.zeros(2, jnp.uint32), jnp.zeros(self.source.width, jnp.uint32))
+    def blank(self) -> Reply:
+        return Reply(jnp.zeros(2, jnp.uint32), jnp.zeros(self.source.width, jnp.uint32))
 
-    def restart(self, state: Latest, over: Array, noise: Array) -> Latest:
-        def start() -> Latest:
-            return select(over, Latest(noise, self._ask(host.Host.reset, noise, over, self.alone, state.seed)), state)
+    def restart(self, state: Reply, over: Array, noise: Array) -> Reply:
+        def start() -> Reply:
+            return select(over, Reply(noise, self._ask(host.Host.reset, noise, over, self.alone, state.seed)), state)
 
         return jax.lax.cond(_in_any_copy(over), start, lambda: state)
 
-    def step(self, state: Latest, action: Array, noise: None) -> tuple[Latest, Array, Array]:
+    def step(self, state: Reply, action: Array, noise: None) -> tuple[Reply, Array, Array]:
         if not isinstance(self.spaces.action, Discrete):
             # A seed that has failed runs on to the end of its chunk, and must not break the environment meanwhile.
             action = jnp.where(jnp.isfinite(action), action, 0).astype(jnp.float32)
             action = jax.lax.bitcast_convert_type(action, jnp.uint32)
         # The last answer goes along unread, so that two steps never look alike to the compiler.
         answer = self._ask(host.Host.step, state.seed, state.answer[0], action)
-        return Latest(state.seed, answer), _real(answer[0]), answer[1] & 1 > 0
+        return Reply(state.seed, answer), _real(answer[0]), answer[1] & 1 > 0
 
-    def truncated(self, state: Latest, elapsed: Array) -> Array:
+    def truncated(self, state: Reply, elapsed: Array) -> Array:
         return state.answer[1] & 2 > 0
 
-    def true_state(self, state: Latest) -> Array:
+    def true_state(self, state: Reply) -> Array:
         space = self.spaces.observation
         return (
             state.answer[2].astype(jnp.int32) if isinstance(space, Discrete) else _real(state.answer[2:][: space.size])
         )
 
-    def observe(self, state: Latest) -> Any:
+    def observe(self, state: Reply) -> Any:
         if self.source.masked:
             return Masked(self.true_state(state), state.answer[-self.spaces.action.size :] > 0)
         return self.true_state(state)

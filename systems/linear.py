@@ -8,8 +8,10 @@ import numpy as np
 from jax import Array
 
 from optics import Normal
-from systems.arguments import deviation, reals, whole
-from systems.environment import Environment, Simulator, advice
+from optics.counts import whole
+from optics.wording import counted
+from systems.arguments import cost_matrix, deviation, duration, reals
+from systems.environment import Simulator, advice
 from systems.spaces import Continuous, Spaces
 
 
@@ -32,7 +34,7 @@ class LinearQuadratic(Simulator):
 
     Args:
         transition, input_gain: A and B.
-        state_cost, control_cost: Q and R, as matrices or as multiples of the identity.
+        state_cost, control_cost: Q and R, each a number, a diagonal or a matrix.
         noise: the standard deviation of what is added to each state at each step.
         start: the first state. By default, standard normal.
         time_limit: the number of steps in an episode.
@@ -61,8 +63,8 @@ class LinearQuadratic(Simulator):
         if a.shape != (n, n):
             raise ValueError(f"transition must be shaped {n, n} to match an input_gain of {n} rows, found {a.shape}")
         costs = np.zeros((n + m, n + m))
-        costs[:n, :n] = _cost(state_cost, "state_cost", n, definite=False)
-        costs[n:, n:] = _cost(control_cost, "control_cost", m, definite=True)
+        costs[:n, :n] = cost_matrix(state_cost, "state_cost", n, definite=False)
+        costs[n:, n:] = cost_matrix(control_cost, "control_cost", m, definite=True)
         self.dynamics, self.noise = LinearDynamics(-costs, np.hstack([a, b])), deviation(noise, "noise")
         self.start = None if start is None else reals(start, "start", f"{n} numbers", 1)
         if self.start is not None and len(self.start) != n:
@@ -91,25 +93,9 @@ class LinearQuadratic(Simulator):
         both = jnp.concatenate([state, action])
         return self.dynamics.move @ both + self.noise * noise, both @ self.dynamics.rewards @ both, jnp.bool(False)
 
-    def environment(self) -> Environment:
-        return Environment(self)
-
     def __repr__(self) -> str:
         n, m = (space.size for space in self.spaces)
-        return f"LinearQuadratic({n} state{'s' * (n > 1)}, {m} control{'s' * (m > 1)})"
-
-
-def _cost(given: Any, argument: str, size: int, definite: bool) -> np.ndarray:
-    cost = reals(given, argument, "a number or a matrix", 0, 2)
-    cost = cost if cost.ndim else cost * np.eye(size)
-    if cost.shape != (size, size):
-        raise ValueError(f"{argument} must be a number or shaped {size, size}, found {cost.shape}")
-    cost = (cost + cost.T) / 2
-    least = np.linalg.eigvalsh(cost).min()
-    if least <= 0 if definite else least < -1e-6 * np.abs(cost).max():
-        kind = "definite" if definite else "semi-definite"
-        raise ValueError(f"{argument} must be positive {kind}, found the eigenvalue {least:g}")
-    return cost
+        return f"LinearQuadratic({counted(n, 'state')}, {counted(m, 'control')})"
 
 
 def linear(system: Any, user: str) -> LinearQuadratic:
@@ -123,8 +109,6 @@ def double_integrator(
     dt: float = 0.1, state_cost: Any = 1.0, control_cost: Any = 1.0, noise: float = 0.0, time_limit: int = 100
 ) -> LinearQuadratic:
     """A mass pushed toward rest at the origin, at a quadratic cost."""
-    dt = float(reals(dt, "dt", "a number", 0))
-    if dt <= 0:
-        raise ValueError(f"dt must be positive, found {dt}")
+    dt = duration(dt, "dt")
     push = [[dt**2 / 2], [dt]]
     return LinearQuadratic([[1, dt], [0, 1]], push, state_cost, control_cost, noise=noise, time_limit=time_limit)

@@ -9,8 +9,9 @@ from typing import Any
 
 import numpy as np
 
+from optics.counts import whole
+from optics.wording import counted
 from systems import ragged
-from systems.arguments import whole
 from systems.dynamics import Dynamics
 from systems.environment import Environment, advice
 from systems.naming import Names, named, start_distribution, states_in
@@ -165,8 +166,7 @@ class MDP:
         return Environment(self.sampler)
 
     def __repr__(self) -> str:
-        states, actions = f"state{'s' * (self.states > 1)}", f"action{'s' * (self.actions > 1)}"
-        return f"MDP({self.states:,} {states}, {self.actions:,} {actions})"
+        return f"MDP({counted(self.states, 'state')}, {counted(self.actions, 'action')})"
 
 
 def finite(system: Any, user: str) -> MDP:

@@ -1,12 +1,13 @@
 """States and actions by name or by number."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
+from optics.wording import some
 from systems.arguments import SUM_TOLERANCE
 
 Names = tuple[str, ...] | None
@@ -29,11 +30,6 @@ def named(given: Any, size: int, argument: str) -> Names:
 def label(names: Names, index: Any) -> str:
     """How a message refers to a state or an action."""
     return str(index) if names is None else repr(names[index])
-
-
-def some(items: Sequence[Any], most: int = 8) -> str:
-    """The start of a list, for a message."""
-    return ", ".join(map(str, items[:most])) + (f" and {len(items) - most:,} more" if len(items) > most else "")
 
 
 def states_in(given: Any, states: int, names: Names, argument: str) -> np.ndarray:

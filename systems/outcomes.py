@@ -7,9 +7,10 @@ from typing import Any
 
 import numpy as np
 
+from optics.wording import some
 from systems import ragged
 from systems.arguments import SUM_TOLERANCE
-from systems.naming import Names, label, some
+from systems.naming import Names, label
 
 MOST_PAIRS = 5 * 10**7
 """States × actions. Each pair has a value, whether or not its action is available."""

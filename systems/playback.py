@@ -12,7 +12,7 @@ from jax import Array
 
 from optics import Box, Diagram, identity
 from optics.indexing import read
-from systems.environment import Environment, Episode, Feedback, Observe, Respond, Simulator
+from systems.environment import Environment, Episode, Feedback, Observe, Respond, Simulator, Wrapped
 from systems.masks import Masked, bare, offered
 from systems.naming import Naming
 from systems.spaces import Spaces
@@ -97,10 +97,9 @@ class Playback(Simulator):
         return self.source.nominal() if self.coverage is None else Covered(self.source.nominal(), self.coverage)
 
 
-class Covered(Simulator):
+class Covered(Wrapped):
     """A system that offers only the actions that some data covers, unless its own mask leaves none of those."""
 
-    inner: Simulator
     coverage: np.ndarray
 
     @property
@@ -111,14 +110,6 @@ class Covered(Simulator):
     @property
     def available(self) -> np.ndarray:
         return self.coverage
-
-    @property
-    def time_limit(self) -> int | None:
-        return self.inner.time_limit
-
-    @property
-    def terminates(self) -> bool:
-        return self.inner.terminates
 
     @property
     def noises(self) -> tuple[Any, Any]:
@@ -163,7 +154,7 @@ class Logged(Environment):
 
     def around(self, inner: Diagram) -> Diagram:
         before = (identity(0) @ Observe(self.simulator, None)).named(self.name)
-        after = (identity(0) @ Recall(self.simulator, None).named("respond")).named(self.name)
+        after = (identity(0) @ RespondFromLog(self.simulator, None).named("respond")).named(self.name)
         return identity("policy") @ before >> Overrule(self.simulator) >> inner @ identity("episode") >> after
 
     def sides(self) -> tuple[Diagram, Diagram, int]:
@@ -183,7 +174,7 @@ class Overrule(Box):
         return experience._replace(action=action), None, episode
 
 
-class Recall(Respond):
+class RespondFromLog(Respond):
     """Answers with the logged feedback, so that an episode is cut short where the log's was."""
 
     simulator: Playback

@@ -7,9 +7,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from optics.counts import whole
 from optics.indexing import read
-from systems.arguments import distributions, indices, reals, whole
-from systems.environment import Environment, Simulator
+from systems.arguments import distributions, indices, reals
+from systems.environment import Environment, Wrapped
 from systems.masks import beneath
 from systems.mdp import MDP, finite
 from systems.sampling import Lottery, Sampler
@@ -21,27 +22,19 @@ class Glimpse(NamedTuple):
     observation: Array
 
 
-class PartialSampler(Simulator):
-    hidden: Sampler
+class PartialSampler(Wrapped):
+    inner: Sampler
     glimpses: Lottery
     observations: np.ndarray
     size: int = eqx.field(static=True)
 
     @property
     def spaces(self) -> Spaces:
-        return Spaces(Discrete(self.size), self.hidden.spaces.action)
-
-    @property
-    def time_limit(self) -> int | None:
-        return self.hidden.time_limit
-
-    @property
-    def terminates(self) -> bool:
-        return self.hidden.terminates
+        return Spaces(Discrete(self.size), self.inner.spaces.action)
 
     @property
     def noises(self) -> tuple[Any, Any]:
-        start, step = self.hidden.noises
+        start, step = self.inner.noises
         return (start, self.glimpses.noise), (step, self.glimpses.noise)
 
     def _glimpse(self, state: Array, noise: Any) -> Glimpse:
@@ -51,14 +44,14 @@ class PartialSampler(Simulator):
         return Glimpse(jnp.int32(0), jnp.int32(0))
 
     def reset(self, state: Glimpse, noise: Any) -> Glimpse:
-        return self._glimpse(self.hidden.reset(state.state, noise[0]), noise[1])
+        return self._glimpse(self.inner.reset(state.state, noise[0]), noise[1])
 
     def step(self, state: Glimpse, action: Array, noise: Any) -> tuple[Glimpse, Array, Array]:
-        following, reward, terminated = self.hidden.step(state.state, action, noise[0])
+        following, reward, terminated = self.inner.step(state.state, action, noise[0])
         return self._glimpse(following, noise[1]), reward, terminated
 
     def observe(self, state: Glimpse) -> Any:
-        return beneath(lambda _: state.observation, self.hidden.observe(state.state))
+        return beneath(lambda _: state.observation, self.inner.observe(state.state))
 
     def true_state(self, state: Glimpse) -> Array:
         return state.state

@@ -10,7 +10,7 @@ from typing import Any
 import gymnasium
 import numpy as np
 
-from optics.fingerprint import describe
+from optics.fingerprint import epitome
 from systems.coding import MASK, Index, action_coding, coding
 from systems.loading import own_code
 from systems.spaces import Spaces
@@ -70,7 +70,7 @@ class Source:
             action = self.actions.space._replace(masked=True) if self.masked else self.actions.space
             self.spaces, self._finite = Spaces(self.observations.space, action), isinstance(self.observations, Index)
             self.width = len(self._answer(env, first[0], 0.0, 0, first[1])) // 4
-        self.description = f"{self.name} {describe((wrappers, made, self.time_limit, self.masked))}"
+        self.description = f"{self.name} {epitome((wrappers, made, self.time_limit, self.masked))}"
 
     def _mask(self, env: Any, observation: Any, info: dict[str, Any]) -> Any:
         if self._method:

@@ -2,6 +2,9 @@
 
 from typing import Any, NamedTuple
 
+import jax
+import numpy as np
+
 
 class Digit(NamedTuple):
     """One of the numbers that an index is made of: a quantity if it is `ordered`, and otherwise a category."""
@@ -21,6 +24,10 @@ class Discrete(NamedTuple):
     masked: bool = False
     digits: tuple[Digit, ...] = ()
 
+    @property
+    def element(self) -> jax.ShapeDtypeStruct:
+        return jax.ShapeDtypeStruct((), np.int32)
+
     def __str__(self) -> str:
         return f"one of {self.size}"
 
@@ -31,6 +38,16 @@ class Continuous(NamedTuple):
     size: int
     low: tuple[float, ...] | None = None
     high: tuple[float, ...] | None = None
+
+    @property
+    def element(self) -> jax.ShapeDtypeStruct:
+        return jax.ShapeDtypeStruct((self.size,), jax.dtypes.canonicalize_dtype(float))
+
+    @property
+    def bounds(self) -> tuple[np.ndarray, np.ndarray]:
+        """`low` and `high`, infinite where there is no bound."""
+        low, high = -np.inf if self.low is None else self.low, np.inf if self.high is None else self.high
+        return np.full(self.size, low, float), np.full(self.size, high, float)
 
     def __str__(self) -> str:
         return f"a real vector of length {self.size}"

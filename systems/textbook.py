@@ -4,7 +4,7 @@ from statistics import NormalDist
 
 import numpy as np
 
-from systems.arguments import whole
+from optics.counts import whole
 from systems.mdp import MDP
 
 

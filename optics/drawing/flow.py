@@ -11,7 +11,8 @@ from rich.cells import cell_len
 
 from optics.drawing.marks import Block, Mark, Point, label
 from optics.drawing.scene import Wire
-from optics.drawing.words import NOTHING, printable
+from optics.drawing.words import NOTHING
+from optics.wording import printable
 
 Ports = dict[Wire, Point]
 Elastic = Callable[[Ports, Ports], Block]

@@ -15,7 +15,8 @@ from optics.drawing.difference import differs
 from optics.drawing.flow import Elastic, Flow, Ports
 from optics.drawing.marks import Block, Mark, label, rectangle
 from optics.drawing.scene import Node, Wire
-from optics.drawing.words import printable, short_value
+from optics.drawing.words import short_value
+from optics.wording import printable
 
 SHELF = 72
 """A heading, or boxes that are held side by side, go on to a new row after this many cells."""

@@ -3,9 +3,9 @@
 import os
 from collections.abc import Sequence
 from functools import cached_property
-from numbers import Integral
 from pathlib import Path
 
+from optics.counts import whole
 from optics.drawing import svg, text
 from optics.drawing.difference import compare
 from optics.drawing.layout import Layout
@@ -52,10 +52,7 @@ def draw(
     suffix = None if path is None else Path(path).suffix.lower()
     if suffix not in (None, ".svg", ".txt"):
         raise ValueError(f"path must end in .svg or .txt, found {str(path)!r}")
-    if depth is not None and (isinstance(depth, bool) or not isinstance(depth, Integral)):
-        raise TypeError(f"depth must be a whole number or None, found {depth!r}")
-    if depth is not None and depth < 0:
-        raise ValueError(f"depth must be at least 0, found {depth}")
+    depth = None if depth is None else whole(depth, "depth", least=0)
     if against is not None and not isinstance(against, Part):
         raise TypeError(f"against must be a diagram, found {type(against).__name__}")
     parts = [part] if against is None else [part, against]

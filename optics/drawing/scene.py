@@ -17,7 +17,7 @@ import jax
 from optics.batching import Batch, Stride
 from optics.context import Comb, Filled, Nested
 from optics.diagram import Box, Diagram, Group, Parallel, Permutation, Sequential
-from optics.drawing.tracing import Key, Tap, taps
+from optics.drawing.tracing import Occurrence, Tap, taps
 from optics.drawing.words import is_number
 from optics.interpreter import share
 from optics.iteration import Stateful
@@ -56,7 +56,7 @@ class Node:
     """The factors of a composite. For a comb: the side before, the hole, and the side after."""
     held: list[Node] = field(default_factory=list)
     """The diagrams that a box or a comb runs itself."""
-    key: Key = ("", 0)
+    key: Occurrence = ("", 0)
     name: str = ""
     kind: str = ""
     settings: dict[str, Setting] = field(default_factory=dict)
@@ -143,7 +143,7 @@ def _within(part: Part) -> set[int]:
 
 
 class _Fold:
-    def __init__(self, taps: dict[Key, Tap]) -> None:
+    def __init__(self, taps: dict[Occurrence, Tap]) -> None:
         self.taps = taps
         self.earlier: Counter[str] = Counter()
         self.shown: set[int] = set()
@@ -188,7 +188,7 @@ class _Fold:
                 return self.box(diagram, path, inputs)
         raise TypeError(f"expected a diagram, found {type(diagram).__name__}")
 
-    def key(self, path: str) -> Key:
+    def key(self, path: str) -> Occurrence:
         self.earlier[path] += 1
         return path, self.earlier[path] - 1
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from html import escape
 
 from optics.drawing.marks import Block, Mark, Point
-from optics.drawing.words import printable
+from optics.wording import printable
 
 CELL = 7.3, 15.0
 """The pixels of one cell. A monospaced letter is 0.6 of the font's size wide."""

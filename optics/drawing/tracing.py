@@ -13,7 +13,7 @@ from optics.overhearing import Pass, overheard
 from optics.part import Part, rebuild
 from optics.resolution import resolve
 
-Key = tuple[str, int]
+Occurrence = tuple[str, int]
 """A path, and how many boxes of that path come earlier."""
 
 
@@ -29,9 +29,9 @@ class Tap:
                 self.types.setdefault(("backward" if back else "forward", side), list(map(short_type, values)))
 
 
-def taps(diagram: Diagram) -> dict[Key, Tap]:
+def taps(diagram: Diagram) -> dict[Occurrence, Tap]:
     """A tap for each box, or none at all if the diagram is open or would not run."""
-    found: dict[Key, Tap] = defaultdict(Tap)
+    found: dict[Occurrence, Tap] = defaultdict(Tap)
     earlier: Counter[str] = Counter()
 
     def tap(part: Part) -> Any:
@@ -43,7 +43,7 @@ def taps(diagram: Diagram) -> dict[Key, Tap]:
 
     def one_step(tapped: Diagram) -> None:
         snapshot = init(tapped, 0)
-        interpreter.step(tapped, snapshot, interpreter.samples_now(tapped, snapshot))
+        interpreter.step(tapped, snapshot)
 
     if diagram.dom or diagram.cod:
         return {}

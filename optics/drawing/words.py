@@ -15,15 +15,6 @@ LONGEST = 24
 """A container whose type takes more characters than this is shown by its size."""
 
 
-def printable(text: str) -> str:
-    r"""One line that does nothing but show itself.
-
-    >>> print(printable("a\n\x1b[0mε"))
-    a\n\x1b[0mε
-    """
-    return text if text.isprintable() else "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
-
-
 def short_type(value: Any) -> str:
     """
     >>> short_type((np.zeros((48, 4), "float32"), 1, len))

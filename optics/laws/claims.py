@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from optics.wires import describe
+from optics.wires import describe, keyless
 
 TOLERANCE = 4e-6
 """The relative difference that is put down to rounding, which is about 32 units in float32's last place."""
@@ -79,12 +79,6 @@ def inexact(leaf: Any) -> bool:
 def layout(tree: Any) -> Any:
     """The structure and the shapes of a pytree."""
     return jax.tree.structure(tree), [np.shape(leaf) for leaf in jax.tree.leaves(tree)]
-
-
-def keyless(leaf: Any) -> Any:
-    """A random key as its integers, and anything else as it is."""
-    is_key = isinstance(leaf, jax.Array) and jnp.issubdtype(leaf.dtype, jax.dtypes.prng_key)
-    return jax.random.key_data(leaf) if is_key else leaf
 
 
 def _plain(leaf: Any) -> Any:

@@ -11,16 +11,17 @@ from jax import Array
 
 from optics import interpreter
 from optics.batching import span
+from optics.counts import seed_list, whole
 from optics.diagram import Diagram
 from optics.initialisation import init
 from optics.interpreter import Snapshot
 from optics.laws import passes
-from optics.laws.claims import TOLERANCE, Claim, apart, inexact, keyless, layout, magnitude
-from optics.laws.search import Case, Options, Trial, count, relative
+from optics.laws.claims import TOLERANCE, Claim, apart, inexact, layout, magnitude
+from optics.laws.search import Case, Options, Trial, relative
 from optics.para import Para
 from optics.program import Compiled, Program
 from optics.resolution import remembered
-from optics.wires import WireError, same_type
+from optics.wires import WireError, keyless, same_type
 
 __tracebackhide__ = True
 
@@ -80,11 +81,8 @@ def _open_claims(pair: tuple[Diagram, Diagram], case: Case) -> list[Claim]:
 def _check_closed(
     name: str, pair: tuple[Diagram, Diagram], steps: int | None, seeds: Any, observe: Any, tolerance: float
 ) -> None:
-    steps = count(1000 if steps is None else steps, "steps")
-    listed = seeds if isinstance(seeds, Iterable) else range(count(5 if seeds is None else seeds, "seeds"))
-    listed = [count(seed, "each seed", least=0) for seed in listed]
-    if not listed:
-        raise ValueError("seeds must be a count or a list of at least one, found none")
+    steps = whole(1000 if steps is None else steps, "steps")
+    listed = seed_list(5 if seeds is None else seeds)
     one, other = (Program(diagram).diagram for diagram in pair)
     observe = observe if callable(observe) else _at_paths(observe, remembered(one), remembered(other))
 
@@ -134,7 +132,7 @@ def _in_step(
 
     def advance(diagram: Diagram, snapshot: Snapshot) -> Snapshot:
         def step(_: Any, now: Snapshot) -> Snapshot:
-            return interpreter.step(diagram, now, interpreter.samples_now(diagram, now))[0]
+            return interpreter.step(diagram, now)[0]
 
         return jax.lax.fori_loop(0, stride // span(diagram), step, snapshot)
 

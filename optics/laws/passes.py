@@ -10,17 +10,18 @@ from hypothesis import strategies as st
 from hypothesis.strategies import SearchStrategy
 
 from optics import interpreter
+from optics.counts import whole
 from optics.diagram import Box, Diagram
 from optics.initialisation import init
 from optics.interpreter import Frame, Snapshot
 from optics.iteration import Stateful
 from optics.laws.claims import inexact, magnitude
-from optics.laws.search import Case, count, numeric, simplest, textual
+from optics.laws.search import Case, numeric, simplest, textual
 from optics.laws.strategies import like
 from optics.para import Para
 from optics.resolution import resolve
 from optics.sources import Noise, Schedule
-from optics.wires import Signal, Wires, pack, unpack
+from optics.wires import Wires, pack, unpack
 
 __tracebackhide__ = True
 
@@ -84,16 +85,8 @@ def split(
     """One step's outputs, and its backward pass, which gives what is sent back and the new memory."""
     samples = interpreter.samples_now(resolved, snapshot)
     frame, bound = Frame(snapshot, samples), interpreter.bind(resolved, snapshot.clock, samples)
-
-    def signals(packed: Any, names: Wires) -> list[Signal]:
-        return [Signal(value, "the check") for value in unpack(packed, names, "the check")]
-
-    def pull_back(feedback: Any) -> tuple[Any, dict[str, Any]]:
-        sent = interpreter.backward(bound, frame, residual, signals(feedback, resolved.cod))
-        return pack([x.value for x in sent]), frame.written
-
-    residual, outputs = interpreter.forward(bound, frame, signals(inputs, resolved.dom))
-    return pack([y.value for y in outputs]), pull_back
+    outputs, pull_back = interpreter.passes(bound, frame, unpack(inputs, resolved.dom, "the check"))
+    return outputs, lambda feedback: (pull_back(*unpack(feedback, resolved.cod, "the check")), frame.written)
 
 
 def behaviour(diagram: Diagram, case: Case, inputs: Sequence[Any], feedback: Sequence[Any]) -> dict[str, Any]:
@@ -138,7 +131,7 @@ def episodes(
     diagram: Diagram, examples: Sequence[Any], feedback: Any, steps: int | None, lasting: bool
 ) -> dict[str, SearchStrategy[Any]]:
     """The parts of a case for `behaviour`. By default there are three steps if time matters, and otherwise one."""
-    length = (3 if lasting else 1) if steps is None else count(steps, "steps")
+    length = (3 if lasting else 1) if steps is None else whole(steps, "steps")
     if length > LONGEST:
         raise ValueError(f"steps must be at most {LONGEST} for an open diagram, found {steps}")
     inputs = generated_inputs(diagram, examples)

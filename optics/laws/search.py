@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Collection
-from numbers import Integral, Real
+from numbers import Real
 from random import Random
 from typing import Any, TypedDict
 from unittest import mock
@@ -16,6 +16,7 @@ from hypothesis import Phase, errors
 from hypothesis.internal.conjecture.providers import HypothesisProvider
 from hypothesis.strategies import SearchStrategy
 
+from optics.counts import LAST_SEED, whole
 from optics.laws.claims import TOLERANCE, Claim, LawError, inexact
 
 __tracebackhide__ = True
@@ -36,14 +37,6 @@ class Options(TypedDict, total=False):
     examples: int
     seed: int
     tolerance: float
-
-
-def count(value: Any, argument: str, least: int = 1) -> int:
-    if isinstance(value, bool) or not isinstance(value, Integral):
-        raise TypeError(f"{argument} must be a whole number, found {value!r}")
-    if not least <= int(value) < 2**32:
-        raise ValueError(f"{argument} must be from {least} to 2**32 - 1, found {value}")
-    return int(value)
 
 
 def relative(tolerance: Any) -> float:
@@ -116,8 +109,8 @@ class Trial:
     ) -> None:
         for option in options.keys() - Options.__optional_keys__:
             raise TypeError(f"no option is named {option!r}; every check takes examples, seed and tolerance")
-        self.examples = count(options.get("examples", 100), "examples")
-        self.seed = count(options.get("seed", 0), "seed", least=0)
+        self.examples = whole(options.get("examples", 100), "examples")
+        self.seed = whole(options.get("seed", 0), "seed", 0, LAST_SEED)
         self.tolerance = relative(options.get("tolerance", TOLERANCE))
         self.name, self.subject, self.claims, self.nearby = name, subject, claims, nearby
         arrays, rest = eqx.partition(subject, eqx.is_array)

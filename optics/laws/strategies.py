@@ -9,6 +9,8 @@ import numpy as np
 from hypothesis import strategies as st
 from hypothesis.strategies import SearchStrategy
 
+from optics.wires import is_key
+
 REACH = 10
 """Without bounds, numbers are this far from zero at most."""
 
@@ -90,7 +92,7 @@ def _like_leaf(leaf: Any, low: float | None, high: float | None) -> SearchStrate
         leaf = np.asarray(leaf)
     if not isinstance(leaf, np.ndarray | np.generic | jax.Array | jax.ShapeDtypeStruct):
         return st.just(leaf)
-    if jnp.issubdtype(leaf.dtype, jax.dtypes.prng_key):
+    if is_key(leaf):
         return arrays((*leaf.shape, 2), np.uint32).map(lambda words: jax.random.wrap_key_data(jnp.asarray(words)))
     if leaf.dtype == bool:
         return arrays(leaf.shape, bool)

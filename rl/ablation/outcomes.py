@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from optics import Diagram
+from rl.reporting.numerals import plain
 from rl.running.evaluation import evaluate
 from rl.running.probes import recorded
 from rl.running.run import Run
@@ -56,17 +57,6 @@ class Outcome(NamedTuple):
             k: Series(np.array(x["starts"], int), np.array(x["means"], float)) for k, x in stored["curves"].items()
         }
         return Outcome(**{**stored, **scores, "curves": curves})
-
-
-def plain(value: Any) -> Any:
-    """Nested results as JSON holds them, with None for NaN."""
-    if hasattr(value, "_asdict") or isinstance(value, dict):
-        return {key: plain(x) for key, x in (value if isinstance(value, dict) else value._asdict()).items()}
-    if isinstance(value, np.ndarray | np.generic):
-        return plain(value.tolist())
-    if isinstance(value, list | tuple):
-        return [plain(x) for x in value]
-    return None if isinstance(value, float) and not math.isfinite(value) else value
 
 
 def _thinned(starts: np.ndarray, means: np.ndarray, reached: np.ndarray) -> Series:

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 from optics.drawing.picture import Drawing
 from rl.ablation import tables
 from rl.ablation.variants import BASE
+from rl.reporting.numerals import number
 
 if TYPE_CHECKING:
     from rl.ablation.results import Ablation
@@ -112,7 +113,7 @@ def _seeds(study: Ablation) -> Iterator[str]:
     seeds, failures = study.seeds[: max(1, MOST_SCORES // len(study.outcomes))], study.failures
     for table in tables.summaries(study):
         rows = [
-            [name, *(tables.number(x, seed in failures[name]) for seed, x in zip(seeds, scores, strict=False))]
+            [name, *(number(x, seed in failures[name]) for seed, x in zip(seeds, scores, strict=False))]
             for name, scores in study.scores(table.measure).items()
         ]
         yield _table(table.caption, ["seed", *map(str, seeds)], rows)

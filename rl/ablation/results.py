@@ -16,8 +16,9 @@ from optics import Diagram
 from optics.files import atomically
 from rl.ablation import tables
 from rl.ablation.intervals import Estimate, interquartile_mean, mean
-from rl.ablation.outcomes import Outcome, plain
+from rl.ablation.outcomes import Outcome
 from rl.ablation.variants import BASE
+from rl.reporting.numerals import plain
 
 MEASURES = "final", "learning"
 

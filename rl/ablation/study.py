@@ -6,6 +6,7 @@ from concurrent.futures import Executor
 from typing import Any
 
 from optics import Diagram
+from optics.counts import seed_list
 from rl.ablation.folder import Folder
 from rl.ablation.jobs import check_executor, run_jobs
 from rl.ablation.outcomes import Outcome
@@ -15,9 +16,8 @@ from rl.running.anatomy import Anatomy
 from rl.running.budget import budget
 from rl.running.probes import probe
 from rl.running.progress import progress_bar
-from rl.running.seeds import seed_list
 from rl.running.spending import check
-from systems.arguments import reals
+from systems.arguments import real
 from systems.plant import Plant
 
 MOST_RUNS = 10**6
@@ -59,7 +59,7 @@ def ablate(
         title, yardsticks: for the reports: a heading, and known scores by name, such as the optimum's.
     """
     listed, wires = seed_list(seeds), tuple(dict.fromkeys([record] if isinstance(record, str) else record))
-    known = {str(k): float(reals(x, f"yardsticks[{k!r}]", "a number", 0)) for k, x in dict(yardsticks or {}).items()}
+    known = {str(k): real(x, f"yardsticks[{k!r}]") for k, x in dict(yardsticks or {}).items()}
     check_executor(executor)
     diagrams = expand(diagram, variants, grid)
     if len(diagrams) * len(listed) > MOST_RUNS:

@@ -10,28 +10,22 @@ import numpy as np
 
 from rl.ablation.intervals import Estimate
 from rl.ablation.variants import BASE
+from rl.reporting.numerals import number
 from rl.reporting.spreadsheets import comma_separated
 
 if TYPE_CHECKING:
     from rl.ablation.results import Ablation
 
-NOTHING = "–"
 
 MOST_LISTED = 5
 """A note names this many of a variant's failed seeds."""
 
 
-class Table(NamedTuple):
+class Listing(NamedTuple):
     measure: str
     caption: str
     headings: list[str]
     rows: list[list[str]]
-
-
-def number(value: float, failed: bool = False) -> str:
-    if math.isnan(value):
-        return "failed" if failed else NOTHING
-    return f"{value:,.0f}" if 1e4 <= abs(value) < 1e9 else f"{value:,.5g}"
 
 
 def _cell(estimate: Estimate, failed: bool, signed: bool = False) -> str:
@@ -45,7 +39,7 @@ def _cell(estimate: Estimate, failed: bool, signed: bool = False) -> str:
     return f"{sign}{texts[0]} [{texts[1]}, {texts[2]}]"
 
 
-def summaries(study: Ablation) -> Iterator[Table]:
+def summaries(study: Ablation) -> Iterator[Listing]:
     """The final scores, and those while learning if there are any."""
     better = f"{'lower' if study.is_cost else 'higher'} is better"
     headings = ["variant", "mean", "interquartile mean", "difference from base", "worst", "failed"]
@@ -60,7 +54,7 @@ def summaries(study: Ablation) -> Iterator[Table]:
             rows.append([name, *cells, str(row.failed)])
         if measure == "final":
             rows += [[name, number(score), "", "", "", ""] for name, score in study.yardsticks.items()]
-        yield Table(measure, f"{caption} ({better})", headings, rows)
+        yield Listing(measure, f"{caption} ({better})", headings, rows)
 
 
 def notes(study: Ablation) -> Iterator[str]:

@@ -4,6 +4,7 @@ from dataclasses import replace
 from typing import Any
 
 from optics import Diagram
+from optics.counts import whole
 from rl.parts.agents import Agent
 from rl.parts.bellman import Expectation, ExpectedStep, Max, bellman
 from rl.parts.memory import Timer
@@ -14,7 +15,6 @@ from rl.parts.prompt import Prompt
 from rl.parts.quadratic import LinearFeedback, Quadratic, QuadraticMax
 from rl.parts.updates import StepSize
 from rl.parts.values import Table
-from systems.arguments import whole
 from systems.linear import LinearQuadratic, linear
 from systems.mdp import MDP, finite
 from systems.sweep import Sweep

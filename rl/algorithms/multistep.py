@@ -1,6 +1,7 @@
 """Tabular learning from several steps at a time. These differ in what they remember, and in their choice."""
 
 from optics import Diagram
+from optics.counts import whole
 from rl.parts.agents import Agent, CommittedAgent
 from rl.parts.bellman import SampledStep, Taken, Zero
 from rl.parts.multistep import LONGEST, MultiStepModel, Traces, Window
@@ -8,7 +9,6 @@ from rl.parts.numbers import Number
 from rl.parts.policies import EpsilonGreedy
 from rl.parts.updates import StepSize
 from rl.parts.values import Table
-from systems.arguments import whole
 from systems.environment import System, environment
 
 

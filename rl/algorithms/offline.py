@@ -2,11 +2,12 @@
 
 from optics import Diagram
 from rl.deep.approximators import LinearValues
+from rl.deep.census import DataSweep
 from rl.deep.recording import record
-from rl.deep.regression import DataSweep, FittedModel, Refit
+from rl.deep.regression import FittedModel, Refit
 from rl.parts.agents import Agent
 from rl.parts.bellman import Max, SampledStep, bellman
-from rl.parts.numbers import fraction
+from rl.parts.numbers import constant, fraction
 from rl.parts.policies import EpsilonGreedy
 from rl.parts.values import Table
 from systems.dataset import Dataset
@@ -25,8 +26,7 @@ def fitted_q(system: System, discount: float = 0.99, samples: int = 100_000, dat
     >>> rl.train(fitted_q(data, discount=0.5)).values
     array([[[2.5, 3. ]]], dtype=float32)
     """
-    if not isinstance(discount := fraction("discount")(discount), float):
-        raise TypeError(f"discount must be a number, found {discount!r}")
+    discount = constant(fraction("discount")(discount), "discount")
     data = system if isinstance(system, Dataset) else record(system, samples, data_seed)
     values = Table() if isinstance(data.spaces.observation, Discrete) else LinearValues()
     model = FittedModel(values, EpsilonGreedy(0), bellman(SampledStep(discount), Max()))

@@ -22,6 +22,9 @@ Settings = Annotated[
 Seeds = Annotated[int, typer.Option(help="How many seeds, from 0.")]
 Steps = Annotated[int | None, typer.Option(help="Environment steps, or sweeps, for each seed.")]
 Episodes = Annotated[int | None, typer.Option(help="Episodes for each seed.")]
+Record = Annotated[
+    list[str] | None, typer.Option("--record", metavar="WIRE", help="A wire to record, such as `error`.")
+]
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
 
 

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 import rl
-from rl.cli.options import Algorithm, Episodes, Json, Settings, Steps, System, build, check_picture, console
+from rl.cli.options import Algorithm, Episodes, Json, Record, Settings, Steps, System, build, check_picture, console
 
 if TYPE_CHECKING:
     from rl.running.run import Run
@@ -24,13 +24,15 @@ def run(
     steps: Steps = None,
     episodes: Episodes = None,
     settings: Settings = None,
+    record: Record = None,
     out: Annotated[Path | None, typer.Option(metavar="DIR", help="Save the run here as it goes.")] = None,
     resume: Annotated[bool, typer.Option("--resume", help="Go on with the run in --out, up to its budget.")] = False,
     plot: Annotated[Path | None, typer.Option(help="Save a plot, as .png, .svg or .pdf.")] = None,
     as_json: Json = False,
 ) -> None:
     """Train an algorithm on a system, and evaluate its final policy."""
-    from rl.reporting.results import Unevaluated, prepare, result
+    from rl.reporting.numerals import plain
+    from rl.reporting.results import Unevaluated, prepare, recordings, result
     from rl.running import storage, training
 
     check_picture(plot)
@@ -42,10 +44,10 @@ def run(
     problem, diagram = build(algorithm, system, settings)
     if out and saved:
         begun = _reopened(
-            storage.restored(out, diagram, True, "repeat the settings in its run.json"), seeds, steps, episodes
+            storage.restored(out, diagram, True, "repeat the settings in its run.json"), seeds, steps, episodes, record
         )
     else:
-        begun = training.start(diagram, steps, episodes, 1 if seeds is None else seeds, out=out)
+        begun = training.start(diagram, steps, episodes, 1 if seeds is None else seeds, record or (), out)
         begun = dataclasses.replace(begun, settings={"algorithm": algorithm, "system": system, "set": settings or []})
     prepare(problem, begun)
     try:
@@ -66,19 +68,24 @@ def run(
         policies = Policies(problem, trained)
     if as_json:
         chosen = {"policies": policies.by_seed} if policies else {}
-        print(json.dumps({"algorithm": algorithm, "system": system} | found.as_json() | chosen))
+        wires = {"recorded": plain(trained.recorded)} if trained.anatomy.record else {}
+        print(json.dumps({"algorithm": algorithm, "system": system} | found.as_json() | chosen | wires))
     else:
         console().print(found.table(), *([policies.table()] if policies and any(policies.by_seed) else []))
+        if trained.anatomy.record:
+            console().print(recordings(trained))
     if plot:
         rl.plot({algorithm: found.evaluation, **found.yardsticks} if found.is_cost else {algorithm: trained}, plot)
 
 
-def _reopened(saved: Run, seeds: int | None, steps: int | None, episodes: int | None) -> Run:
+def _reopened(saved: Run, seeds: int | None, steps: int | None, episodes: int | None, record: list[str] | None) -> Run:
     """On the command line a budget is a total, so the same command with --resume ends where it would have."""
     from rl.running.budget import Goal, budget
 
     if seeds not in (None, len(saved.seeds)):
         raise ValueError(f"the saved run has {len(saved.seeds)} seeds, found --seeds {seeds}")
+    if record and set(record) != set(saved.anatomy.record):
+        raise ValueError(f"the saved run records {list(saved.anatomy.record)}, found --record {record}")
     if steps is None and episodes is None:
         return saved
     goal, old = Goal(*budget(saved.anatomy, steps, episodes)), saved.states[0].goal

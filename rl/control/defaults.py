@@ -7,11 +7,12 @@ import numpy as np
 
 from optics import Comb, Diagram, Discard, Normal
 from optics.part import replace
+from rl.control.agents import ExploringAgent
 from rl.control.features import Signature, word_counts
 from rl.control.heads import FEATURE_BUDGET, Cosines
 from rl.control.history import History
 from rl.control.insight import Insight, with_insight
-from rl.control.policies import Controls, ExploringAgent
+from rl.control.policies import Controls
 from rl.control.scales import scales
 from rl.control.targets import Attainable, Horizon, Unexplored
 from rl.control.updates import LeastSquares

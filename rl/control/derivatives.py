@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from optics import Box
-from rl.control.features import Features, Signature, Window
+from rl.control.features import Features, HistoryWindow, Signature
 from rl.control.signatures import levels, outer, prepend
 
 
@@ -15,9 +15,9 @@ class Slide(NamedTuple):
     """One step of the window, and the features on both sides of it."""
 
     lens: Features
-    window: Window
+    window: HistoryWindow
     features: Array
-    next_window: Window
+    next_window: HistoryWindow
     next_features: Array
 
 

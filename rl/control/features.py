@@ -16,12 +16,16 @@ import numpy as np
 from jax import Array
 
 from optics import Box
+from optics.counts import whole
 from optics.indexing import SHORT, total
 from rl.control.signatures import levels
-from rl.parts.numbers import positive
+from rl.parts import numbers
 
 MOST_FEATURES = 5000
 """A least-squares step takes time as the cube of this, and memory as its square."""
+
+HIGHEST = 64
+"""Of a depth or a degree."""
 
 
 class Shape(NamedTuple):
@@ -32,7 +36,7 @@ class Shape(NamedTuple):
     delays: int
 
 
-class Window(NamedTuple):
+class HistoryWindow(NamedTuple):
     """The recent observations, in natural units and from the set point.
 
     `knots` is shaped (knots, channels), oldest first, at `times` from 0 to 1, of which one step
@@ -59,7 +63,7 @@ class Features(Box):
         """Each feature's degree as a polynomial in the observations."""
         raise NotImplementedError
 
-    def __call__(self, window: Window) -> Array:
+    def __call__(self, window: HistoryWindow) -> Array:
         raise NotImplementedError
 
     def differentiate(self, shape: Shape, weights: Array) -> Array:
@@ -69,16 +73,16 @@ class Features(Box):
         """
         raise NotImplementedError
 
-    def forward(self, window: Window) -> tuple[tuple[Shape, Array], Array]:
+    def forward(self, window: HistoryWindow) -> tuple[tuple[Shape, Array], Array]:
         features = self(window)
         return (window.shape, features), features
 
     def backward(self, residual: tuple[Shape, Array], slope: Array) -> Array:
         shape, features = residual
-        return weighted(self.differentiate(shape, slope), features)
+        return dot(self.differentiate(shape, slope), features)
 
 
-def weighted(weights: Array, features: Array) -> Array:
+def dot(weights: Array, features: Array) -> Array:
     """weights · features along the last axis, over as many features as there are weights."""
     features = features[: weights.shape[-1]]
     if len(features) <= SHORT:
@@ -96,18 +100,8 @@ def _refuse_beyond_limit(what: str, size: int, counts: list[int]) -> None:
         )
 
 
-def _order(name: str) -> "functools.partial[int]":
-    return functools.partial(_checked_order, name)
-
-
-def _checked_order(name: str, value: int) -> int:
-    if isinstance(value, bool) or not isinstance(value, int | np.integer) or not 1 <= value <= 64:
-        raise ValueError(f"{name} must be an integer from 1 to 64, found {value!r}")
-    return operator.index(value)
-
-
 def _duration(value: float) -> float:
-    return float(positive("duration")(value))
+    return float(numbers.positive("duration")(value))
 
 
 def signature(path: Array, depth: int) -> Array:
@@ -119,8 +113,8 @@ def signature(path: Array, depth: int) -> Array:
     path = jnp.asarray(path, float)
     if path.ndim != 2 or not path.size:
         raise ValueError(f"path must be shaped (points, channels), found {path.shape}")
-    letters = path.shape[1]
-    _refuse_beyond_limit("depth", letters, word_counts(letters, letters, _checked_order("depth", depth)))
+    letters, depth = path.shape[1], whole(depth, "depth", most=HIGHEST)
+    _refuse_beyond_limit("depth", letters, word_counts(letters, letters, depth))
     return jnp.concatenate([level.ravel() for level in levels(path, depth)])
 
 
@@ -140,7 +134,7 @@ class Signature(Features):
     Words that start with time are left out, since shuffling with time makes them linear combinations of the rest.
     """
 
-    depth: int = eqx.field(static=True, converter=_order("depth"))
+    depth: int = eqx.field(static=True, converter=numbers.count("depth", most=HIGHEST))
     time: bool = eqx.field(static=True, default=True)
     base_point: bool = eqx.field(static=True, default=True)
     duration: float = eqx.field(static=True, default=1.0, converter=_duration)
@@ -156,12 +150,12 @@ class Signature(Features):
             words.append(np.add.outer(words[-1], np.arange(letters) < shape.channels).ravel())
         return np.concatenate(words)
 
-    def path(self, window: Window) -> Array:
+    def path(self, window: HistoryWindow) -> Array:
         """The window's own points, without the base point."""
         timed = self.time and len(window.knots) > 1
         return jnp.column_stack([window.knots, self.duration * window.times]) if timed else window.knots
 
-    def __call__(self, window: Window) -> Array:
+    def __call__(self, window: HistoryWindow) -> Array:
         path = jnp.pad(self.path(window), [(int(self.base_point), 0), (0, 0)])
         words = levels(path, self.depth, window.shape.channels)
         return jnp.concatenate([jnp.ones(1), *(level.ravel() for level in words)])
@@ -178,9 +172,9 @@ class Signature(Features):
 class Monomials(Features):
     """All the products, up to `degree`, of some samples from the window, of which x(t) is the first."""
 
-    degree: int = eqx.field(static=True, default=2, converter=_order("degree"))
+    degree: int = eqx.field(static=True, default=2, converter=numbers.count("degree", most=HIGHEST))
 
-    def samples(self, window: Window) -> Array:
+    def samples(self, window: HistoryWindow) -> Array:
         raise NotImplementedError
 
     def count(self, shape: Shape) -> int:
@@ -197,7 +191,7 @@ class Monomials(Features):
     def degrees(self, shape: Shape) -> np.ndarray:
         return np.array([len(term) for term in self._terms(shape)])
 
-    def __call__(self, window: Window) -> Array:
+    def __call__(self, window: HistoryWindow) -> Array:
         terms = self._terms(window.shape)
         factors = jnp.append(1.0, self.samples(window).ravel())
         places = np.array([(-1,) * (self.degree - len(term)) + term for term in terms]) + 1
@@ -215,7 +209,7 @@ class Monomials(Features):
 class Current(Monomials):
     """The baseline x(t), which knows nothing of the past."""
 
-    def samples(self, window: Window) -> Array:
+    def samples(self, window: HistoryWindow) -> Array:
         return window.knots[-1:]
 
     def count(self, shape: Shape) -> int:
@@ -225,7 +219,7 @@ class Current(Monomials):
 class CurrentAndDelayed(Monomials):
     """The baseline (x(t), x(t − τ)), for each of the plant's delays."""
 
-    def samples(self, window: Window) -> Array:
+    def samples(self, window: HistoryWindow) -> Array:
         return jnp.vstack([window.knots[-1:], window.delayed])
 
     def count(self, shape: Shape) -> int:
@@ -235,7 +229,7 @@ class CurrentAndDelayed(Monomials):
 class RawWindow(Monomials):
     """Every knot of the window."""
 
-    def samples(self, window: Window) -> Array:
+    def samples(self, window: HistoryWindow) -> Array:
         return window.knots[::-1]
 
     def count(self, shape: Shape) -> int:

@@ -10,7 +10,7 @@ import numpy as np
 from jax import Array
 
 from optics.indexing import total
-from rl.control.features import weighted
+from rl.control.features import dot
 from rl.control.view import View, Views
 from rl.parts.values import Approximator
 from systems.spaces import Spaces
@@ -61,10 +61,10 @@ class Head(Approximator):
         timed = np.concatenate([np.flatnonzero(degrees[used] == k)[: channels**k] for k in range(self.smooth + 1)])
 
         def inputs(features: Array, step: Any) -> Array:
-            steady = take(features, used) * weights
+            steady = _picked(features, used) * weights
             if self.clock is None:
                 return steady
-            return jnp.append(steady, take(steady, timed)[:, None] * self.clock(step))
+            return jnp.append(steady, _picked(steady, timed)[:, None] * self.clock(step))
 
         return inputs
 
@@ -83,7 +83,7 @@ class Head(Approximator):
         return pull_back(slope)
 
 
-def take(vector: Array, places: np.ndarray) -> Array:
+def _picked(vector: Array, places: np.ndarray) -> Array:
     """`vector[places]` for distinct places. Its derivative is a gather too, where JAX's is a scatter."""
     if np.array_equal(places, np.arange(len(places))):
         return vector[: len(places)]
@@ -105,7 +105,7 @@ class Linear(Head):
         return jnp.zeros(inputs)
 
     def apply(self, parameters: Array, inputs: Array) -> Array:
-        return weighted(parameters, inputs)
+        return dot(parameters, inputs)
 
 
 class Layers(NamedTuple):

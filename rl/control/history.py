@@ -16,7 +16,7 @@ from optics import Box, Comb, Diagram, Stateful
 from optics.indexing import read, write
 from optics.part import replace
 from rl.control.derivatives import FiniteDifference, Slide
-from rl.control.features import Features, Shape, Window
+from rl.control.features import Features, HistoryWindow, Shape
 from rl.control.view import View, Views
 from systems.delay import DelaySystem, Past
 from systems.environment import Feedback
@@ -35,7 +35,7 @@ class Sight(NamedTuple):
     reach: Array
 
 
-class Recall(NamedTuple):
+class Trail(NamedTuple):
     """The window's memory: a ring of observations, and what they last gave."""
 
     ring: Array
@@ -117,9 +117,9 @@ class History(Comb):
         delayed = jnp.array([between(lag) for lag in self.delays], float).reshape(len(self.delays), len(latest))
         return Sight(knots, delayed, self.features.get(self.window(knots, delayed)), _reach(knots))
 
-    def window(self, knots: Array, delayed: Array) -> Window:
+    def window(self, knots: Array, delayed: Array) -> HistoryWindow:
         tick = 1 / max(self.lags[0], 1)
-        return Window(knots, 1 - np.array(self.lags) * tick, tick, delayed)
+        return HistoryWindow(knots, 1 - np.array(self.lags) * tick, tick, delayed)
 
     def view(self, sight: Sight, step: Array) -> View:
         latest, delayed = (self.centre + self.unit * x for x in (sight.knots[-1], sight.delayed))
@@ -134,46 +134,46 @@ def _reach(knots: Array) -> Array:
 
 class Look(Stateful):
     history: History
-    dom, cod = ("observation",), ("observation", "recall")
+    dom, cod = ("observation",), ("observation", "trail")
 
-    def initial(self, *_: Any) -> Recall:
+    def initial(self, *_: Any) -> Trail:
         history, (channels, knots, delays) = self.history, self.history.shape
         ring = jnp.zeros((1 << math.ceil(max(history.lags + history.delays)).bit_length(), channels))
         shapes = (knots, channels), (delays, channels), len(history.features.degrees(history.shape)), ()
-        return Recall(ring, jnp.zeros(channels), jnp.int32(0), Sight(*map(jnp.zeros, shapes)))
+        return Trail(ring, jnp.zeros(channels), jnp.int32(0), Sight(*map(jnp.zeros, shapes)))
 
     def request(self, *_: Any) -> None:
         return None
 
-    def forward(self, recall: Recall, observation: Array) -> tuple[None, tuple[View, Recall]]:
+    def forward(self, trail: Trail, observation: Array) -> tuple[None, tuple[View, Trail]]:
         history, latest = self.history, self.history.natural(observation)
 
         def begin() -> tuple[Array, Sight]:
             shift = history.follow * (latest - history.earlier[-1])
             return shift, history.see(latest[None], shift, 0, latest)
 
-        shift, sight = jax.lax.cond(recall.step == 0, begin, lambda: (recall.shift, recall.sight))
-        ring = write(recall.ring, recall.step & (len(recall.ring) - 1), latest)
-        return None, (history.view(sight, recall.step), Recall(ring, shift, recall.step, sight))
+        shift, sight = jax.lax.cond(trail.step == 0, begin, lambda: (trail.shift, trail.sight))
+        ring = write(trail.ring, trail.step & (len(trail.ring) - 1), latest)
+        return None, (history.view(sight, trail.step), Trail(ring, shift, trail.step, sight))
 
-    def backward(self, _residual: None, _view: Any, recall: Recall) -> tuple[Recall, None]:
-        return recall, None
+    def backward(self, _residual: None, _view: Any, trail: Trail) -> tuple[Trail, None]:
+        return trail, None
 
 
 class Remember(Box):
     history: History
-    dom, cod = ("action", "recall"), ("action",)
+    dom, cod = ("action", "trail"), ("action",)
 
     def request(self, spaces: Spaces) -> tuple[Spaces, None]:
         return spaces._replace(observation=Views.of(self.history.features, self.history.shape)), None
 
-    def forward(self, action: Array, recall: Recall) -> tuple[Recall, Array]:
-        return recall, action
+    def forward(self, action: Array, trail: Trail) -> tuple[Trail, Array]:
+        return trail, action
 
-    def backward(self, recall: Recall, feedback: Feedback) -> tuple[Feedback, Recall]:
-        history, before, step = self.history, recall.sight, recall.step + 1
-        after = history.see(recall.ring, recall.shift, step, history.natural(feedback.observation))
+    def backward(self, trail: Trail, feedback: Feedback) -> tuple[Feedback, Trail]:
+        history, before, step = self.history, trail.sight, trail.step + 1
+        after = history.see(trail.ring, trail.shift, step, history.natural(feedback.observation))
         was, now = (history.window(sight.knots, sight.delayed) for sight in (before, after))
         estimate = history.derivative.get(Slide(history.features, was, before.features, now, after.features))
-        remembered = recall._replace(step=jnp.where(feedback.over, 0, step), sight=after)
+        remembered = trail._replace(step=jnp.where(feedback.over, 0, step), sight=after)
         return feedback._replace(observation=history.view(after._replace(features=estimate), step)), remembered

@@ -1,4 +1,4 @@
-"""Policies on continuous controls, and the agent that explores around them.
+"""Policies on continuous controls.
 
 While training, the plant's bounds are lifted, and the final policy keeps within them. The value
 of an unstable plant under bounds is infinite outside some region, and fitting that diverges.
@@ -14,17 +14,12 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from optics import Stateful
 from optics.indexing import columns, total
 from optics.kernel import settled
 from optics.part import replace
 from rl.control.view import View
-from rl.parts.agents import AgentBox
-from rl.parts.experience import Transition
-from rl.parts.numbers import fraction
 from rl.parts.policies import Policy, PolicyBox
 from rl.parts.values import Values
-from systems.environment import Feedback
 from systems.field import Field
 from systems.integrator import quadratic
 
@@ -146,7 +141,7 @@ class ValueGradient(PolicyBox):
         return None, GradientPolicy(values, self.controls, self.field, self.state_cost, self.control_cost)
 
 
-class ActorPolicy(ControlPolicy):
+class ActorControl(ControlPolicy):
     curvature: np.ndarray
 
     def __call__(self, view: View) -> Proposal:
@@ -161,26 +156,4 @@ class Actor(PolicyBox):
     curvature: np.ndarray
 
     def forward(self, actor: Values) -> tuple[None, Policy]:
-        return None, ActorPolicy(actor, self.controls, self.curvature)
-
-
-class ExploringAgent(AgentBox, Stateful):
-    """Adds normal `noise` to the proposed control, with this `correlation` from step to step."""
-
-    noise: Any
-    correlation: Any = eqx.field(converter=fraction("correlation"))
-
-    def initial(self, *_: Any) -> tuple[Array, Array]:
-        return jnp.zeros(self.noise.shape), jnp.bool(False)
-
-    def forward(self, memory: tuple[Array, Array], policy: Policy, view: View) -> tuple[Any, Array]:
-        (wander, underway), proposal = memory, policy(view)
-        kept = jnp.where(underway, self.correlation, 0)
-        wander = kept * wander + jnp.sqrt(1 - kept**2) * self.noise
-        exploration = proposal.strayed(proposal.controls.noise * wander)
-        action = proposal.mean + exploration.stray
-        return (wander, view, action, exploration), action
-
-    def backward(self, residual: Any, feedback: Feedback) -> tuple[tuple[Array, Array], tuple[Transition, None]]:
-        wander, view, action, exploration = residual
-        return (wander, ~feedback.over), (Transition(view, action, feedback, exploration=exploration), None)
+        return None, ActorControl(actor, self.controls, self.curvature)

@@ -7,7 +7,7 @@ import numpy as np
 from jax import Array
 
 from optics.kernel import settled
-from rl.control.features import Features, Shape, weighted
+from rl.control.features import Features, Shape, dot
 
 
 class View(eqx.Module):
@@ -36,7 +36,7 @@ class View(eqx.Module):
         """The gradient and the Hessian of slope · features by the latest observation, in the plant's units."""
         gradient = self.lens.backward((self.shape, self.features), slope)
         twice = self.lens.differentiate(self.shape, self.lens.differentiate(self.shape, slope))
-        hessian = weighted(twice, self.features).T
+        hessian = dot(twice, self.features).T
         return settled(gradient * (1 / self.unit)), settled(hessian * (1 / self.unit[:, None] / self.unit))
 
 

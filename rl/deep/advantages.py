@@ -10,11 +10,11 @@ from jax import Array
 
 from optics import Box, Diagram
 from optics.initialisation import request
-from rl.deep.batches import flattened, whole, with_axes
+from rl.deep.batches import flattened, with_axes
 from rl.deep.initial import another
 from rl.deep.policies import ActorPolicy
 from rl.parts.experience import Transition
-from rl.parts.numbers import fraction
+from rl.parts.numbers import count, fraction
 from rl.parts.policies import Policy
 from rl.parts.values import Values
 from systems.masks import bare
@@ -102,7 +102,7 @@ class ActorCritic(Box):
     actor: Diagram
     policy: ActorPolicy
     advantage: Diagram
-    default_steps: int = eqx.field(static=True, kw_only=True, default=1_000_000, converter=whole("default_steps"))
+    default_steps: int = eqx.field(static=True, kw_only=True, default=1_000_000, converter=count("default_steps"))
     role = "model"
     dom, cod = ("parameters",), ("policy",)
     accepts_back = (Transition,)

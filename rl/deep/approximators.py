@@ -12,10 +12,10 @@ import jax.numpy as jnp
 from jax import Array
 
 from optics.indexing import SHORT, read
-from rl.deep.batches import blank, whole
+from rl.deep.batches import blank
 from rl.deep.initial import evenly
 from rl.deep.sums import total
-from rl.parts.numbers import non_negative
+from rl.parts.numbers import count, non_negative
 from rl.parts.values import Approximator, value_shape
 from systems.spaces import Discrete, Spaces
 from systems.sweep import EVERY
@@ -146,8 +146,8 @@ class Perceptron(Differentiable):
     Weights start uniform with variance 1 / inputs, and those of the last layer are then multiplied by `gain`.
     """
 
-    width: int = eqx.field(static=True, default=64, converter=whole("width"))
-    depth: int = eqx.field(static=True, default=2, converter=whole("depth", least=0))
+    width: int = eqx.field(static=True, default=64, converter=count("width"))
+    depth: int = eqx.field(static=True, default=2, converter=count("depth", least=0))
     activation: Callable[[Array], Array] = jnp.tanh
     gain: float = eqx.field(default=1.0, converter=non_negative("gain"))
 

@@ -1,6 +1,5 @@
 """Batches of experience: their sizes, their types and their axes."""
 
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
@@ -9,8 +8,9 @@ from jax import Array
 
 from optics import Copies, Diagram, Unroll
 from optics.context import Filled
+from optics.counts import whole
+from optics.indexing import take
 from rl.parts.experience import Transition
-from systems import arguments
 from systems.playback import Logged
 from systems.spaces import Continuous, Discrete
 
@@ -22,22 +22,12 @@ class Census(NamedTuple):
     weights: Any
 
 
-def whole(name: str, least: int = 1, most: int = 2**31 - 1) -> Callable[[Any], int]:
-    """A check on a count, as a converter for a field."""
-    return lambda value: arguments.whole(value, name, least, most)
-
-
-def optional(check: Callable[[Any], Any]) -> Callable[[Any], Any]:
-    """A check that also lets None through."""
-    return lambda value: None if value is None else check(value)
-
-
 def rollout(interaction: Diagram, steps: int, environments: int, timed: bool = True) -> Diagram:
     """`steps` steps of each of `environments` copies. If `timed`, time is the first axis even of a single step.
 
     Copies of a dataset would all play the same rows, so a dataset takes as many steps in a row instead.
     """
-    steps, environments = whole("rollout_steps")(steps), whole("environments")(environments)
+    steps, environments = whole(steps, "rollout_steps"), whole(environments, "environments")
     if isinstance(interaction, Filled) and isinstance(interaction.comb, Logged):
         return Unroll(interaction, steps * environments)
     copies = Copies(interaction, environments) if environments > 1 else interaction
@@ -46,11 +36,9 @@ def rollout(interaction: Diagram, steps: int, environments: int, timed: bool = T
 
 def blank(space: Any) -> Array:
     """A value of the type that a space holds."""
-    if isinstance(space, Discrete):
-        return jnp.int32(0)
-    if isinstance(space, Continuous):
-        return jnp.zeros(space.size)
-    raise TypeError(f"expected a Discrete or a Continuous space, found {space}")
+    if not isinstance(space, Discrete | Continuous):
+        raise TypeError(f"expected a Discrete or a Continuous space, found {space}")
+    return jnp.zeros_like(space.element)
 
 
 def with_axes(experience: Transition, *shape: int) -> Transition:
@@ -69,6 +57,6 @@ def weighted(experience: Transition | Census) -> tuple[Transition, Any]:
     return experience if isinstance(experience, Census) else (flattened(experience), 1.0)
 
 
-def take(batch: Any, rows: Array) -> Any:
-    """Some rows of each leaf. They are known to be in range."""
-    return jax.tree.map(lambda x: x.at[rows].get(mode="promise_in_bounds", wrap_negative_indices=False), batch)
+def rows_of(batch: Any, rows: Array) -> Any:
+    """Some rows of each leaf."""
+    return jax.tree.map(lambda x: take(x, rows), batch)

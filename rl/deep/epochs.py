@@ -10,10 +10,11 @@ from jax import Array
 
 from optics import Diagram
 from rl.deep.advantages import Assessment, Predictor, Sample
-from rl.deep.batches import take, whole
+from rl.deep.batches import rows_of
 from rl.deep.losses import Prediction
 from rl.deep.optimisers import Descent, Optimiser
 from rl.deep.sums import mean_and_variance
+from rl.parts.numbers import count
 
 
 class Epochs(Optimiser):
@@ -24,8 +25,8 @@ class Epochs(Optimiser):
     """
 
     loss: Diagram = eqx.field(kw_only=True)
-    epochs: int = eqx.field(static=True, kw_only=True, default=1, converter=whole("epochs"))
-    minibatches: int = eqx.field(static=True, kw_only=True, default=1, converter=whole("minibatches"))
+    epochs: int = eqx.field(static=True, kw_only=True, default=1, converter=count("epochs"))
+    minibatches: int = eqx.field(static=True, kw_only=True, default=1, converter=count("minibatches"))
     standardise: bool = eqx.field(static=True, kw_only=True, default=False)
     accepts_back: ClassVar[tuple[Any, ...]] = (Assessment,)
 
@@ -45,7 +46,7 @@ class Epochs(Optimiser):
             samples = samples._replace(advantage=(samples.advantage - mean) / (jnp.sqrt(variance) + 1e-8))
 
         def descend(memory: Descent, rows: Any) -> tuple[Descent, None]:
-            minibatch = samples if rows is None else take(samples, rows)
+            minibatch = samples if rows is None else rows_of(samples, rows)
             return self.descend(memory, jax.grad(self.mean_loss)(self.parameters(memory), predictor, minibatch)), None
 
         if self.epochs == self.minibatches == 1:

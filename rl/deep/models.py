@@ -8,10 +8,11 @@ import jax.numpy as jnp
 from jax import Array
 
 from optics import Diagram
-from rl.deep.batches import weighted, whole
+from rl.deep.batches import weighted
 from rl.deep.target import Delayed
 from rl.parts.experience import Correction, Transition
 from rl.parts.models import Model
+from rl.parts.numbers import count
 from rl.parts.policies import Policy
 from rl.parts.values import Values
 from systems.masks import bare
@@ -23,7 +24,7 @@ class BatchModel(Model):
     Behind a target network, the Bellman optic ends in the old values, and the policy is from the new.
     """
 
-    default_steps: int = eqx.field(static=True, kw_only=True, default=1_000_000, converter=whole("default_steps"))
+    default_steps: int = eqx.field(static=True, kw_only=True, default=1_000_000, converter=count("default_steps"))
 
     def forward(self, parameters: Any) -> tuple[tuple[Delayed, Policy], Policy]:
         both = parameters if isinstance(parameters, Delayed) else Delayed(parameters, parameters)

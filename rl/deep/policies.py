@@ -92,14 +92,7 @@ class DiagonalNormal(eqx.Module):
         return self.mean + jnp.exp(self.log_deviation) * normal
 
     def bounded(self, action: Array) -> Array:
-        return jnp.clip(action, *_bounds(self.space))
-
-
-def _bounds(space: Continuous) -> tuple[np.ndarray, np.ndarray]:
-    unbounded = np.full(space.size, np.inf)
-    return -unbounded if space.low is None else np.array(space.low), unbounded if space.high is None else np.array(
-        space.high
-    )
+        return jnp.clip(action, *self.space.bounds)
 
 
 class Spread(eqx.Module):
@@ -114,7 +107,7 @@ class GaussianPolicy(Policy):
     spread: Spread
 
     def __call__(self, observation: Any) -> DiagonalNormal:
-        low, high = _bounds(self.spread.space)
+        low, high = self.spread.space.bounds
         finite = np.isfinite(low) & np.isfinite(high)
         low, high = np.where(finite, low, -1), np.where(finite, high, 1)
         mean = (high + low) / 2 + (high - low) / 2 * self.means(Situation(observation))

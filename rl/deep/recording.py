@@ -7,11 +7,12 @@ import jax.numpy as jnp
 
 import optics
 from optics import State, Taps
-from rl.deep.batches import whole
+from optics.counts import LAST_SEED, whole
 from rl.parts.agents import Agent
 from rl.parts.experience import Transition
 from rl.parts.policies import NearlyGreedy, Policy
-from systems.dataset import Dataset, check_length
+from systems.columns import check_length
+from systems.dataset import Dataset
 from systems.environment import System, environment
 from systems.host import serving
 from systems.masks import bare, restricted
@@ -38,13 +39,13 @@ def record(system: System, samples: int = 100_000, seed: int = 0) -> Dataset:
     >>> record(systems.make("FrozenLake-v1"), samples=500)
     Dataset(500 transitions; an observation is one of 16, and an action is one of 4)
     """
-    world, steps = environment(system), whole("samples", most=10**8)(samples)
+    world, steps = environment(system), whole(samples, "samples", most=10**8)
     seen, actions = world.simulator.spaces
     if not isinstance(actions, Discrete):
         raise TypeError(f"record needs finitely many actions, but here an action is {actions}; use Dataset.from_arrays")
     check_length(steps, 3 if isinstance(seen, Discrete) else 2 * seen.size + 1)
     program = optics.compile(State(AtRandom(actions.size)).named("behaviour") >> world(Agent()))
-    start = program.init(whole("seed", 0, 2**32 - 1)(seed))
+    start = program.init(whole(seed, "seed", 0, LAST_SEED))
     with serving(world.simulator) as host:
         _, experience = host.call(lambda: program.record(start, steps, _experience))
     observations, taken, (rewards, following, *ends, _), *_ = jax.device_get(experience)

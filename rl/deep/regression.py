@@ -1,77 +1,23 @@
-"""Fitted iteration: every transition of a dataset at once, and a least-squares fit to their targets."""
+"""Fitted iteration: a least-squares fit to the Bellman targets of a batch."""
 
 from collections.abc import Callable
-from dataclasses import replace
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array
 
-from optics import Box, Diagram
+from optics import Diagram
+from optics.indexing import take
 from rl.deep.approximators import LinearValues
-from rl.deep.batches import Census, take, weighted
+from rl.deep.batches import Census, weighted
 from rl.deep.models import targets
-from rl.parts.experience import Transition
 from rl.parts.models import Model
 from rl.parts.policies import Policy
 from rl.parts.updates import Update
 from rl.parts.values import Table, Values
-from systems.environment import Feedback
 from systems.masks import bare
-from systems.playback import Log, Playback
 from systems.spaces import Discrete, Spaces
-from systems.sweep import Sweep
-
-
-class DataSweep(Sweep):
-    """The context in which the agent never acts, and its experience is the whole of a dataset.
-
-    Finite transitions that differ only in their reward become one, with their mean reward and their
-    joint weight. That changes no least-squares fit, and a sweep no longer grows with the number of rows.
-    """
-
-    simulator: Playback
-    weights: Any = 1.0
-
-    def __init__(self, playback: Playback) -> None:
-        seen, actions = playback.spaces
-        finite = isinstance(seen, Discrete) and isinstance(actions, Discrete)
-        log, self.weights = _merged(playback.log, seen.size, actions.size) if finite else (playback.log, 1.0)
-        self.simulator = replace(playback, log=log)
-
-    def around(self, inner: Diagram) -> Diagram:
-        return EveryRow(self.simulator, self.weights).named(self.name)
-
-
-def _merged(log: Log, states: int, actions: int) -> tuple[Log, np.ndarray]:
-    """The distinct transitions, in order of state and action, and their weights."""
-    rewards, following, terminated, truncated, _ = log.feedback
-    shape = states, actions, states, 2, 2
-    kinds, kind_of_row = np.unique(
-        np.ravel_multi_index((log.observation, log.action, following, terminated, truncated), shape),
-        return_inverse=True,
-    )
-    counts = np.bincount(kind_of_row)
-    before, taken, after, ended, cut = (x.astype(np.int32) for x in np.unravel_index(kinds, shape))
-    feedback: tuple[Any, ...] = np.bincount(kind_of_row, rewards) / counts, after, ended > 0, cut > 0, counts > 0
-    return Log(before, taken, Feedback(*feedback)), counts / counts.mean()
-
-
-class EveryRow(Box):
-    playback: Playback
-    weights: Any
-    dom, cod = ("policy",), ()
-
-    def request(self) -> Spaces:
-        return self.playback.spaces
-
-    def forward(self, policy: Any) -> tuple[None, None]:
-        return None, None
-
-    def backward(self, _: None) -> Census:
-        return Census(Transition(*jax.vmap(self.playback.presented)(self.playback.log)), self.weights)
 
 
 class Examples(NamedTuple):
@@ -116,7 +62,7 @@ class FittedModel(Model):
         )
 
 
-class Fit(NamedTuple):
+class Fitted(NamedTuple):
     """The parameters, and once it is `known`, the inverse curvature of the squared error.
 
     That is a number for each cell of a table, and otherwise a matrix for each action.
@@ -136,25 +82,25 @@ class Refit(Update):
 
     accepts_back = (Examples,)
 
-    def initial(self, key: Array, parameters: Callable[[Array], Any]) -> Fit:
+    def initial(self, key: Array, parameters: Callable[[Array], Any]) -> Fitted:
         if not isinstance(parameters, Unfitted):
             raise TypeError("least squares needs the targets themselves; use it with the model of fitted_q")
         if not parameters.linear:
             raise TypeError("least squares fits a table or rl.LinearValues; for a network, run dqn on the dataset")
         start = parameters(key)
         shape = start.shape if parameters.tabular else (start.shape[1], len(start), len(start))
-        return Fit(start, jnp.zeros(shape), jnp.bool(False))
+        return Fitted(start, jnp.zeros(shape), jnp.bool(False))
 
-    def parameters(self, memory: Fit) -> Array:
+    def parameters(self, memory: Fitted) -> Array:
         return memory.parameters
 
-    def backward(self, fit: Fit, examples: Examples) -> tuple[Fit, None]:
+    def backward(self, fit: Fitted, examples: Examples) -> tuple[Fitted, None]:
         tabular = fit.inverse.shape == fit.parameters.shape
         with jax.default_matmul_precision("highest"):
             slope, invert = (_cells if tabular else _normal_equations)(fit.parameters, examples)
             inverse = jax.lax.cond(fit.known & examples.recurring, lambda: fit.inverse, invert)
             change = inverse * slope if tabular else jnp.einsum("aij,ja->ia", inverse, slope)
-        return Fit(fit.parameters + change, inverse, jnp.bool(True)), None
+        return Fitted(fit.parameters + change, inverse, jnp.bool(True)), None
 
 
 def _cells(table: Array, examples: Examples) -> tuple[Array, Callable[[], Array]]:

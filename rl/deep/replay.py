@@ -8,7 +8,8 @@ import jax.numpy as jnp
 from jax import Array
 
 from optics import Stateful, Uniform
-from rl.deep.batches import blank, flattened, take, whole
+from optics.counts import whole
+from rl.deep.batches import blank, flattened, rows_of
 from rl.deep.packing import Packed
 from rl.parts.experience import Transition
 from systems.environment import Feedback
@@ -46,8 +47,8 @@ class Replay(Stateful):
     accepts_back = (Transition,)
 
     def __init__(self, capacity: int, batch_size: int) -> None:
-        self.capacity = whole("capacity", most=MOST_KEPT)(capacity)
-        self.noise = Uniform((whole("batch_size", most=2**20)(batch_size),))
+        self.capacity = whole(capacity, "capacity", most=MOST_KEPT)
+        self.noise = Uniform((whole(batch_size, "batch_size", most=2**20),))
 
     def initial(self, key: Array, spaces: Spaces) -> Buffer:
         observation: Any = blank(spaces.observation)
@@ -78,4 +79,6 @@ class Replay(Stateful):
         kept = jax.tree.map(written, buffer.rows, Packed.of(new, axes=1))
         size = jnp.minimum(buffer.size + count, self.capacity)
         drawn = jnp.minimum((self.noise * size).astype(jnp.int32), size - 1)
-        return Buffer(kept, jax.lax.rem(buffer.cursor + count, jnp.int32(self.capacity)), size), take(kept, drawn).tree
+        return Buffer(kept, jax.lax.rem(buffer.cursor + count, jnp.int32(self.capacity)), size), rows_of(
+            kept, drawn
+        ).tree

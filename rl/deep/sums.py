@@ -25,7 +25,6 @@ def mean_and_variance(batch: Array) -> tuple[Array, Array]:
     """
     offsets = (batch - batch[0]).reshape(len(batch), -1)
     powers = jnp.concatenate([offsets, offsets**2], 1)
-    first, second = jnp.matmul(jnp.ones(len(batch)), powers, precision="highest").reshape(2, *batch.shape[1:]) / len(
-        batch
-    )
+    sums = jnp.matmul(jnp.ones(len(batch)), powers, precision="highest")
+    first, second = sums.reshape(2, *batch.shape[1:]) / len(batch)
     return batch[0] + first, jnp.maximum(second - first**2, 0)

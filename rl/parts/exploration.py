@@ -7,11 +7,11 @@ import jax.numpy as jnp
 from jax import Array
 
 from optics import Normal
+from optics.counts import whole
 from rl.parts.beliefs import Regression, Tally
 from rl.parts.numbers import non_negative
 from rl.parts.policies import EpsilonGreedyPolicy, NearlyGreedy, Policy, PolicyBox
 from rl.parts.values import Values
-from systems.arguments import whole
 from systems.masks import bare, restricted
 from systems.sweep import Situation
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from functools import partial
 from typing import Any, NamedTuple
 
 import equinox as eqx
@@ -10,7 +9,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from optics import Box, Comb, Diagram, Stateful
-from systems.arguments import whole
+from rl.parts.numbers import count
 from systems.environment import Feedback, select
 from systems.masks import bare, beneath
 from systems.spaces import Continuous, Discrete, Spaces
@@ -119,7 +118,7 @@ class Memory(Comb):
     n observations becomes one of n × (n + 1)**length.
     """
 
-    length: int = eqx.field(static=True, converter=partial(whole, argument="length", least=0))
+    length: int = eqx.field(static=True, converter=count("length", least=0))
     role = "memory"
 
     def sides(self) -> tuple[Diagram, Diagram, int]:
@@ -142,7 +141,7 @@ class Elapsed(Recall):
 class Timer(Comb):
     """Shows an agent the step t of its episode with the state s, as t × S + s. It stops at horizon − 1."""
 
-    horizon: int = eqx.field(static=True, converter=partial(whole, argument="horizon"))
+    horizon: int = eqx.field(static=True, converter=count("horizon"))
     role = "timer"
 
     def sides(self) -> tuple[Diagram, Diagram, int]:

@@ -11,6 +11,7 @@ from jax import Array
 from optics import Box, Continuation, Diagram, Uniform
 from optics.indexing import read
 from optics.initialisation import request
+from optics.kernel import settled
 from rl.parts.experience import Correction, Transition
 from rl.parts.policies import Policy
 from rl.parts.values import Table, Values
@@ -103,9 +104,8 @@ class DoubleModel(Box):
         own, other = Continuation(_Either(heads, *both)), Continuation(_Either(heads, *both[::-1]))
         _, target = (self.bellman >> other)(self.policy.get(own).greedy(), experience)
         first, second = (toward(target, self.values, parameters, experience) for parameters in residual)
-        # This divides by 1. XLA computes a quotient only once, so neither table's write reads the other
-        # table, which would then be copied at each step.
-        error = jnp.where(heads, first.error, second.error) / jnp.ceil(self.noise)
+        # Unless it is settled, each table's write reads the other table, which is then copied at each step.
+        error = settled(jnp.where(heads, first.error, second.error))
         return first._replace(error=jnp.where(heads, error, 0)), second._replace(error=jnp.where(heads, 0, error))
 
 

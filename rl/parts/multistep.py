@@ -9,7 +9,6 @@ carries that target back through the earlier steps, in a loop only as long as th
 from __future__ import annotations
 
 from collections.abc import Callable
-from functools import partial
 from typing import Any, NamedTuple
 
 import equinox as eqx
@@ -22,13 +21,12 @@ from optics.indexing import read, write
 from rl.parts.bellman import bellman
 from rl.parts.experience import Correction, Transition
 from rl.parts.models import ValueModel, toward
-from rl.parts.numbers import fraction
+from rl.parts.numbers import count, fraction
 from rl.parts.policies import Policy
 from rl.parts.values import Values
-from systems.arguments import whole
 from systems.environment import Feedback, select
 from systems.masks import bare
-from systems.spaces import Discrete, Spaces
+from systems.spaces import Spaces
 from systems.sweep import Situation
 
 FAINTEST = 1e-6
@@ -52,10 +50,7 @@ class Recent(NamedTuple):
 
     @staticmethod
     def empty(spaces: Spaces, capacity: int) -> Recent:
-        observations, actions = (
-            jnp.zeros(capacity, jnp.int32) if isinstance(space, Discrete) else jnp.zeros((capacity, space.size))
-            for space in spaces
-        )
+        observations, actions = (jnp.zeros((capacity, *x.element.shape), x.element.dtype) for x in spaces)
         return Recent(observations, actions, jnp.zeros(capacity), jnp.int32(0), jnp.int32(0))
 
     def add(self, transition: Transition) -> Recent:
@@ -149,8 +144,8 @@ class Window(Recorder):
     work for each step is about steps / stride.
     """
 
-    steps: int = eqx.field(static=True, converter=partial(whole, argument="steps", most=LONGEST))
-    stride: int = eqx.field(static=True, default=1, converter=partial(whole, argument="stride", most=LONGEST))
+    steps: int = eqx.field(static=True, converter=count("steps", most=LONGEST))
+    stride: int = eqx.field(static=True, default=1, converter=count("stride", most=LONGEST))
 
     def initial(self, key: Array, spaces: Spaces) -> Recent:
         return Recent.empty(spaces, self.steps + self.stride - 1)
@@ -166,7 +161,7 @@ class Traces(Recorder):
     """Accumulating eligibility traces, kept as a list of the episode's latest `length` steps."""
 
     decay: Any = eqx.field(converter=fraction("trace_decay"))
-    length: int = eqx.field(static=True, default=1000, converter=partial(whole, argument="length", most=LONGEST))
+    length: int = eqx.field(static=True, default=1000, converter=count("length", most=LONGEST))
 
     def initial(self, key: Array, spaces: Spaces) -> Recent:
         return Recent.empty(spaces, self.length)

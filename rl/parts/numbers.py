@@ -1,4 +1,4 @@
-"""Checks on the numbers that parts hold. Each gives a float, so that 1 and 1.0 compile alike."""
+"""Checks on the numbers that parts hold. A real one becomes a float, so that 1 and 1.0 compile alike."""
 
 import math
 from collections.abc import Callable
@@ -8,6 +8,7 @@ from typing import Any
 import jax
 
 from optics import LinearSchedule, Schedule
+from optics.counts import whole
 
 Number = float | Schedule
 
@@ -38,3 +39,19 @@ def non_negative(name: str) -> Callable[[Any], Any]:
 
 def positive(name: str) -> Callable[[Any], Any]:
     return _number(name, lambda x: 0 < x < math.inf, "finite and positive")
+
+
+def count(name: str, least: int = 1, most: int = 2**31 - 1) -> Callable[[Any], int]:
+    return lambda value: whole(value, name, least, most)
+
+
+def optional(check: Callable[[Any], Any]) -> Callable[[Any], Any]:
+    """A check that also lets None through."""
+    return lambda value: None if value is None else check(value)
+
+
+def constant(value: Any, name: str) -> float:
+    """A checked number, where a schedule would have no meaning."""
+    if not isinstance(value, float):
+        raise TypeError(f"{name} must be a number, found {value!r}")
+    return value

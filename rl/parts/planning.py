@@ -1,7 +1,6 @@
 """Chains of Bellman optics under known dynamics: one policy swept again and again, and a finite horizon."""
 
 from collections.abc import Callable
-from functools import partial
 from typing import Any
 
 import equinox as eqx
@@ -14,9 +13,9 @@ from optics.indexing import largest
 from rl.parts.bellman import Choice, ExpectedStep
 from rl.parts.experience import Correction
 from rl.parts.models import StateModel
+from rl.parts.numbers import count
 from rl.parts.policies import NearlyGreedy, Policy
 from rl.parts.values import Table, Values
-from systems.arguments import whole
 from systems.spaces import Spaces
 from systems.sweep import EVERY, Situation
 
@@ -74,9 +73,9 @@ class Followed(Choice):
         return action, Situation(situation.observation, action)
 
     def backward(self, action: Any, values: Array) -> tuple[None, Array]:
-        return None, values if values.ndim == action.ndim else jnp.take_along_axis(values, action[..., None], -1)[
-            ..., 0
-        ]
+        if values.ndim == action.ndim:
+            return None, values
+        return None, jnp.take_along_axis(values, action[..., None], -1)[..., 0]
 
 
 class Sweeps(Box):
@@ -85,7 +84,7 @@ class Sweeps(Box):
     It gives the continuation that the last sweep, which is the model's own, starts from.
     """
 
-    sweeps: int = eqx.field(static=True, converter=partial(whole, argument="sweeps"))
+    sweeps: int = eqx.field(static=True, converter=count("sweeps"))
     role = "evaluation"
     dom, cod = ("optic", "policy", "values"), ("values",)
 
@@ -130,7 +129,7 @@ class ChainModel(Box):
     policy: Diagram
     choice: Diagram
     step: Diagram
-    horizon: int = eqx.field(static=True, converter=partial(whole, argument="horizon"))
+    horizon: int = eqx.field(static=True, converter=count("horizon"))
     role = "model"
     dom, cod = ("parameters",), ("policy",)
 

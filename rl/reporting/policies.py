@@ -6,9 +6,8 @@ from typing import Any
 
 import numpy as np
 from rich.table import Table
-from rich.text import Text
 
-from rl.reporting.results import MOST_ROWS
+from rl.reporting.results import MOST_ROWS, shown
 from rl.running.controller import greedy_actions
 from rl.running.run import Run
 from systems.dataset import Dataset
@@ -42,10 +41,10 @@ class Policies:
 
     def table(self) -> Table:
         seeds = zip(self.run.seeds[:MOST_COLUMNS], self.by_seed, strict=False)
-        shown = {seed: policy for seed, policy in seeds if policy}
-        table, states = Table("state", *(f"seed {seed}" for seed in shown)), list(next(iter(shown.values()), {}))
+        policies = {seed: policy for seed, policy in seeds if policy}
+        table, states = Table("state", *(f"seed {seed}" for seed in policies)), list(next(iter(policies.values()), {}))
         for state in states[:MOST_ROWS]:
-            table.add_row(Text(state), *(Text(policy[state]) for policy in shown.values()))
+            table.add_row(shown(state), *(shown(policy[state]) for policy in policies.values()))
         if len(states) > MOST_ROWS:
             table.add_row(f"{len(states) - MOST_ROWS:,} more in --json")
         return table

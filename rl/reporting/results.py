@@ -1,6 +1,5 @@
 """The result of a run, as numbers beside their yardsticks."""
 
-import math
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -9,6 +8,8 @@ import numpy as np
 from rich.table import Table
 from rich.text import Text
 
+from optics.wording import printable
+from rl.reporting.numerals import number, plain
 from rl.running.evaluation import Evaluation, evaluate, prepare_evaluation
 from rl.running.run import Run
 from systems.dataset import Dataset
@@ -36,7 +37,8 @@ class Result:
         """For a delay system, the trajectories without control and, if one is found, with the best."""
         if not self.is_cost:
             return {}
-        from rl.control.optimum import NoOptimum, optimal_control
+        from rl.control.optimum import optimal_control
+        from rl.control.shooting import NoOptimum
 
         try:
             return {"optimum": optimal_control(self.system), "uncontrolled": simulate(self.system)}
@@ -53,13 +55,13 @@ class Result:
         evaluation, run = self.evaluation, self.evaluation.run
         return {
             "seeds": list(run.seeds),
-            "returns": [_finite(x) for x in evaluation.returns.mean(1)],
+            "returns": plain(evaluation.returns.mean(1)),
             "steps": run.steps.tolist(),
             "episodes": run.episodes.tolist(),
             "cut": evaluation.cut.sum(1).tolist(),
             "failures": {str(seed): where for seed, where in evaluation.failures.items()},
             "seconds": run.seconds,
-        } | {f"{name}_cost": _finite(trajectory.cost) for name, trajectory in self.yardsticks.items()}
+        } | {f"{name}_cost": plain(trajectory.cost) for name, trajectory in self.yardsticks.items()}
 
     def table(self) -> Table:
         evaluation, run, failures = self.evaluation, self.evaluation.run, self.evaluation.failures
@@ -106,6 +108,20 @@ class Unevaluated:
         return Text("\n".join([self.title, advice, *notes]))
 
 
+def recordings(run: Run) -> Table:
+    """Each recorded wire in five stretches of the run, averaged over the seeds."""
+    table = Table("wire", "from step", "mean", "mean magnitude")
+    for name, (starts, *statistics, finite) in run.recorded.items():
+        shared = np.isfinite(finite).all(0)
+        starts, widths = starts[shared], np.diff(starts, append=run.steps.max())[shared]
+        for stretch in np.unique(fifths := 5 * starts // (starts.max(initial=0) + 1)):
+            bins = fifths == stretch
+            means = (np.average(x[:, shared].mean(0)[bins], weights=widths[bins]) for x in statistics)
+            table.add_row(shown(name), f"{starts[bins][0]:,}", *map(number, means))
+        table.add_section()
+    return table
+
+
 def _evaluable(system: Any) -> bool:
     return not isinstance(system, Dataset) or system.system is not None
 
@@ -120,9 +136,6 @@ def result(title: str, system: Any, run: Run) -> Result | Unevaluated:
     return Result(title, system, evaluate(run)) if _evaluable(system) else Unevaluated(title, run)
 
 
-def number(value: float) -> str:
-    return "failed" if math.isnan(value) else f"{value:.5g}"
-
-
-def _finite(value: float) -> float | None:
-    return float(value) if math.isfinite(value) else None
+def shown(name: str | int) -> Text:
+    """Neither markup nor a terminal's control codes take effect."""
+    return Text(printable(str(name)))

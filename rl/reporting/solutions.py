@@ -10,9 +10,10 @@ from rich.table import Table
 from rich.text import Text
 
 import rl
-from rl.reporting.results import MOST_ROWS, number
+from optics.wording import some
+from rl.reporting.numerals import number
+from rl.reporting.results import MOST_ROWS, shown
 from systems.delay import DelaySystem
-from systems.naming import some
 from systems.simulation import simulate
 
 
@@ -40,7 +41,7 @@ def report(name: str, system: Any, out: Path | None = None, **options: Any) -> t
     table.add_column("value", justify="right", overflow="fold")
     table.add_column("action", justify="left" if solution.action_names else "right", overflow="fold")
     for state, value, action in islice(solution.rows(), MOST_ROWS):
-        table.add_row(_shown(state), f"{value:.6f}", Text("terminal", "dim") if action is None else _shown(action))
+        table.add_row(shown(state), f"{value:.6f}", Text("terminal", "dim") if action is None else shown(action))
     if system.states > MOST_ROWS:
         table.add_row(f"{system.states - MOST_ROWS:,} more in --out or --json")
     table.add_section()
@@ -51,7 +52,7 @@ def report(name: str, system: Any, out: Path | None = None, **options: Any) -> t
     if solution.state_names:
         ends = [solution.state_names[state] for state in ends]
     if ends and system.states > MOST_ROWS:
-        table.caption.append(" Terminal: ").append(_shown(some(ends)))
+        table.caption.append(" Terminal: ").append(shown(some(ends)))
     return {
         "start_value": start,
         "error_bound": bound if math.isfinite(bound) else None,
@@ -62,8 +63,3 @@ def report(name: str, system: Any, out: Path | None = None, **options: Any) -> t
         "values": solution.values.tolist(),
         "policy": [action for *_, action in solution.rows()] if solution.action_names else solution.policy.tolist(),
     }, table
-
-
-def _shown(name: str | int) -> Text:
-    """Neither markup nor a terminal's control codes take effect."""
-    return Text("".join(letter if letter.isprintable() else repr(letter)[1:-1] for letter in str(name)))

@@ -5,9 +5,9 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from optics import Snapshot
+from optics.counts import whole
 from optics.part import walk
 from rl.running.anatomy import Anatomy
-from systems.arguments import whole
 from systems.host import OpenEpisode, hosted
 from systems.ledger import MOST_EPISODES
 from systems.plant import Plant

@@ -11,6 +11,7 @@ import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from optics import Diagram, Snapshot
+from optics.wires import is_key
 from rl.parts.values import Table
 from rl.running.anatomy import Anatomy
 from rl.running.budget import Goal, Seed, moved_on, ticks_left
@@ -88,4 +89,4 @@ def _cohort(anatomy: Anatomy, states: dict[int, Seed], devices: list[Any], host:
 
 
 def _stacked(*leaves: Any) -> Any:
-    return (jnp if jax.dtypes.issubdtype(leaves[0].dtype, jax.dtypes.prng_key) else np).stack(leaves)
+    return (jnp if is_key(leaves[0]) else np).stack(leaves)

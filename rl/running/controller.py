@@ -13,12 +13,13 @@ from optics.initialisation import init
 from optics.part import rewrite
 from optics.program import Compiled
 from optics.resolution import resolve
+from optics.wording import some
 from rl.control.history import History
 from rl.control.targets import Horizon
 from rl.running.anatomy import Anatomy, final_policy
 from systems.environment import Feedback
 from systems.masks import Masked, offered
-from systems.naming import Naming, some
+from systems.naming import Naming
 from systems.spaces import Discrete, Spaces
 
 
@@ -150,7 +151,7 @@ def _first(parts: tuple[Any, ...], observation: Array) -> tuple[Snapshot, Array]
 def _next(parts: tuple[Any, ...], snapshot: Snapshot, previous: Array, observation: Array) -> tuple[Snapshot, Array]:
     """Finish the previous step, now that its outcome is known, and begin this one."""
     diagram = _closed(parts, previous, observation)
-    snapshot = interpreter.step(diagram, snapshot, interpreter.samples_now(diagram, snapshot))[0]
+    snapshot = interpreter.step(diagram, snapshot)[0]
     return _action(_closed(parts, observation, observation), snapshot)
 
 

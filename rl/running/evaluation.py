@@ -12,6 +12,7 @@ import numpy as np
 from jax import Array
 
 from optics import Diagram, Snapshot, Taps, interpreter
+from optics.counts import whole
 from optics.initialisation import init
 from optics.program import advance
 from optics.resolution import resolve
@@ -19,7 +20,6 @@ from rl.running.anatomy import Anatomy, final_policy
 from rl.running.progress import progress_bar
 from rl.running.run import Run
 from rl.running.seeds import in_parallel
-from systems.arguments import whole
 from systems.environment import Simulator
 from systems.host import hosted, serving
 from systems.plant import Plant

@@ -18,7 +18,7 @@ from optics.diagram import Group, Sequential
 from optics.initialisation import request
 from optics.part import children, join, rebuild, replace, rewrite, walk
 from optics.wires import Wires, pack, unpack
-from rl.running.wiring import Reading, Site, Wiring, arrays, audible, listening, pooled, reading
+from rl.running.wiring import Means, Site, Wiring, arrays, audible, listening, pooled, reading
 from systems.ledger import Ledger, curve
 
 if TYPE_CHECKING:
@@ -61,7 +61,7 @@ class Probe(Stateful):
         return self.dom
 
     def initial(self, *_: Any) -> tuple[Ledger, ...]:
-        return tuple(Ledger.empty() for _ in Reading._fields)
+        return tuple(Ledger.empty() for _ in Means._fields)
 
     def forward(self, ledgers: tuple[Ledger, ...], value: Any) -> tuple[Any, Any]:
         return (ledgers, value), value
@@ -72,7 +72,7 @@ class Probe(Stateful):
         return tuple(ledger.add(x, jnp.bool(True)) for ledger, x in zip(ledgers, now, strict=True)), feedback
 
 
-class Listener(Box):
+class Eavesdropper(Box):
     """Runs a box, and sends a reading back along a wire of its own for each site inside that box.
 
     It has no name, so every path, and with it the noise, stays as it was.
@@ -97,7 +97,7 @@ class Listener(Box):
         return pack([None] * len(self.sites) + request(self.inner, *requests))
 
     def forward(self, *inputs: Any) -> tuple[Any, Any]:
-        heard: dict[Site, list[Reading]] = {site._replace(holder=""): [] for site in self.sites}
+        heard: dict[Site, list[Means]] = {site._replace(holder=""): [] for site in self.sites}
 
         def ear(site: Site, array: Any) -> None:
             if site in heard:
@@ -122,7 +122,7 @@ class Probed(Group):
     @property
     def box(self) -> Diagram:
         middle = self.inner.factors[1]  # type: ignore[attr-defined]
-        return middle.inner if isinstance(middle, Listener) else middle
+        return middle.inner if isinstance(middle, Eavesdropper) else middle
 
     def __repr__(self) -> str:
         return repr(self.box)
@@ -137,7 +137,7 @@ def _between(box: Box, own: list[Probe], inside: list[Probe]) -> Probed:
         return reduce(matmul, lanes, identity(0))
 
     before = reduce(matmul, [*(State(None) >> one for one in inside), side(box.dom, True)])
-    middle = Listener(box, tuple(one.site for one in inside)) if inside else box
+    middle = Eavesdropper(box, tuple(one.site for one in inside)) if inside else box
     return Probed(replace(Sequential(), factors=(before, middle, side(box.cod, False))))
 
 

@@ -21,7 +21,7 @@ from systems.ledger import Curve, curve
 if TYPE_CHECKING:
     from rl.running.controller import Controller
 
-Folder = str | os.PathLike[str]
+Location = str | os.PathLike[str]
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -67,10 +67,8 @@ class Run:
 
         An action that is never available in a state is worth −inf there.
         """
-        values, simulators = (
-            self._parameters(),
-            [part.simulator for part in self.diagram.parts.values() if isinstance(part, Environment)],
-        )
+        values = self._parameters()
+        simulators = [part.simulator for part in self.diagram.parts.values() if isinstance(part, Environment)]
         available = simulators[0].available if len(simulators) == 1 else None
         tabular = any(isinstance(part, Table) and part.per_action for part in self.diagram.parts.values())
         if available is None or not tabular:
@@ -117,7 +115,7 @@ class Run:
         steps: int | None = None,
         episodes: int | None = None,
         progress: bool | None = None,
-        out: Folder | None = None,
+        out: Location | None = None,
     ) -> Run:
         """Train for this much more. The result is exactly that of one unbroken run.
 
@@ -133,7 +131,7 @@ class Run:
             run = replace(self, states=tuple(extended(self.anatomy, state, *more) for state in self.states))
         return complete(run, progress, out)
 
-    def save(self, path: Folder, overwrite: bool = False) -> None:
+    def save(self, path: Location, overwrite: bool = False) -> None:
         """Write everything to a folder. Only an earlier state of the same run is replaced, unless `overwrite`."""
         from rl.running.storage import save
 

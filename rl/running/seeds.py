@@ -1,29 +1,15 @@
-"""Seeds, and running them side by side."""
+"""Running seeds side by side, in the memory that there is."""
 
 import math
 import os
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeVar
 
 import jax
 from threadpoolctl import threadpool_limits
 
-from systems.arguments import whole
-
 T = TypeVar("T")
-
-MOST_SEEDS = 100_000
-
-
-def seed_list(seeds: int | Iterable[int]) -> tuple[int, ...]:
-    """A count n as the seeds 0 to n − 1, or a list as it is."""
-    if not isinstance(seeds, Iterable):
-        return tuple(range(whole(seeds, "seeds", most=MOST_SEEDS)))
-    listed = tuple(whole(seed, "each seed", 0, 2**32 - 1) for seed in seeds)
-    if not listed or len(set(listed)) < len(listed):
-        raise ValueError(f"seeds must be a count, or a list without repeats, found {list(listed)}")
-    return listed
 
 
 def size_of(shapes: Any) -> int:

@@ -17,9 +17,10 @@ import numpy as np
 
 from optics import Diagram, Snapshot
 from optics.files import atomically
+from optics.wires import is_key, keyless
 from rl.running.anatomy import Anatomy
 from rl.running.budget import Goal, Seed
-from rl.running.run import Folder, Run
+from rl.running.run import Location, Run
 from systems.host import OpenEpisode
 
 FORMAT, VERSION = "optics-rl run", 1
@@ -37,10 +38,6 @@ def _leaves(snapshot: Snapshot) -> dict[str, Any]:
     return named | {"clock.high": snapshot.clock.high, "clock.low": snapshot.clock.low, "stream": snapshot.stream}
 
 
-def _is_key(leaf: Any) -> bool:
-    return jax.dtypes.issubdtype(leaf.dtype, jax.dtypes.prng_key)
-
-
 def _types(snapshot: Snapshot) -> dict[str, str]:
     return {name: f"{leaf.dtype}{list(leaf.shape)}" for name, leaf in _leaves(snapshot).items()}
 
@@ -56,7 +53,7 @@ def _progress(state: Seed) -> dict[str, Any]:
     return counts | {"goal": state.goal._asdict(), "open": episodes}
 
 
-def check_vacant(path: Folder) -> None:
+def check_vacant(path: Location) -> None:
     folder = Path(path)
     if folder.suffix.lower() in (".csv", ".json", ".npz", ".html") and not folder.is_dir():
         raise ValueError(f"a run is saved in a folder, but {str(folder)!r} is named like a file")
@@ -76,7 +73,7 @@ def _check_replaceable(run: Run, folder: Path) -> None:
         raise ValueError(f"{str(folder)!r} holds a later state of this run; load that, or pass overwrite=True")
 
 
-def save(run: Run, path: Folder, overwrite: bool = False) -> None:
+def save(run: Run, path: Location, overwrite: bool = False) -> None:
     folder = Path(path)
     if not overwrite:
         _check_replaceable(run, folder)
@@ -100,7 +97,7 @@ def save(run: Run, path: Folder, overwrite: bool = False) -> None:
 
         archive.writestr(MANIFEST, text)
         for name, leaves in zip(_leaves(run.anatomy.program.shapes), zip(*seeds, strict=True), strict=True):
-            write(name, [np.asarray(jax.random.key_data(x) if _is_key(x) else x) for x in leaves])
+            write(name, [np.asarray(keyless(x)) for x in leaves])
         for seed, state in zip(run.seeds, run.states, strict=True):
             for number, episode in enumerate(state.open):
                 write(f"actions/{seed}/{number}", [np.frombuffer(episode.actions[: episode.size], "<u4")])
@@ -111,7 +108,7 @@ def save(run: Run, path: Folder, overwrite: bool = False) -> None:
 
 
 @contextmanager
-def _opened(path: Folder) -> Iterator[zipfile.ZipFile]:
+def _opened(path: Location) -> Iterator[zipfile.ZipFile]:
     file = Path(path) if Path(path).is_file() else Path(path) / ARCHIVE
     if not file.is_file():
         raise ValueError(f"there is no saved run in {str(path)!r}")
@@ -122,7 +119,7 @@ def _opened(path: Folder) -> Iterator[zipfile.ZipFile]:
         raise ValueError(f"{str(file)!r} is damaged, cut short or not a saved run: {error}") from error
 
 
-def manifest(path: Folder) -> dict[str, Any]:
+def manifest(path: Location) -> dict[str, Any]:
     """All that is saved but the arrays."""
     with _opened(path) as archive:
         saved = json.loads(archive.read(MANIFEST))
@@ -146,7 +143,7 @@ def _difference(saved: dict[str, Any], anatomy: Anatomy, strict: bool) -> str:
     return ""
 
 
-def load(path: Folder, diagram: Diagram, strict: bool = True) -> Run:
+def load(path: Location, diagram: Diagram, strict: bool = True) -> Run:
     """A saved run, on the diagram that it was trained with. Only numbers and text are read.
 
     Args:
@@ -155,7 +152,7 @@ def load(path: Folder, diagram: Diagram, strict: bool = True) -> Run:
     return restored(path, diagram, strict, "build it as it was, or pass strict=False to change it on purpose")
 
 
-def restored(path: Folder, diagram: Diagram, strict: bool, remedy: str) -> Run:
+def restored(path: Location, diagram: Diagram, strict: bool, remedy: str) -> Run:
     """`remedy` is the advice for a diagram that differs, but whose memory would fit."""
     saved = manifest(path)
     anatomy = Anatomy(diagram, tuple(saved["record"]))
@@ -172,7 +169,7 @@ def restored(path: Folder, diagram: Diagram, strict: bool, remedy: str) -> Run:
                 return np.lib.format.read_array(member, allow_pickle=False)
 
         def leaves(name: str, kind: Any) -> Any:
-            array = jax.random.wrap_key_data(read(name)) if _is_key(kind) else read(name).view(kind.dtype)
+            array = jax.random.wrap_key_data(read(name)) if is_key(kind) else read(name).view(kind.dtype)
             if array.shape != (len(seeds), *kind.shape):
                 raise ValueError(f"{name} is shaped {array.shape}")
             return [array[row, ...] for row in range(len(seeds))]

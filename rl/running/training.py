@@ -8,13 +8,14 @@ from dataclasses import replace
 from threading import Event
 
 from optics import Diagram
+from optics.counts import seed_list
 from rl.running.anatomy import Anatomy
 from rl.running.budget import Goal, Seed, budget, extended, ticks_left
 from rl.running.checkpoints import checkpoints
 from rl.running.cohorts import batched, march
 from rl.running.progress import Pace, progress_bar
-from rl.running.run import Folder, Run
-from rl.running.seeds import check_room, in_parallel, seed_list
+from rl.running.run import Location, Run
+from rl.running.seeds import check_room, in_parallel
 from rl.running.spending import check, spend
 
 
@@ -26,7 +27,7 @@ def train(
     progress: bool | None = None,
     *,
     record: str | Iterable[str] = (),
-    out: Folder | None = None,
+    out: Location | None = None,
 ) -> Run:
     """Run a closed diagram on each seed.
 
@@ -53,7 +54,7 @@ def start(
     episodes: int | None,
     seeds: int | Iterable[int],
     record: str | Iterable[str] = (),
-    out: Folder | None = None,
+    out: Location | None = None,
 ) -> Run:
     """A run that has its budget, and has not taken a step."""
     if out is not None:
@@ -69,7 +70,7 @@ def start(
     return Run(anatomy, listed, states, time.perf_counter() - began)
 
 
-def complete(run: Run, progress: bool | None, out: Folder | None) -> Run:
+def complete(run: Run, progress: bool | None, out: Location | None) -> Run:
     """Take every seed to its goal. With `out`, the run is saved at the start, as it goes, and however it ends."""
     anatomy, states, began, stop = run.anatomy, list(run.states), time.perf_counter(), Event()
     pace = Pace(max(1, 4096 // anatomy.steps_per_tick) if anatomy.environments and not anatomy.hosted else 1)

@@ -45,7 +45,7 @@ class Site(NamedTuple):
         return ".".join(filter(None, [self.box, "in" * self.is_input, self.wire, "back" * self.back, self.field]))
 
 
-class Reading(NamedTuple):
+class Means(NamedTuple):
     """Means over an array's entries: of x and of |x| with 0 where x is not finite, and of whether it is."""
 
     total: Array
@@ -70,11 +70,11 @@ def arrays(value: Any) -> dict[str, Any]:
 _REAL = jnp.floating, jnp.integer, jnp.bool
 
 
-def reading(array: Any) -> Reading:
+def reading(array: Any) -> Means:
     numbers = jax.lax.stop_gradient(jnp.asarray(array, float))
     finite = jnp.abs(numbers) <= LARGEST
     shares = jnp.where(finite, numbers, 0) / numbers.size
-    return Reading(shares.sum(), jnp.abs(shares).sum(), finite.mean(dtype=float))
+    return Means(shares.sum(), jnp.abs(shares).sum(), finite.mean(dtype=float))
 
 
 @jax.custom_batching.custom_vmap
@@ -145,7 +145,7 @@ def _survey(diagram: Diagram, places: frozenset[tuple[str, str]]) -> dict[tuple[
     survey, snapshot = _Survey(), init(diagram, 0)
     with listening(survey):
         heard = audible(diagram, lambda _: True, _surveyed)
-        interpreter.step(heard, snapshot, interpreter.samples_now(diagram, snapshot))
+        interpreter.step(heard, snapshot)
     numbers: dict[tuple[int, ...], int] = {}
     return {
         (numbers.setdefault(tuple(dict.fromkeys(map(id, values))), len(numbers)), site): None

@@ -12,9 +12,10 @@ from typing import Any
 import numpy as np
 from numpy.lib import format as npy
 
-from systems.dataset import Dataset, endings
+from optics.wording import some
+from systems.columns import endings
+from systems.dataset import Dataset
 from systems.mdp import MDP
-from systems.naming import some
 from systems.outcomes import check_size
 from systems.reading.headings import roles
 

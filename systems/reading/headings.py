@@ -4,7 +4,7 @@ import re
 import unicodedata
 from collections.abc import Mapping, Sequence
 
-from systems.naming import some
+from optics.wording import some
 
 SYNONYMS = {
     "state": "state, states, observation, observations, obs, s, from state, state from, from, current state, source",

@@ -8,7 +8,7 @@ import numpy as np
 
 from optics.extras import require
 from systems.coding import Coding, action_coding, coding
-from systems.dataset import check_length
+from systems.columns import check_length
 from systems.spaces import Discrete
 
 

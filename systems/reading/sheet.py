@@ -14,7 +14,7 @@ from typing import Any, NamedTuple, TextIO
 import numpy as np
 import pandas as pd
 
-from systems.naming import some
+from optics.wording import some
 from systems.reading.headings import Roles, roles, words
 
 MOST_BYTES = 10**9

@@ -7,13 +7,16 @@ from typing import Any
 
 import numpy as np
 
-from systems.dataset import Dataset, endings, evaluated_on
+from optics.wording import some
+from systems.columns import endings
+from systems.dataset import Dataset, evaluated_on
 from systems.environment import environment
 from systems.mdp import MDP
-from systems.naming import Names, some, states_in
+from systems.naming import Names, states_in
 from systems.outcomes import MOST_PAIRS, check_size
 from systems.reading import cells
 from systems.reading.headings import choices
+from systems.reading.names import Labels, labelled, slips
 from systems.reading.sheet import Sheet
 from systems.spaces import Continuous, Discrete, Spaces
 
@@ -35,8 +38,8 @@ def model(sheet: Sheet, exact: bool, start: Any = None, terminal: Any = None, ti
             raise ValueError(f"an MDP has one column for the {role}, found {found}")
     rewards, probabilities = _rewards(sheet, sheet.roles["probability"])
     terminated, following = _endings(sheet)[0], sheet.roles["next state"][0]
-    states = cells.labels(sheet, [*sheet.roles["state"], following], exact, terminated | (rewards == -np.inf))
-    actions = cells.labels(sheet, sheet.roles["action"], exact)
+    states = labelled(sheet, [*sheet.roles["state"], following], exact, terminated | (rewards == -np.inf))
+    actions = labelled(sheet, sheet.roles["action"], exact)
     (sources, successors), size, count = states.codes, len(states.names), len(actions.names)
     check_size(size, count)
     rows, available = sources * count + actions.codes[0], np.zeros((size, count), bool)
@@ -78,9 +81,9 @@ def model(sheet: Sheet, exact: bool, start: Any = None, terminal: Any = None, ti
 
 def _refuse_slips(sheet: Sheet, column: int, successors: np.ndarray, names: list[str], ends: np.ndarray) -> None:
     """A state without rows is taken to be terminal, unless it looks like a misspelling of one with rows."""
-    doubtful = {slip: state for state in np.flatnonzero(ends) for slip in cells.slips(names[state])}
+    doubtful = {slip: state for state in np.flatnonzero(ends) for slip in slips(names[state])}
     for name in compress(names, ~ends):
-        for slip in doubtful.keys() & cells.slips(name):
+        for slip in doubtful.keys() & slips(name):
             advice = f"that state has no rows and looks like {name!r}; if it ends the episode, name it in terminal="
             raise sheet.refusal(column, (successors == doubtful[slip]).argmax(), advice)
 
@@ -107,13 +110,13 @@ def log(sheet: Sheet, exact: bool, system: Any = None, terminal: Any = None, dea
         if terminal is not None:
             raise ValueError("terminal is for named or numbered states; give the table a column 'terminated'")
     else:
-        states = cells.labels(sheet, seen, exact, terminated)
+        states = labelled(sheet, seen, exact, terminated)
         terminated |= np.isin(states.codes[1], _listed(terminal, states.names, "terminal"))
         (before, after), state_names = _indices(sheet, seen, states, known[0], getattr(system, "state_names", None))
     if real_actions:
         actions = np.column_stack(vectors[-len(taken) :])
     else:
-        chosen = cells.labels(sheet, taken, exact)
+        chosen = labelled(sheet, taken, exact)
         (actions,), action_names = _indices(sheet, taken, chosen, known[1], getattr(system, "action_names", None))
     if "episode" in roles:
         episodes = sheet.cells(roles["episode"][0])
@@ -150,7 +153,7 @@ def _listed(given: Any, names: list[str], argument: str) -> np.ndarray:
     return states_in([str(state).strip() for state in several], len(names), tuple(names), argument)
 
 
-def _unless_numbered(labels: cells.Labels) -> Names:
+def _unless_numbered(labels: Labels) -> Names:
     numbered = labels.numbers is not None and np.array_equal(labels.numbers, np.arange(len(labels.names)))
     return None if numbered else tuple(labels.names)
 
@@ -161,7 +164,7 @@ def _is_real(sheet: Sheet, columns: list[int], entries: int, space: Any, exact: 
     return not exact and cells.are_real(sheet, columns)
 
 
-def _indices(sheet: Sheet, columns: list[int], labels: cells.Labels, space: Any, names: Names) -> tuple[Any, Names]:
+def _indices(sheet: Sheet, columns: list[int], labels: Labels, space: Any, names: Names) -> tuple[Any, Names]:
     """A log's own numbers are kept, so that they mean the same to the controller. Names get numbers."""
     if names is not None:
         positions = {name: number for number, name in enumerate(names)}

@@ -381,8 +381,8 @@ def test_a_path_is_written_in_the_form_of_its_suffix(tmp_path):
     [
         ({"path": "f.png"}, ValueError, "path must end in .svg or .txt, found 'f.png'"),
         ({"path": "absent/f.svg"}, FileNotFoundError, "there is no folder 'absent'"),
-        ({"depth": -1}, ValueError, "depth must be at least 0, found -1"),
-        ({"depth": 1.5}, TypeError, "depth must be a whole number or None, found 1.5"),
+        ({"depth": -1}, ValueError, "depth must be from 0 to .*, found -1"),
+        ({"depth": 1.5}, TypeError, "depth must be a whole number, found 1.5"),
         ({"against": "sarsa"}, TypeError, "against must be a diagram, found str"),
         ({"captions": ["a", "b"]}, ValueError, "a string for each diagram"),
     ],

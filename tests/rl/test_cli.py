@@ -33,6 +33,13 @@ def test_run_prints_a_table_and_settings_reach_the_system(command, tmp_path):
     assert picture.read_bytes().startswith(b"\x89PNG")
 
 
+def test_run_records_a_wire(command):
+    line = "run q-learning FrozenLake-v1 --steps 500 --record agent.truncated --set max_episode_steps=1"
+    assert json.loads(command(f"{line} --json")[1])["recorded"]["agent.truncated"]["mean"] == [[1.0] * 500]
+    rows = [line.replace("│", " ").split() for line in command(line)[1].splitlines() if "agent.truncated" in line]
+    assert rows == [["agent.truncated", str(step), "1", "1"] for step in range(0, 500, 100)]
+
+
 def test_solve(command):
     assert json.loads(command("solve CliffWalking-v1 --discount 1 --json")[1])["values"][36] == -13
     assert "6.32746" in command("solve Taxi-v4")[1]

@@ -9,7 +9,7 @@ import optics
 import rl
 import systems
 from rl.control.derivatives import Slide
-from rl.control.features import Window
+from rl.control.features import HistoryWindow
 from rl.control.view import View
 
 
@@ -51,7 +51,7 @@ def curve(t):
 def window(end, knots):
     """A smooth path over [end − 1, end], with every step a knot."""
     times = np.linspace(0, 1, knots)
-    return Window(curve(end - 1 + times), times, 1 / (knots - 1), curve(jnp.array([end - 1])))
+    return HistoryWindow(curve(end - 1 + times), times, 1 / (knots - 1), curve(jnp.array([end - 1])))
 
 
 def test_only_the_base_point_tells_where_the_path_is():

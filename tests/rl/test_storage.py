@@ -15,7 +15,6 @@ import rl
 import systems
 from optics.fingerprint import fingerprint
 from rl.cli import main
-from rl.running import storage
 
 ROOT = Path(__file__).parents[2]
 

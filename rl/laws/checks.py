@@ -1,0 +1,108 @@
+"""The checks, on the Bellman optics found in whatever is given."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from typing import Any, Unpack
+
+import numpy as np
+
+from optics import Diagram
+from optics.counts import whole
+from optics.laws import LawError, passes
+from optics.laws.search import Options, Trial
+from optics.part import children, walk
+from rl.laws.operator import AVAILABILITY, CONTRACTION, MONOTONICITY, NON_EXPANSION, Operator
+from rl.parts.bellman import Choice, bellman
+from rl.parts.exploration import Optimism
+from rl.parts.models import DoubleModel, StateModel
+from rl.parts.planning import ChainModel
+from rl.parts.policies import Fixed
+from rl.parts.quadratic import QuadraticMax
+from systems.environment import Environment
+from systems.masks import UNAVAILABLE
+from systems.spaces import Discrete
+
+__tracebackhide__ = True
+
+
+EXAMPLES = 500
+"""The default for each law, which is enough to try each unit in many ways."""
+
+
+class Settings(Options, total=False):
+    """What the checks here take, beside `examples`, `seed` and `tolerance`. See `check_bellman`."""
+
+    discount: float
+    policy: Diagram
+    states: int
+    actions: int
+    masked: bool
+
+
+def check_bellman(subject: Diagram, **settings: Unpack[Settings]) -> None:
+    """Check monotonicity, contraction and availability, on generated values, MDPs and transitions.
+
+    >>> import rl
+    >>> check_bellman(rl.bellman(rl.SampledStep(0.9), rl.Max()), examples=10)
+
+    Args:
+        subject: a choice, a step, a Bellman optic, or a whole algorithm.
+        discount: the modulus. By default, the product of the steps' discounts, and 1 for a choice.
+        policy: a box that derives the policy from the values. By default, an algorithm's own;
+            otherwise, a generated policy that is the same for v and w.
+        states, actions: the sizes generated. By default, 3 states, and an algorithm's actions or else 3.
+        masked: whether some actions are unavailable. By default they are, except in an algorithm
+            whose system has no masks.
+    """
+    _check(subject, [(AVAILABILITY, MONOTONICITY), (CONTRACTION, NON_EXPANSION)], settings)
+
+
+def check_monotone(subject: Diagram, **settings: Unpack[Settings]) -> None:
+    """Check that v ≤ w implies T(v) ≤ T(w). The arguments are those of `check_bellman`."""
+    _check(subject, [(MONOTONICITY,)], settings)
+
+
+def check_contraction(subject: Diagram, **settings: Unpack[Settings]) -> None:
+    """Check that max|T(v) − T(w)| ≤ discount × max|v − w|. The arguments are those of `check_bellman`."""
+    _check(subject, [(CONTRACTION, NON_EXPANSION)], settings)
+
+
+def _check(subject: Diagram, laws: Sequence[tuple[str, ...]], settings: Settings) -> None:
+    subject, options = passes.as_diagram(subject, "subject"), dict[str, Any]({"examples": EXAMPLES} | settings)
+    spaces = [part.simulator.spaces.action for _, part in walk(subject) if isinstance(part, Environment)]
+    if any(not isinstance(space, Discrete) for space in spaces) or passes.holds(subject, QuadraticMax):
+        raise TypeError(f"subject must have finitely many actions, found {subject}; check its step alone")
+    states = whole(options.pop("states", 3), "states")
+    actions = whole(options.pop("actions", spaces[0].size if spaces else 3), "actions")
+    masked = bool(options.pop("masked", spaces[0].masked if spaces else True))
+    discount, policy = options.pop("discount", None), options.pop("policy", None)
+    if policy is not None and (not isinstance(policy, Diagram) or (len(policy.dom), len(policy.cod)) != (1, 1)):
+        raise TypeError(f"policy must be a box from values to a policy, such as rl.EpsilonGreedy, found {policy!r}")
+
+    found = list(_models(subject)) or [(subject, None, False)]
+    for optic, own, greedy in found:
+        # A fixed policy is sized to its own system, and an optimistic one needs evidence as well as values.
+        deriving = policy or (None if isinstance(own, Fixed | Optimism) else own)
+        operator = Operator.of(optic, deriving, greedy, discount, states, actions, masked)
+        name = type(subject).__name__ if isinstance(subject, Choice) else str(optic)
+        trial = Trial(name, operator, Operator.claims, options)  # type: ignore[arg-type]
+        for names in laws:
+            try:
+                trial.search(operator.cases(ordered=MONOTONICITY in names), names, operator.shown)
+            except LawError as error:
+                if not np.all(error.counterexample.get("available", True)):
+                    error.add_note(f"Unavailable actions are worth {UNAVAILABLE:g}; masked=False leaves them out.")
+                raise
+
+
+def _models(part: Any) -> Iterator[tuple[Diagram, Diagram | None, bool]]:
+    """For each model: its Bellman optic, its policy box, and whether the optic gets that policy made greedy."""
+    if hasattr(part, "policy") and hasattr(part, "bellman"):
+        yield part.bellman, part.policy, isinstance(part, DoubleModel)
+    elif all(hasattr(part, field) for field in ("policy", "step", "choice")):
+        of_states = isinstance(part, StateModel | ChainModel)
+        yield part.choice >> part.step if of_states else bellman(part.step, part.choice), part.policy, False
+    else:
+        for child in children(part):
+            yield from _models(child)

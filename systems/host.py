@@ -1,44 +1,22 @@
-"""The Python side of a compiled run: it keeps the live copies of Gymnasium environments, and answers for them.
-
-The compiled loop runs on XLA's threads and sends a request at each step, which is cheaper than
-leaving the loop and entering it again. The thread that started the run answers, so an environment
-that is bound to a thread works, and an exception is raised as itself once the loop has unwound.
-"""
+"""The Python side of a compiled run: it keeps the live copies of Gymnasium environments, and answers for them."""
 
 from __future__ import annotations
 
-import ctypes
-import queue
-import threading
 from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 import jax
-import numpy as np
 
 from systems.loading import own_code
+from systems.relay import Outside, relayed
 from systems.spaces import Discrete
 
 if TYPE_CHECKING:
     from systems.source import Source
 
 T = TypeVar("T")
-
-
-class _Line:
-    """Between the compiled loop and the host. None on either queue says that its writer has stopped."""
-
-    def __init__(self) -> None:
-        self.requests: queue.SimpleQueue[Any] = queue.SimpleQueue()
-        self.answers: queue.SimpleQueue[bytes | None] = queue.SimpleQueue()
-        self.busy = threading.Lock()
-
-
-_turn, _thread = threading.RLock(), threading.local()
-_lines: list[_Line] = []
 
 
 class OpenEpisode(NamedTuple):
@@ -132,52 +110,11 @@ class Host:
 
     def call(self, function: Callable[[], T]) -> T:
         """Run a compiled function to its end, serving the environments in it."""
-        if not self._sources:
-            return function()
-
-        line, double = _Line(), jax.enable_x64.value
-
-        def finish() -> T:
-            try:
-                with jax.default_device(jax.devices("cpu")[0]), jax.enable_x64(double):
-                    return jax.block_until_ready(function())
-            finally:
-                line.requests.put(None)
-
-        with _turn, ThreadPoolExecutor(1) as pool:
-            _lines.append(line)
-            try:
-                running = pool.submit(finish)
-                while request := line.requests.get():
-                    serve, source, asked, width = request
-                    line.answers.put(serve(self, source, asked, width))
-            finally:
-                line.answers.put(None)
-                pool.shutdown()
-                _lines.pop()
-        return running.result()
+        return relayed(function, self) if self._sources else function()
 
 
-def answer(serve: Any, source: Source, _context: Any, out: Any, given: Any) -> None:
-    """What the compiled loop calls, for one copy or for a batch of them."""
-    if not _lines:
-        raise RuntimeError("a diagram with a Python environment runs in rl.train, or inside systems.host.serving")
-    if not hasattr(_thread, "kept"):
-        # Otherwise Python builds and discards its state for this thread at every call, which takes ten times the call.
-        _thread.kept = ctypes.pythonapi.PyGILState_Ensure()
-    line, asked = _lines[-1], np.asarray(given)
-    with line.busy:
-        line.requests.put((serve, source, asked.tobytes(), 4 * asked.shape[-1]))
-        answers = line.answers.get()
-    if answers is None:
-        line.answers.put(None)
-        raise RuntimeError("the environment has stopped the run")
-    np.asarray(out).data.cast("B")[:] = answers
-
-
-def _sources(tree: Any) -> list[Source]:
-    """They are told by their module, so that a compiled environment never imports Gymnasium."""
-    return list(dict.fromkeys(leaf for leaf in jax.tree.leaves(tree) if type(leaf).__module__ == "systems.source"))
+def _sources(tree: Any) -> list[Any]:
+    return list(dict.fromkeys(leaf for leaf in jax.tree.leaves(tree) if isinstance(leaf, Outside)))
 
 
 def hosted(tree: Any) -> bool:

@@ -13,7 +13,7 @@ from jax import Array
 from jax.experimental.buffer_callback import buffer_callback
 
 from optics import Noise
-from systems import host
+from systems import host, relay
 from systems.environment import Simulator, select
 from systems.masks import Masked
 from systems.spaces import Discrete, Spaces
@@ -89,7 +89,7 @@ class Hosted(Simulator):
 
     def _ask(self, serve: Any, *words: Any) -> Array:
         answer = jax.ShapeDtypeStruct((self.source.width,), jnp.uint32)
-        ask = buffer_callback(partial(host.answer, serve, self.source), answer, vmap_method="broadcast_all")
+        ask = buffer_callback(partial(relay.answer, serve, self.source), answer, vmap_method="broadcast_all")
         return ask(jnp.hstack([jnp.asarray(word, jnp.uint32) for word in words]))
 
     def blank(self) -> Reply:

@@ -13,6 +13,7 @@ import numpy as np
 from optics.fingerprint import epitome
 from systems.coding import MASK, Index, action_coding, coding
 from systems.loading import own_code
+from systems.relay import Outside
 from systems.spaces import Spaces
 
 INSTEAD = "optics-rl makes the copies and does the resets, so pass one plain environment, as gymnasium.make gives"
@@ -38,7 +39,7 @@ def time_limit(env: Any) -> int | None:
     return min(limits, default=None)
 
 
-class Source:
+class Source(Outside):
     """An answer is the reward, the flags terminated + 2 × truncated, the observation's code, and any mask.
 
     Args:

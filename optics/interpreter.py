@@ -18,6 +18,7 @@ from optics.batching import Batch, Stride, Unroll, span
 from optics.clock import Clock
 from optics.context import Filled
 from optics.diagram import Box, Diagram, Group, Parallel, Permutation, Sequential
+from optics.indexing import read, write
 from optics.iteration import Stateful
 from optics.kernel import one_kernel
 from optics.resolution import remembered
@@ -233,15 +234,23 @@ def scan(
     inputs: Sequence[Signal] = (),
 ) -> tuple[Snapshot, Any]:
     """`steps` steps, stacking what `pick` takes from each one's feedback and taps."""
+    samples = streams.draw(streams.declared(diagram, snapshot.stream), snapshot.clock, max(1, steps))
+    numbers = jnp.arange(steps, dtype=jnp.int32)
 
-    def body(snapshot: Snapshot, samples: dict[str, Array]) -> tuple[Snapshot, Any]:
-        snapshot, sent, taps = step(diagram, snapshot, samples, inputs)
+    @jax.jit
+    def one(snapshot: Snapshot, number: Array) -> tuple[Snapshot, Any]:
+        snapshot, sent, taps = step(diagram, snapshot, jax.tree.map(lambda x: read(x, number), samples), inputs)
         return snapshot, pick(sent, taps)
 
-    # A `while_loop` that stacks inside its body is faster on JAX 0.12, but nested in another kernel it never ends.
-    samples = streams.draw(streams.declared(diagram, snapshot.stream), snapshot.clock, steps)
-    loop = partial(jax.lax.scan, xs=samples, length=steps)
-    return one_kernel(loop, body, snapshot) if steps > 1 else loop(body, snapshot)
+    # `lax.scan` would stack outside the body's kernel. A `while_loop` inside another kernel never ends on JAX 0.12.
+    def body(carry: tuple[Snapshot, Any], number: Array) -> tuple[tuple[Snapshot, Any], None]:
+        snapshot, picked = one(carry[0], number)
+        return (snapshot, jax.tree.map(lambda stack, x: write(stack, number, x), carry[1], picked)), None
+
+    if steps <= 1:
+        return jax.lax.scan(one, snapshot, numbers)
+    stacks = jax.tree.map(lambda x: jnp.zeros((steps, *x.shape), x.dtype), one.eval_shape(snapshot, jnp.int32(0))[1])
+    return one_kernel(partial(jax.lax.scan, xs=numbers), body, (snapshot, stacks))[0]
 
 
 def split(diagram: Diagram, inputs: Sequence[Any]) -> tuple[Any, Callable[..., Any]]:

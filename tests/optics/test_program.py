@@ -160,3 +160,10 @@ def test_a_memory_that_is_overwritten_unread_can_be_recorded(steps, size):
     program = optics.compile(memory >> optics.Continuation(lambda x: 2 * x, name="double"))
     after, seen = program.record(program.init(), steps, lambda taps: taps.forward["double"]["x"])
     assert seen.tolist() == [1] * steps and (after.memory["memory"] == 2 * (steps > 0)).all()
+
+
+@pytest.mark.parametrize("steps", [3, 5000])
+def test_a_batch_whose_answers_nobody_reads_still_runs(steps):
+    counting = optics.Iteration(0, absorb=lambda n, _: n + 1, name="count") >> optics.Discard()
+    program = optics.compile(optics.State(1.0) >> optics.Unroll(optics.Continuation(jnp.sin) @ counting, steps))
+    assert program.run(program.init(), 2).memory["count"] == 2 * steps

@@ -16,7 +16,7 @@ from jax import Array
 from jax.experimental.xla_metadata import set_xla_metadata
 from jax.extend.core import Jaxpr, jaxprs_in_params
 
-from optics.wires import is_key
+from optics.wires import keyless
 
 C = TypeVar("C")
 T = TypeVar("T")
@@ -31,7 +31,9 @@ _SIMPLE = set(
     cos cumsum div eq erf erf_inv exp expm1 floor gather ge gt integer_pow iota is_finite le log log1p logistic
     lt max min mul ne neg not or pad pow reduce_and reduce_max reduce_min reduce_or reduce_sum rem reshape rev
     round rsqrt select_n shift_left shift_right_arithmetic shift_right_logical sign sin slice split sqrt square
-    squeeze stack stop_gradient sub tan tanh tile transpose unstack xor dot_general""".split()  # noqa: SIM905
+    squeeze stack stop_gradient sub tan tanh tile transpose unstack xor dot_general
+    acos asin atan bitcast_convert_type cosh exp2 le_to lgamma lt_to sinh
+    random_bits random_fold_in random_gamma random_split random_unwrap random_wrap""".split()  # noqa: SIM905
 )
 
 
@@ -72,7 +74,7 @@ def one_kernel(loop: Callable[[Callable[..., Any], C], T], body: Callable[..., A
     def witnessed(constants: list[Any], carried: list[Any]) -> tuple[list[Any], Any]:
         # JAX 0.10 aborts if the optimiser leaves an input of the kernel unused, so read them.
         # The loop itself uses what it carries, and reading a large buffer here would copy it.
-        unsure = constants + [x for x in carried if x.size <= LARGEST]
+        unsure = map(keyless, constants + [x for x in carried if x.size <= LARGEST])
         return plain(constants, carried), sum(x[(0,) * x.ndim].astype(jnp.float32) for x in unsure)
 
     @jax.custom_batching.custom_vmap
@@ -86,7 +88,7 @@ def one_kernel(loop: Callable[[Callable[..., Any], C], T], body: Callable[..., A
         return outputs, [True] * len(outputs)
 
     constants, carried = [jnp.asarray(x) for x in closed.consts], jax.tree.leaves(carry)
-    readable = all(x.size and not is_key(x) for x in constants + carried)
+    readable = all(x.size for x in constants + carried)
     outputs = (fused if readable and _fits(closed.jaxpr) else plain)(constants, carried)
     return jax.tree.unflatten(jax.tree.structure(shapes), outputs)
 

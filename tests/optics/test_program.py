@@ -167,3 +167,18 @@ def test_a_batch_whose_answers_nobody_reads_still_runs(steps):
     counting = optics.Iteration(0, absorb=lambda n, _: n + 1, name="count") >> optics.Discard()
     program = optics.compile(optics.State(1.0) >> optics.Unroll(optics.Continuation(jnp.sin) @ counting, steps))
     assert program.run(program.init(), 2).memory["count"] == 2 * steps
+
+
+@pytest.mark.parametrize("generator", ["threefry2x32", "rbg"])
+def test_a_step_that_draws_from_keys_compiles_to_what_it_does_eagerly(generator):
+    def draws(x, key, noise):
+        first, second = jax.random.split(jax.random.fold_in(key, 1))
+        u, n = jax.random.uniform(noise) / 2, jax.random.choice(first, 3, p=jnp.ones(3) / 3)
+        curves = jnp.arccos, jnp.arcsin, jnp.arctan, jnp.cosh, jnp.exp2, jnp.sinh, jax.lax.lgamma
+        return x + n + jax.random.gamma(first, 2.0) + sum(curve(u) for curve in curves), second
+
+    memory = optics.Iteration((0.0, jax.random.key(1, impl=generator)), cod=2, name="memory")
+    unused = optics.State(0) >> optics.Continuation(lambda x, noise: x, noise=optics.Key(), name="unused")
+    program = optics.compile((memory >> optics.Continuation(draws, dom=2, noise=optics.Key())) @ unused)
+    eager = program.step(program.step(program.init()))
+    np.testing.assert_allclose(program.run(program.init(), 2).memory["memory"][0], eager.memory["memory"][0], rtol=1e-5)

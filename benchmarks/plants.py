@@ -64,6 +64,8 @@ HARD = {
     "hutchinson, noisy": make("hutchinson", measurement_noise=0.01),
     "hutchinson, |u| <= 0.2": make("hutchinson", control_bounds=(-0.2, 0.2)),
     "hutchinson, u >= 0": make("hutchinson", control_bounds=(0, 1)),
+    "oscillator, u >= 0": make("oscillator", control_bounds=(0, jnp.inf)),
+    "reactor, u <= 0": make("reactor", control_bounds=(-jnp.inf, 0)),
     "oscillator, |u| <= 4": make("oscillator", control_bounds=(-4, 4)),
     "oscillator, |u| <= 3": make("oscillator", control_bounds=(-3, 3)),
     "reactor, |u| <= 0.2": make("reactor", control_bounds=(-0.2, 0.2)),

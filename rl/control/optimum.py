@@ -15,6 +15,9 @@ from systems.simulation import Trajectory
 
 MOST_ROUNDS = 300
 
+HOPELESS = 1e30
+"""In natural units, a slope this large means that the search has run away."""
+
 
 def optimal_control(plant: DelaySystem) -> Trajectory:
     """The controls of least cost over the horizon, with their states and `.cost`.
@@ -58,9 +61,13 @@ def _minimise(problem: Shooting) -> np.ndarray:
         gradient = model.gradient - sides.T @ (barrier / slack)
         hessian = model.hessian + sides.T @ sparse.diags_array(duals / slack) @ sides
         system = sparse.block_array([[hessian, model.jacobian.T], [model.jacobian, None]], format="csc")
-        if not (np.isfinite(system.data).all() and np.isfinite(gaps).all()):
+        if not (np.abs(system.data).max() < HOPELESS and np.isfinite(gaps).all()):
             break
-        step, multipliers = np.split(splu(system).solve(-np.concatenate([gradient, gaps])), [size])
+        try:
+            factors = splu(system)
+        except RuntimeError:
+            break
+        step, multipliers = np.split(factors.solve(-np.concatenate([gradient, gaps])), [size])
         penalties = np.maximum(1.5 * np.abs(multipliers), (penalties + 1.5 * np.abs(multipliers)) / 2)
         promised = penalties @ np.abs(gaps) - gradient @ step
         tolerance = 1e-8 * costs.sum() + 1e-14

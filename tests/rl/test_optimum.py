@@ -1,3 +1,4 @@
+import jax.numpy as jnp
 import numpy as np
 import pytest
 from scipy.optimize import lsq_linear
@@ -65,3 +66,18 @@ def test_a_plant_that_no_control_can_save_is_an_error():
     doomed = scalar(0, horizon=2, dt=0.1, control_bounds=(-0.1, 0.1)).replace(drift=lambda t, x, past: 3 * x**2)
     with pytest.raises(ValueError, match="no optimum"):
         rl.optimal_control(doomed)
+
+
+def test_a_bound_that_leaves_no_way_to_stop_a_blow_up_has_no_optimum(capfd):
+    doomed = systems.DelaySystem(
+        drift=lambda t, x, past: 1.5 * x + x**2 / 2 + past[0] / 50,
+        input_gain=lambda t, x, past: 2 + jnp.tanh(x),
+        delays=[0.3],
+        history=0.5,
+        dt=0.05,
+        horizon=8,
+        control_bounds=(0, np.inf),
+    )
+    with pytest.raises(ValueError, match="no optimum"):
+        rl.optimal_control(doomed)
+    assert capfd.readouterr() == ("", "")

@@ -40,7 +40,6 @@ from .control.features import Signature as Signature
 from .control.features import signature as signature
 from .control.heads import MLP as MLP
 from .control.heads import Linear as Linear
-from .control.optimum import optimal_control as optimal_control
 from .control.updates import GradientStep as GradientStep
 from .control.updates import LeastSquares as LeastSquares
 from .deep.advantages import GAE as GAE
@@ -108,7 +107,8 @@ from .running.evaluation import Evaluation as Evaluation
 from .running.evaluation import evaluate as evaluate
 from .running.probes import probe as probe
 from .running.run import Run as Run
-from .running.solution import Solution as Solution
-from .running.solving import solve as solve
 from .running.storage import load as load
 from .running.training import train as train
+from .solving.finite import solve as solve
+from .solving.optimum import optimal_control as optimal_control
+from .solving.solution import Solution as Solution

@@ -11,7 +11,7 @@ import numpy as np
 from rl.ablation.intervals import Estimate
 from rl.ablation.variants import BASE
 from rl.reporting.numerals import number
-from rl.reporting.spreadsheets import comma_separated
+from rl.spreadsheets import comma_separated
 
 if TYPE_CHECKING:
     from rl.ablation.results import Ablation

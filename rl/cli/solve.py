@@ -34,7 +34,7 @@ def solve(
 
 def _check_out(out: Path, source: Path) -> None:
     """Before the work. The only file that may be replaced is an earlier solution."""
-    from rl.running.solution import check_replaceable
+    from rl.solving.solution import check_replaceable
 
     if out.suffix.lower() != ".csv" or not out.parent.is_dir():
         raise ValueError(f"--out must be a .csv file in a folder that exists, found {str(out)!r}")

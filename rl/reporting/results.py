@@ -37,8 +37,8 @@ class Result:
         """For a delay system, the trajectories without control and, if one is found, with the best."""
         if not self.is_cost:
             return {}
-        from rl.control.optimum import optimal_control
-        from rl.control.shooting import NoOptimum
+        from rl.solving.optimum import optimal_control
+        from rl.solving.shooting import NoOptimum
 
         try:
             return {"optimum": optimal_control(self.system), "uncontrolled": simulate(self.system)}

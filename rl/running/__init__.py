@@ -1,1 +1,1 @@
-"""Training, evaluating and solving."""
+"""Training, evaluating and saving."""

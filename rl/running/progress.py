@@ -1,5 +1,6 @@
 """A progress bar that appears only when work turns out to be long."""
 
+import math
 import sys
 import threading
 import time
@@ -42,6 +43,21 @@ def progress_bar(description: str, show: bool | None) -> Iterator[Callable[[floa
         finished.set()
         if artist.is_alive():
             artist.join()
+
+
+def closing_in(advance: Callable[[float], None]) -> Callable[[float, float], None]:
+    """For work that shrinks an error toward a goal: a function of the two, which counts the digits gained."""
+    first = shown = 0.0
+
+    def remaining(error: float, goal: float) -> None:
+        nonlocal first, shown
+        first = max(first, error)
+        if first > goal > 0:
+            done = max(shown, math.log(first / error) / math.log(first / goal))
+            advance(done - shown)
+            shown = done
+
+    return remaining
 
 
 class Pace:

@@ -12,7 +12,7 @@ from pathlib import Path
 import numpy as np
 
 from optics.files import atomically
-from rl.reporting.spreadsheets import comma_separated
+from rl.spreadsheets import comma_separated
 from systems.mdp import MDP
 from systems.naming import Names
 

@@ -4,12 +4,15 @@ Each round solves the sparse optimality conditions of a linear-quadratic model o
 with a barrier for the control bounds.
 """
 
+from collections.abc import Callable
+
 import jax
 import numpy as np
 from scipy import sparse
 from scipy.sparse.linalg import splu
 
-from rl.control.shooting import NoOptimum, Shooting
+from rl.running.progress import closing_in, progress_bar
+from rl.solving.shooting import NoOptimum, Shooting
 from systems.delay import DelaySystem
 from systems.simulation import Trajectory
 
@@ -19,7 +22,7 @@ HOPELESS = 1e30
 """In natural units, a slope this large means that the search has run away."""
 
 
-def optimal_control(plant: DelaySystem) -> Trajectory:
+def optimal_control(plant: DelaySystem, progress: bool | None = None) -> Trajectory:
     """The controls of least cost over the horizon, with their states and `.cost`.
 
     The optimum is a local one if the plant is nonlinear. It knows the whole state, without noise.
@@ -30,9 +33,9 @@ def optimal_control(plant: DelaySystem) -> Trajectory:
     """
     if not isinstance(plant, DelaySystem):
         raise TypeError(f"optimal_control takes a DelaySystem, found {type(plant).__name__}")
-    with jax.enable_x64(), np.errstate(all="ignore"):
+    with jax.enable_x64(), np.errstate(all="ignore"), progress_bar("Finding the optimum", progress) as report:
         problem = Shooting(plant)
-        unknowns = _minimise(problem)
+        unknowns = _minimise(problem, closing_in(report))
         _, costs = problem.evaluate(unknowns)
     cubics, controls = np.split(unknowns * problem.unit, [problem.ties])
     ends = cubics.reshape(plant.steps, -1, 4, plant.states)[:, -1].sum(1) + plant.set_point
@@ -40,7 +43,7 @@ def optimal_control(plant: DelaySystem) -> Trajectory:
     return Trajectory(times, np.vstack([plant.start, ends]), controls.reshape(plant.steps, -1), costs)
 
 
-def _minimise(problem: Shooting) -> np.ndarray:
+def _minimise(problem: Shooting, remaining: Callable[[float, float], None]) -> np.ndarray:
     """Sequential quadratic programming with a primal–dual barrier, and a line search on an exact penalty."""
     bounds = np.concatenate([problem.low, problem.high])
     finite, size = np.isfinite(bounds), len(problem.unit)
@@ -74,6 +77,7 @@ def _minimise(problem: Shooting) -> np.ndarray:
         if promised < tolerance and np.abs(gaps).max() < 1e-7 and barrier * len(edges) < tolerance:
             return unknowns
 
+        remaining(max(promised, barrier * len(edges), tolerance), tolerance)
         moved = sides @ step
         length, before = _inside(slack, moved), merit(unknowns, (gaps, costs))
         while (

@@ -10,9 +10,9 @@ import numpy as np
 from optics.program import Compiled
 from rl.parts.numbers import constant, fraction, positive
 from rl.parts.settling import Accuracy
-from rl.running.progress import progress_bar
-from rl.running.solution import Solution
-from rl.running.sweeping import iterates
+from rl.running.progress import closing_in, progress_bar
+from rl.solving.solution import Solution
+from rl.solving.sweeping import iterates
 from systems import ragged
 from systems.mdp import MDP, finite
 
@@ -71,7 +71,7 @@ def _contracting(
     reach, terms, share = 1 / loss, problem.terms, 1 / max(1 - loss, 1e-9)
     allowed, floor = 0.999 * share * tol / reach, 2 * terms**0.5
     accuracy = Accuracy(float(problem.ends), reach, allowed, share * terms, floor, problem.scale)
-    sweeping, first, shown = iterates(mdp, problem.dynamics, discount, accuracy, np.zeros(mdp.states)), None, 0.0
+    sweeping, remaining = iterates(mdp, problem.dynamics, discount, accuracy, np.zeros(mdp.states)), closing_in(report)
     while True:
         sweeps, (_, improved, policy, verdict, _) = next(sweeping)
         _, middle, spread, goal, noise = verdict
@@ -80,10 +80,7 @@ def _contracting(
             raise ValueError(OVERFLOW)
         if spread <= goal:
             return Solution.of(mdp, improved + discount * reach * middle, policy.copy(), bound, sweeps)
-        first = first or spread
-        done = max(shown, float(np.log(first / spread) / np.log(first / goal)))
-        report(done - shown)
-        shown = done
+        remaining(spread, goal)
 
 
 def _undiscounted(mdp: MDP, problem: Problem, tol: float) -> Solution:
@@ -93,7 +90,7 @@ def _undiscounted(mdp: MDP, problem: Problem, tol: float) -> Solution:
     that follows it, and a rewarding cycle could not be told from slow convergence. On the way down, sweeps
     of one policy could overshoot, so that phase is value iteration.
     """
-    from rl.running.undiscounted import Graph
+    from rl.solving.undiscounted import Graph
 
     rewards = mdp.dynamics.rewards
     real = rewards if mdp.available is None else rewards[mdp.available]

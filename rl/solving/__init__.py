@@ -1,0 +1,1 @@
+"""The yardsticks: exact solutions of finite MDPs, and the optimal control of delay systems."""

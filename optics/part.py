@@ -6,6 +6,7 @@ import copy
 import os
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import FrozenInstanceError
 from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeVar
 
 import equinox as eqx
@@ -27,6 +28,16 @@ class Part(eqx.Module):
     label: str | None = eqx.field(static=True, kw_only=True, default=None)
     role: ClassVar[str] = ""
     """The name that a part of this class has until it is given another."""
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        try:
+            super().__setattr__(name, value)
+        except FrozenInstanceError:
+            kind = type(self).__name__
+            raise FrozenInstanceError(
+                f"cannot set {kind}.{name}: a part never changes once made, and holds only the fields that its class "
+                f"declares, as in `{name}: float`. Use swap for another diagram, or optics.Stateful for memory"
+            ) from None
 
     @property
     def name(self) -> str:

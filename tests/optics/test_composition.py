@@ -169,3 +169,12 @@ def test_copies_share_their_input_and_stack_their_feedback():
 def test_python_control_flow_in_a_box_is_explained():
     with pytest.raises(optics.WireError, match="'sign' must be written with jax.numpy"):
         optics.compile(optics.Iteration(1.0) >> optics.Continuation(lambda x: 1.0 if x else 0.0, name="sign"))
+
+
+def test_a_field_that_was_not_declared_is_named_with_the_remedy():
+    class Soft(optics.Box):
+        def __init__(self, temperature):
+            self.temperature = temperature
+
+    with pytest.raises(AttributeError, match="Soft.temperature.*`temperature: float`"):
+        Soft(1.0)

@@ -15,6 +15,7 @@ from jax import Array
 
 from optics import interpreter, streams
 from optics.diagram import Diagram
+from optics.fingerprint import flatten
 from optics.indexing import read
 from optics.initialisation import init
 from optics.interpreter import Snapshot, Taps
@@ -37,10 +38,19 @@ class Compiled:
     """
 
     def __init__(self, tree: Any) -> None:
-        leaves, structure = jax.tree.flatten(tree)
+        self._tree, (leaves, structure, read) = tree, flatten(tree)
         numeric = [isinstance(leaf, float) or eqx.is_array(leaf) for leaf in leaves]
         self._numbers = jax.device_put([x if number else None for x, number in zip(leaves, numeric, strict=True)])
-        self._skeleton = structure, tuple(None if number else x for x, number in zip(leaves, numeric, strict=True))
+        rest = tuple(None if number else x for x, number in zip(leaves, numeric, strict=True))
+        self._skeleton = structure, rest, read
+
+    def __getstate__(self) -> dict[str, Any]:
+        """The structure of a pytree does not survive a copy, so it is found again."""
+        return {name: value for name, value in vars(self).items() if name not in ("_numbers", "_skeleton")}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        Compiled.__init__(self, self._tree)
 
     def call(self, function: Callable[..., Any], *arguments: Any, **static: Any) -> Any:
         """`function(tree, *arguments, **static)`, compiled."""
@@ -68,7 +78,7 @@ _prepared: WeakSet[Any] = WeakSet()
 
 @partial(jax.jit, static_argnums=(0, 1, 2), compiler_options=compiler_options())
 def _call(function: Callable[..., Any], skeleton: Any, static: Any, numbers: list[Any], *arguments: Any) -> Any:
-    structure, rest = skeleton
+    structure, rest, _ = skeleton
     tree = structure.unflatten([other if x is None else x for x, other in zip(numbers, rest, strict=True)])
     return function(tree, *arguments, **dict(static))
 
@@ -89,6 +99,7 @@ class Program(Compiled):
         self.shapes: Snapshot = self.trace(init, np.uint32(0)).out_info
 
     def init(self, seed: int = 0) -> Snapshot:
+        """The snapshot before the first step."""
         if not 0 <= operator.index(seed) < 2**32:
             raise ValueError(f"seed must be from 0 to 2**32 - 1, found {seed}")
         return self.call(init, np.uint32(seed))

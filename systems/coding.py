@@ -73,6 +73,8 @@ class Coding:
     """The map between the values of a Gymnasium space and those of `space`."""
 
     space: Any
+    first = 0
+    """Where a value is one integer, the least."""
 
     def __init__(self, original: Any, leaves: list[Leaf]) -> None:
         self.original, self.leaves = original, leaves
@@ -103,6 +105,7 @@ class Index(Coding):
         ranges = [(leaf, low, high) for leaf in leaves for low, high in zip(leaf.low, leaf.high, strict=True)]
         digits = tuple(Digit(int(high - low) + 1, not leaf.categorical) for leaf, low, high in ranges)
         self._ranges = [range(int(low), int(high) + 1) for _, low, high in ranges]
+        self.first = self._ranges[0].start if len(self._ranges) == 1 else 0
         self._known: dict[Any, int] = {}
         self._plain = isinstance(original, gym.Discrete)
         self.space = Discrete(math.prod(digit.size for digit in digits), digits=() if self._plain else digits)

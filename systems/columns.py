@@ -7,6 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from systems.environment import System, environment
+from systems.naming import positions
 from systems.outcomes import MOST_PAIRS
 from systems.spaces import Continuous, Discrete, Spaces
 
@@ -63,18 +65,19 @@ def smallest_space(names: Any, *arrays: np.ndarray) -> Discrete | Continuous:
     return Continuous(arrays[0][0].size)
 
 
-def within(array: np.ndarray, space: Discrete | Continuous, argument: str) -> np.ndarray:
+def within(array: np.ndarray, space: Discrete | Continuous, argument: str, first: int = 0) -> np.ndarray:
     if isinstance(space, Continuous):
         if array[0].size != space.size:
             raise ValueError(f"{argument} must be shaped {(len(array), space.size)}, found {array.shape}")
         return array.astype(float).reshape(-1, space.size)
     if array.ndim != 1:
         raise ValueError(f"{argument} must be shaped {(len(array),)}, as each is {space}, found {array.shape}")
-    wrong = (array < 0) | (array.astype(float) >= space.size) | (array != np.round(array))
+    wrong = (array < first) | (array.astype(float) >= first + space.size) | (array != np.round(array))
     if wrong.any():
         row = int(wrong.argmax())
-        raise ValueError(f"{argument} must be integers from 0 to {space.size - 1}, found {array[row]} in row {row}")
-    return array.astype(np.int32)
+        last = first + space.size - 1
+        raise ValueError(f"{argument} must be integers from {first} to {last}, found {array[row]} in row {row}")
+    return array.astype(np.int32) - first
 
 
 def as_flags(given: Any, argument: str, rows: int) -> Any:
@@ -85,3 +88,17 @@ def as_flags(given: Any, argument: str, rows: int) -> Any:
     if wrong.any():
         raise ValueError(f"{argument} must be true or false, found {flags[wrong][0]} in row {wrong.argmax()}")
     return np.broadcast_to(flags, rows).astype(bool)
+
+
+def first_number(system: System, side: int) -> int:
+    """The number that a Gymnasium environment has for its observation (side 0) or action (side 1) of index 0."""
+    codings = environment(system).simulator.codings
+    return 0 if codings is None else codings[side].first
+
+
+def coded(given: Any, system: System, side: int, argument: str) -> Any:
+    """Observations (side 0) or actions (side 1), from the system's own names or numbers."""
+    given = positions(given, getattr(system, ("state_names", "action_names")[side], None), argument)
+    if not (first := first_number(system, side)):
+        return given
+    return within(numeric(given, argument).ravel(), environment(system).simulator.spaces[side], argument, first)

@@ -11,7 +11,7 @@ import numpy as np
 
 from optics.wording import counted
 from systems.arguments import real
-from systems.columns import agreed, as_flags, check_length, numeric, smallest_space, within
+from systems.columns import agreed, as_flags, check_length, coded, numeric, smallest_space, within
 from systems.environment import Environment, Feedback, Simulator, System, environment
 from systems.naming import Names, Naming, label, named
 from systems.outcomes import check_size
@@ -61,19 +61,24 @@ class Dataset:
             observations, actions, next_observations: integers shaped (N,), or reals shaped (N, size).
             terminated, truncated: a flag for each row, or one for all. A row is also truncated
                 where the next row does not start from its next observation.
-            spaces: by default those of `system`, or else the smallest that hold the data.
+            spaces: by default those of `system`, or else the smallest that hold the data. Given them,
+                integers count from 0, whatever names or first number the system has.
             system: the system that the data came from, or its name. It is used only to evaluate.
             dead_end: what is added to the reward for entering a state that the data never leaves.
-                By default, the return of meeting the data's lowest reward from then on, or 0 if that is less.
+                By default, the return of meeting the data's lowest reward from then on, but never above 0.
         """
         rewards = numeric(rewards, "rewards")
         if rewards.ndim != 1 or not rewards.size:
             raise ValueError(f"rewards must be shaped (N,) with N at least 1, found {rewards.shape}")
         size = len(rewards)
+        system = evaluated_on(system)
+        if system is not None and spaces is None:
+            observations = coded(observations, system, 0, "observations")
+            next_observations = coded(next_observations, system, 0, "next_observations")
+            actions = coded(actions, system, 1, "actions")
         before, taken = numeric(observations, "observations", size), numeric(actions, "actions", size)
         after = numeric(next_observations, "next_observations", size)
         check_length(size, (before.size + taken.size + after.size) // size)
-        system = evaluated_on(system)
         known = None if system is None else environment(system).simulator.spaces
         if spaces is None:
             spaces = known or Spaces(smallest_space(state_names, before, after), smallest_space(action_names, taken))

@@ -69,12 +69,6 @@ class Exported(gymnasium.Env):
             )
         self.observation_space, self.action_space = _space(observation), _space(action)
 
-    def __getstate__(self) -> Any:
-        return vars(self) | {"_compiled": None}
-
-    def __setstate__(self, state: Any) -> None:
-        vars(self).update(state, _compiled=Compiled(state["_simulator"]))
-
     def _words(self, count: int) -> np.ndarray:
         return self.np_random.bit_generator.random_raw(count).astype(np.uint32)
 

@@ -43,9 +43,9 @@ class Motion(NamedTuple):
 
 class Integrator(eqx.Module):
     field: Field
-    history: np.ndarray
-    start: np.ndarray
     set_point: np.ndarray
+    start: np.ndarray
+    history: np.ndarray
     state_cost: np.ndarray
     control_cost: np.ndarray
     control_bounds: np.ndarray
@@ -64,7 +64,7 @@ class Integrator(eqx.Module):
         history = _cubics(plant, 1 if plant.history.constant else longest, plant.dt / substeps)
         costs = plant.state_cost, plant.control_cost, plant.control_bounds
         start, hermite = plant.start - plant.set_point, plant.interpolation == "hermite"
-        return Integrator(plant.field, history, start, plant.set_point, *costs, plant.dt, lags, substeps, hermite)
+        return Integrator(plant.field, plant.set_point, start, history, *costs, plant.dt, lags, substeps, hermite)
 
     @property
     def reach(self) -> list[int]:

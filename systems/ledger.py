@@ -19,22 +19,26 @@ MOST_EPISODES = 2**31 - 1
 
 
 class Ledger(NamedTuple):
+    """`running` is the open episode's return, and `excess` what rounding has added to it (Kahan's summation)."""
+
     episodes: Array
     running: Array
+    excess: Array
     totals: Array
 
     @staticmethod
     def empty() -> Ledger:
-        return Ledger(jnp.int32(0), jnp.zeros(()), jnp.zeros(len(bin_edges()) - 1))
+        return Ledger(jnp.int32(0), jnp.zeros(()), jnp.zeros(()), jnp.zeros(len(bin_edges()) - 1))
 
     def add(self, reward: Array, over: Array) -> Ledger:
         """The ledger after one more step, which ends an episode if `over`."""
-        running = self.running + reward
+        running = self.running + (reward - self.excess)
+        excess = (running - self.running) - (reward - self.excess)
         counted = over & (self.episodes < MOST_EPISODES)
         shift = jnp.maximum(31 - BITS - jax.lax.clz(self.episodes), 0)
         slot = (shift << BITS) + (self.episodes >> shift)
         totals = write(self.totals, slot, read(self.totals, slot) + jnp.where(counted, running, 0))
-        return Ledger(self.episodes + counted, jnp.where(over, 0, running), totals)
+        return Ledger(self.episodes + counted, jnp.where(over, 0, running), jnp.where(over, 0, excess), totals)
 
 
 def bin_edges() -> np.ndarray:

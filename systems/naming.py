@@ -38,14 +38,32 @@ def states_in(given: Any, states: int, names: Names, argument: str) -> np.ndarra
     if given.dtype == bool and given.shape == (states,):
         return np.flatnonzero(given)
     if given.dtype.kind in "UO" and names is not None:
-        numbers = {name: number for number, name in enumerate(names)}
-        for name in given.tolist():
-            if name not in numbers:
-                raise ValueError(f"{argument} must name states, found {name!r}; the states are {some(names)}")
-        return np.array([numbers[name] for name in given.tolist()], int)
+        return positions(given, names, argument)
     if given.size and (given.dtype.kind not in "iu" or given.min() < 0 or given.max() >= states):
         raise ValueError(f"{argument} must name states from 0 to {states - 1}, found {given}")
     return given.astype(int).ravel()
+
+
+def numerals(names: Names) -> bool:
+    """Whether an integer could be taken for one of these names, other than that of its own position."""
+    return any(name.lstrip("-").isdecimal() and name != str(place) for place, name in enumerate(names or ()))
+
+
+def positions(given: Any, names: Names, argument: str) -> Any:
+    """Names as their positions. Numbers are positions already, and are refused where they could be names."""
+    if names is None or (array := np.asarray(given)).ndim > 1:
+        return given
+    if array.dtype.kind not in "UO":
+        if numerals(names):
+            raise ValueError(
+                f"{argument} could be names or positions, since the names are {some(names)}; "
+                f"give names as text, such as {names[0]!r}"
+            )
+        return given
+    places = {name: place for place, name in enumerate(names)}
+    for name in set(array.ravel().tolist()) - places.keys():
+        raise ValueError(f"{argument} must be among {some(names)}, found {name!r}")
+    return np.vectorize(places.get, [int])(array)
 
 
 def start_distribution(start: Any, states: int, names: Names) -> np.ndarray:

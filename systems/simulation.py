@@ -53,11 +53,11 @@ def simulate(
     Args:
         controls: one control to hold throughout, an array shaped (steps, m), or a function of t. By default, 0.
         feedback: instead, any function from the observation, without its noise, to the control. It is called
-            once for each dt, after its `reset()` if it has one, as `run.controller()` does.
+            once for each dt. A `run.controller()` is first told the plant's history, and keeps to its own dt.
     """
     if not isinstance(plant, DelaySystem):
         raise TypeError(f"simulate takes a DelaySystem, found {type(plant).__name__}")
-    if hasattr(controls, "reset") or (controls is not None and feedback is not None):
+    if hasattr(controls, "attach") or (controls is not None and feedback is not None):
         raise TypeError("controls depend on time alone; pass a controller as feedback=, and no controls")
     times = np.arange(plant.steps + 1) * plant.dt
     if feedback is None:
@@ -86,8 +86,7 @@ def _closed_loop(plant: DelaySystem, feedback: Any) -> tuple[np.ndarray, np.ndar
     """Once the plant has blown up, the rest is NaN."""
     if not callable(feedback):
         raise TypeError(f"feedback must be a function of the observation, found {feedback!r}")
-    if hasattr(feedback, "reset"):
-        feedback.reset()
+    hold = feedback.attach(plant) if hasattr(feedback, "attach") else 1
     positions, actions, costs = (
         np.full((plant.steps, *size), np.nan) for size in ([plant.states], [plant.controls], [])
     )
@@ -95,7 +94,8 @@ def _closed_loop(plant: DelaySystem, feedback: Any) -> tuple[np.ndarray, np.ndar
         integrator = Compiled(plant.integrator)
         motion, state = integrator.call(Integrator.at_rest), plant.start.copy()
     for step in range(plant.steps):
-        control = np.asarray(feedback(plant.sensor.exact(state)), float)
+        if step % hold == 0:
+            control = np.asarray(feedback(plant.sensor.exact(state)), float)
         if control.shape not in ((), (plant.controls,)):
             raise ValueError(f"feedback must give a control shaped ({plant.controls},), found {control.shape}")
         actions[step] = np.clip(control, *plant.control_bounds)

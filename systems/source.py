@@ -9,8 +9,9 @@ from typing import Any
 
 import gymnasium
 import numpy as np
+from gymnasium.wrappers import OrderEnforcing, PassiveEnvChecker
 
-from optics.fingerprint import epitome
+from optics.epitome import attributes, epitome, in_library, members
 from systems.coding import MASK, Index, action_coding, coding
 from systems.loading import own_code
 from systems.relay import Outside
@@ -19,6 +20,8 @@ from systems.spaces import Spaces
 INSTEAD = "optics-rl makes the copies and does the resets, so pass one plain environment, as gymnasium.make gives"
 
 SIGNS_OF_RESETTING = {"final_obs", "final_observation", "terminal_observation"}
+
+INCIDENTAL = {"env", "spec", "_cached_spec", "metadata", "render_mode", "_np_random", "_np_random_seed"}
 
 _HEAD, _TABULAR = struct.Struct("fI"), struct.Struct("fII")
 
@@ -39,8 +42,26 @@ def time_limit(env: Any) -> int | None:
     return min(limits, default=None)
 
 
+def _traits(stack: list[Any]) -> dict[str, str]:
+    """The classes, arguments, attributes and methods of an environment and its wrappers."""
+    stack = [layer for layer in stack if not isinstance(layer, OrderEnforcing | PassiveEnvChecker)]
+    found = {"layers": epitome([type(layer) for layer in stack])}
+    for depth, layer in enumerate(stack[::-1]):
+        known = vars(layer)
+        if depth and in_library(type(layer)):
+            known = known.get("_saved_kwargs", {})
+        elif not depth:
+            known = getattr(layer.spec, "kwargs", {}) | known
+        known = {name: value for name, value in known.items() if name not in INCIDENTAL}
+        texts = attributes(known, set(map(id, stack))) | members(type(layer))
+        found |= {f"wrapper {depth}.{name}" if depth else name: text for name, text in texts.items()}
+    return found
+
+
 class Source(Outside):
     """An answer is the reward, the flags terminated + 2 × truncated, the observation's code, and any mask.
+
+    `traits` tell it from other environments. What a reset changes is state, and is none of them.
 
     Args:
         env: a copy to look at, which is then closed.
@@ -55,13 +76,13 @@ class Source(Outside):
             self.name = getattr(env.unwrapped.spec, "id", type(env.unwrapped).__name__)
             self.time_limit = time_limit(env)
             self.observations, self.actions = coding(env.observation_space), action_coding(env.action_space)
-            wrappers = [(type(layer), getattr(layer, "_saved_kwargs", None)) for layer in stack[:-1]]
-            made = getattr(env.unwrapped.spec, "kwargs", {})
+            before = _traits(stack)
             self._method = masks and env.has_wrapper_attr("action_masks")
             with own_code("the environment"):
                 first = env.reset(seed=0)
             if not (isinstance(first, tuple) and len(first) == 2 and isinstance(first[1], dict)):
                 raise TypeError(f"the environment's reset must return (observation, info), found {first!r}")
+            self.traits = dict(before.items() & _traits(stack).items())
             self.masked = masks and self._mask(env, *first) is not None
             self._unwanted = SIGNS_OF_RESETTING | ({MASK} if masks and not self.masked else set())
             if self.masked and not isinstance(self.actions, Index):
@@ -71,7 +92,7 @@ class Source(Outside):
             action = self.actions.space._replace(masked=True) if self.masked else self.actions.space
             self.spaces, self._finite = Spaces(self.observations.space, action), isinstance(self.observations, Index)
             self.width = len(self._answer(env, first[0], 0.0, 0, first[1])) // 4
-        self.description = f"{self.name} {epitome((wrappers, made, self.time_limit, self.masked))}"
+        self.traits = dict(sorted(self.traits.items())) | {"name": self.name, "masked": str(self.masked)}
 
     def _mask(self, env: Any, observation: Any, info: dict[str, Any]) -> Any:
         if self._method:

@@ -4,7 +4,7 @@ from collections import defaultdict
 from typing import Any
 
 from optics.drawing.scene import Node, Wire
-from optics.fingerprint import epitome
+from optics.fingerprint import fingerprint
 
 
 def compare(first: Node, second: Node) -> None:
@@ -19,7 +19,7 @@ def compare(first: Node, second: Node) -> None:
             for name, setting in node.settings.items():
                 if twin and name in twin.settings and (setting.shown or not node.changed):
                     theirs = twin.settings[name].value
-                    setting.changed = setting.value is not theirs and epitome(setting.value) != epitome(theirs)
+                    setting.changed = setting.value is not theirs and fingerprint(setting.value) != fingerprint(theirs)
         joins = set(_joins(other).values())
         for wire, ends in _joins(own).items():
             wire.changed = ends not in joins

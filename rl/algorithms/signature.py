@@ -1,7 +1,4 @@
-"""Continuous-time control of delay systems, on the signature of the recent history.
-
-`rl.control.defaults.Defaults` describes the settings. All of them follow from the plant unless given.
-"""
+"""Continuous-time control of delay systems, on the signature of the recent history."""
 
 from optics import Diagram
 from rl.control.defaults import Defaults
@@ -24,6 +21,14 @@ def value_gradient(
     >>> import systems
     >>> value_gradient(systems.make("reactor"))
     update(model >> environment(history(agent)))
+
+    Args:
+        depth: of the signature. By default the greatest, from 2 to 4, whose features a head takes in full.
+        window: its length in time. By default the longest delay, and if part of the state is hidden
+            no less than a quarter of the settling time.
+        foresight: the discount's time constant τ. By default twice the horizon.
+        exploration: the noise on the controls, as a multiple of its natural size.
+        spread: of the training starts around the plant's own, in natural units.
     """
     default = Defaults(system, depth, window, foresight, exploration, spread)
     if system.sensor.observe is not None:
@@ -41,7 +46,10 @@ def ctac(
     exploration: float = 1.0,
     spread: float = 0.12,
 ) -> Diagram:
-    """Continuous-time actor-critic: a critic and an actor, both on the signature."""
+    """Continuous-time actor-critic: a critic and an actor, both on the signature.
+
+    The settings are those of `value_gradient`.
+    """
     default = Defaults(system, depth, window, foresight, exploration, spread)
     policy = Actor(default.controls(), default.scales.curvature)
     actor = Linear(degree=2, smooth=1, budget=64, clock=default.clock).named("actor")

@@ -1,6 +1,7 @@
 """What the commands share: their arguments, and turning those into an algorithm and a system."""
 
 import ast
+import re
 from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Any
@@ -48,7 +49,14 @@ def own_settings(function: Callable[..., Any]) -> list[str]:
 
 
 def literal(text: str) -> Any:
-    """A Python literal, `true` or `false`, or else the text itself."""
+    """A Python literal, `true` or `false`, a `LinearSchedule(start, end, steps)`, or else the text itself."""
+    if schedule := re.fullmatch(r"(?:optics\.)?LinearSchedule(\(.*\))", text):
+        from optics import LinearSchedule
+
+        numbers = literal(schedule[1].replace("steps=", ""))
+        if not isinstance(numbers, tuple) or len(numbers) != 3:
+            raise ValueError(f"a schedule is LinearSchedule(START,END,STEPS), found {text!r}")
+        return LinearSchedule(*numbers)
     try:
         return ast.literal_eval(text.capitalize() if text.lower() in ("true", "false", "none") else text)
     except (ValueError, SyntaxError):

@@ -1,7 +1,8 @@
-"""Settings that make a process of our own start sooner. A program that imports the library gets none of them."""
+"""Settings for a process of our own, mostly to start sooner. A program that imports the library gets none of them."""
 
 import contextlib
 import gc
+import logging
 import os
 import platform
 
@@ -27,6 +28,9 @@ def _cache_compilations() -> None:
 
 def command() -> None:
     _cache_compilations()
+    notices = logging.getLogger("systems")
+    notices.setLevel(logging.INFO)
+    notices.addHandler(logging.StreamHandler())
     # Importing and tracing make many objects and little garbage, and at exit there is no need to look for any.
     gc.set_threshold(200_000)
     try:

@@ -46,6 +46,8 @@ def run(
         begun = _reopened(
             storage.restored(out, diagram, True, "repeat the settings in its run.json"), seeds, steps, episodes, record
         )
+        if sorted(was := begun.settings.get("set", settings or [])) != sorted(settings or []):
+            raise ValueError(f"the saved run has --set {was}, and --resume must repeat that; found {settings or []}")
     else:
         begun = training.start(diagram, steps, episodes, 1 if seeds is None else seeds, record or (), out)
         begun = dataclasses.replace(begun, settings={"algorithm": algorithm, "system": system, "set": settings or []})

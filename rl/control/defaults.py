@@ -28,15 +28,7 @@ MOST_BATCH_STEPS = 10**5
 
 
 class Defaults:
-    """
-    Args:
-        depth: of the signature. By default the greatest, from 2 to 4, whose features a head takes in full.
-        window: its length in time. By default the longest delay, and if part of the state is hidden
-            no less than a quarter of the settling time.
-        foresight: the discount's time constant τ. By default twice the horizon.
-        exploration: the noise on the controls, as a multiple of its natural size.
-        spread: of the training starts around the plant's own, in natural units.
-    """
+    """It takes the settings of `value_gradient`."""
 
     def __init__(
         self,

@@ -207,7 +207,7 @@ class Monomials(Features):
 
 
 class Current(Monomials):
-    """The baseline x(t), which knows nothing of the past."""
+    """Polynomials of `degree` in x(t), which know nothing of the past."""
 
     def samples(self, window: HistoryWindow) -> Array:
         return window.knots[-1:]
@@ -217,7 +217,7 @@ class Current(Monomials):
 
 
 class CurrentAndDelayed(Monomials):
-    """The baseline (x(t), x(t − τ)), for each of the plant's delays."""
+    """Polynomials of `degree` in x(t) and in x at each of the plant's delays."""
 
     def samples(self, window: HistoryWindow) -> Array:
         return jnp.vstack([window.knots[-1:], window.delayed])
@@ -227,7 +227,7 @@ class CurrentAndDelayed(Monomials):
 
 
 class RawWindow(Monomials):
-    """Every knot of the window."""
+    """Polynomials of `degree` in all the samples of the window."""
 
     def samples(self, window: HistoryWindow) -> Array:
         return window.knots[::-1]

@@ -99,7 +99,11 @@ def _picked(vector: Array, places: np.ndarray) -> Array:
 
 
 class Linear(Head):
-    """θ · S"""
+    """θ · S, on the features S up to `degree` in x.
+
+    Those above the degree `smooth` learn more slowly, and are left out from the top to keep to `budget`.
+    With a `clock`, some weights vary in time.
+    """
 
     def start(self, inputs: int, key: Array) -> Array:
         return jnp.zeros(inputs)

@@ -49,4 +49,6 @@ def record(system: System, samples: int = 100_000, seed: int = 0) -> Dataset:
     with serving(world.simulator) as host:
         _, experience = host.call(lambda: program.record(start, steps, _experience))
     observations, taken, (rewards, following, *ends, _), *_ = jax.device_get(experience)
-    return Dataset.from_arrays(bare(observations), taken, rewards, bare(following), *ends, system=system)
+    return Dataset.from_arrays(
+        bare(observations), taken, rewards, bare(following), *ends, spaces=world.simulator.spaces, system=system
+    )

@@ -179,6 +179,11 @@ class Corrections(eqx.Module):
     stretch: Stretch
     target: Array
 
+    def __iter__(self) -> Any:
+        raise TypeError("there are several corrections, so take each in turn with change.fold(apply, memory)")
+
+    error = direction = property(__iter__)
+
     def fold(self, apply: Apply, parameters: Any) -> Any:
         return self.stretch.spread(self.model, self.target, apply, parameters)
 

@@ -18,6 +18,7 @@ from rl.parts.numbers import fraction
 from systems.arguments import distributions, indices, reals
 from systems.environment import System, advice, environment
 from systems.masks import UNAVAILABLE, Masked, bare, restricted
+from systems.naming import positions
 from systems.spaces import Discrete
 from systems.sweep import EVERY, Situation
 
@@ -175,6 +176,7 @@ class Fixed(PolicyBox):
             return
         shape = observations.size, actions.size
         expected = f"{shape[0]} actions, or probabilities shaped {shape}"
+        policy = positions(policy, getattr(system, "action_names", None), "the actions of policy")
         given = reals(policy, "policy", expected, 1, 2)
         if given.shape != shape[: given.ndim]:
             raise ValueError(f"policy must be {expected}, found the shape {given.shape}")

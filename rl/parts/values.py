@@ -78,7 +78,7 @@ class Table(Approximator):
 class Values(Box):
     """The continuation that answers a situation with its value, or its actions' values.
 
-    An action that the situation rules out is worth `UNAVAILABLE`. The approximator never sees a mask.
+    An action that the situation rules out is worth −1e30. The approximator never sees a mask.
     """
 
     approximator: Diagram

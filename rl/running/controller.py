@@ -17,9 +17,11 @@ from optics.wording import some
 from rl.control.history import History
 from rl.control.targets import Horizon
 from rl.running.anatomy import Anatomy, final_policy
+from systems.delay import DelaySystem
 from systems.environment import Feedback
 from systems.masks import Masked, offered
-from systems.naming import Naming
+from systems.naming import Naming, numerals
+from systems.plant import Plant
 from systems.spaces import Discrete, Spaces
 
 
@@ -39,9 +41,12 @@ class Controller:
         self._available, self._codings = anatomy.simulator.available, anatomy.simulator.codings
         self._naming = getattr(anatomy.simulator, "naming", None) or Naming(None, None)
         self._numbers = {name: number for number, name in enumerate(self._naming.states or ())}
+        self._ambiguous = numerals(self._naming.states) or numerals(self._naming.actions)
         self._learner, self._trained = anatomy.learner, snapshot
         horizons = [part.steps for part in anatomy.diagram.parts.values() if isinstance(part, Horizon)]
         self._horizon = min(horizons, default=np.inf)
+        self._dt = anatomy.simulator.integrator.dt if isinstance(anatomy.simulator, Plant) else None
+        self._windowed = any(isinstance(part, History) for part in self._agent.parts.values())
         self.reset()
 
     def reset(self, history: Any = None) -> None:
@@ -52,7 +57,7 @@ class Controller:
         """
         agent = self._agent
         if history is not None:
-            if not any(isinstance(part, History) for part in agent.parts.values()):
+            if not self._windowed:
                 raise ValueError("this controller keeps no window, so it takes no history")
             agent = rewrite(agent, lambda part: part.after(history) if isinstance(part, History) else part)
         self._compiled = Compiled(
@@ -61,12 +66,32 @@ class Controller:
         self._memory: tuple[Snapshot, Any] | None = None
         self._steps = 0
 
+    def attach(self, plant: DelaySystem) -> int:
+        """Start an episode from this plant's history. It gives the number of the plant's steps in each of its own."""
+        ratio, longest = 1 if self._dt is None else self._dt / plant.dt, plant.delays.max(initial=0)
+        if abs(ratio - round(ratio)) > 1e-6 * ratio:
+            raise ValueError(f"the controller acts every {self._dt:g}, so dt must divide that; found {plant.dt:g}")
+        self.reset((lambda t: plant.sensor.exact(plant.history(max(t, -longest)))) if self._windowed else None)
+        return round(ratio)
+
     def __call__(self, observation: Any, action_mask: Any = None) -> Any:
-        if isinstance(observation, str) and self._numbers:
-            if observation not in self._numbers:
-                raise ValueError(f"no state is named {observation!r}; the states are {some(list(self._numbers))}")
-            action = self(self._numbers[observation], action_mask)
-            return action if self._naming.actions is None else self._naming.actions[action]
+        states, actions = self._naming.states, self._naming.actions
+        if isinstance(observation, str) and (states or actions):
+            state = self._numbers.get(observation) if states else int(observation) if observation.isdecimal() else None
+            if state is None:
+                known = f"the states are {some(states)}" if states else "the states are numbered"
+                raise ValueError(f"no state is named {observation!r}; {known}")
+            action = self._act(state, action_mask)
+            return action if actions is None else actions[action]
+        if self._ambiguous and isinstance(self._spaces.observation, Discrete):
+            raise ValueError(
+                "this system numbers its states or actions in its own way, so an integer could be a name or a "
+                f"position; give the state's name as text, as in control({states[0] if states else '0'!r})"
+            )
+        action = self._act(observation, action_mask)
+        return actions[action] if actions and self._ambiguous else action
+
+    def _act(self, observation: Any, action_mask: Any) -> Any:
         if action_mask is None and isinstance(observation, dict):
             action_mask = observation.get("action_mask")
         observation = self._checked(self._codings[0].encode(observation) if self._codings else observation)

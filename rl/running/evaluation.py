@@ -48,6 +48,7 @@ class Evaluation:
 
     @property
     def costs(self) -> np.ndarray:
+        """Minus the returns."""
         return -self.returns
 
     @property
@@ -69,7 +70,14 @@ class Evaluation:
         after, actions = (
             np.take_along_axis(x, last.reshape(last.shape + (1,) * (x.ndim - 3)), 2) for x in (after, actions)
         )
-        return [np.concatenate([before[:, :, :1], after], 2), actions, np.where(last < np.arange(steps), 0, rewards)]
+        rewards = np.where(last < np.arange(steps), 0, rewards)
+        apart = abs(rewards.sum(2, dtype=float) - self.returns) > 1e-4 * abs(rewards).sum(2)
+        if self.run.anatomy.hosted and apart.any():
+            raise ValueError(
+                "the steps are found by playing the episodes again, and the environment did not repeat itself; "
+                "draw all of its randomness from self.np_random"
+            )
+        return [np.concatenate([before[:, :, :1], after], 2), actions, rewards]
 
     @property
     def states(self) -> np.ndarray:

@@ -142,7 +142,7 @@ def _between(box: Box, own: list[Probe], inside: list[Probe]) -> Probed:
 
 
 def probe(diagram: Diagram, *names: str) -> Diagram:
-    """The same closed diagram, which also records these wires. `recorded(run)` reads them.
+    """The same closed diagram, which also records these wires. `run.recorded` has them.
 
     >>> import rl, systems
     >>> probe(rl.q_learning(systems.make("CliffWalking-v1")), "error", "agent.reward")

@@ -96,6 +96,7 @@ def _abandoned(anatomy: Anatomy, state: Seed) -> Seed:
     )
     memory = dict(state.snapshot.memory)
     for path in anatomy.environments:
-        ledger = memory[path].ledger._replace(running=jnp.zeros_like(memory[path].ledger.running))
+        nothing = jnp.zeros_like(memory[path].ledger.running)
+        ledger = memory[path].ledger._replace(running=nothing, excess=nothing)
         memory[path] = memory[path]._replace(over=jnp.ones_like(memory[path].over), ledger=ledger)
     return state._replace(snapshot=state.snapshot._replace(memory=memory), open=())

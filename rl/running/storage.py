@@ -68,9 +68,9 @@ def _check_replaceable(run: Run, folder: Path) -> None:
         return check_vacant(folder)
     saved = manifest(folder)
     if saved["seeds"] != list(run.seeds) or _difference(saved, run.anatomy, strict=True):
-        raise ValueError(f"{str(folder)!r} holds another run; choose another folder, or pass overwrite=True")
+        raise ValueError(f"{str(folder)!r} holds another run; choose another folder, or use run.save(overwrite=True)")
     if any(old["ticks"] > new.ticks for old, new in zip(saved["progress"], run.states, strict=True)):
-        raise ValueError(f"{str(folder)!r} holds a later state of this run; load that, or pass overwrite=True")
+        raise ValueError(f"{str(folder)!r} holds a later state of this run; load that, or use run.save(overwrite=True)")
 
 
 def save(run: Run, path: Location, overwrite: bool = False) -> None:

@@ -90,13 +90,17 @@ def _number(text: str, mark: str) -> float:
     return np.nan
 
 
+def flag(text: str) -> bool | None:
+    return FLAGS.get(plain(text).casefold())
+
+
 def flags(sheet: Sheet, role: str) -> np.ndarray:
     """False where the cell is empty, or the column is missing."""
     if role not in sheet.roles:
         return np.zeros(len(sheet.rows), bool)
     column = sheet.roles[role][0]
     codes, texts = pd.factorize(sheet.cells(column))
-    known = [FLAGS.get(plain(text).casefold()) for text in texts]
+    known = list(map(flag, texts))
     if None in known:
         raise sheet.refusal(column, (codes == known.index(None)).argmax(), "it must be true, false, yes, no, 1 or 0")
     return np.array(known)[codes]

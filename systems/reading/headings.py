@@ -13,11 +13,11 @@ SYNONYMS = {
     "observation next, obs next, s next, new state, new obs, to state, state to, to, next, successor, "
     "successor state, destination, target, state prime, s prime, sp, ns, s2, state2, obs2",
     "probability": "probability, probabilities, prob, probs, proba, p, pr, transition probability, transition prob, "
-    "chance",
-    "reward": "reward, rewards, rew, r, expected reward, immediate reward, payoff, profit",
+    "chance, likelihood",
+    "reward": "reward, rewards, rew, r, expected reward, immediate reward, payoff, profit, revenue, income",
     "cost": "cost, costs",
     "terminated": "terminated, terminations, termination, terminal, terminals, is terminal",
-    "done": "done, dones, is done",
+    "done": "done, dones, is done, finished, game over, episode end",
     "truncated": "truncated, truncations, truncation, timeout, timeouts",
     "episode": "episode, episodes, trajectory",
     "start": "start, is start, initial, is initial",

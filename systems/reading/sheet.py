@@ -59,6 +59,9 @@ class Sheet:
         self._width = len(headings)
         self.headings = headings[: max(column for column, heading in enumerate(headings) if heading) + 1]
         self._check_headings(chosen)
+        taken = {column for columns in self.roles.values() for column in columns}
+        self.spare = [column for column, heading in enumerate(self.headings) if heading and column not in taken]
+        self.chosen = set(chosen)
 
     def _check_headings(self, chosen: Mapping[str, Sequence[str]]) -> None:
         for heading in (heading for headings in chosen.values() for heading in headings):
@@ -91,7 +94,7 @@ class Sheet:
 
     @cached_property
     def _body(self) -> tuple[np.ndarray, dict[int, np.ndarray]]:
-        """The rows that are not blank, and their cells in each column that has a role. Amounts may be floats."""
+        """The rows that are not blank, and their cells in each column that has a heading. Amounts may be floats."""
         amounts = [column for role in ("probability", "reward", "cost") for column in self.roles.get(role, ())]
         with suppress(ValueError):
             if self.points and len(sample := self._frame(SAMPLE_ROWS)) == SAMPLE_ROWS:
@@ -112,12 +115,13 @@ class Sheet:
         if beyond.any():
             raise self._overflow(self._row + 1 + int(beyond.argmax()))
         cells = {column: frame[column].to_numpy() for columns in self.roles.values() for column in columns}
+        spare = {column: frame[column].to_numpy() for column in self.spare}
         if floats:
-            return self._row + 1 + np.arange(len(frame)), cells
+            return self._row + 1 + np.arange(len(frame)), cells | spare
         used = np.logical_or.reduce([column != "" for column in cells.values()])
         if not used.any():
             raise ValueError(f"there is nothing below the headings in row {self._row}")
-        return self._row + 1 + np.flatnonzero(used), {column: text[used] for column, text in cells.items()}
+        return self._row + 1 + np.flatnonzero(used), {column: text[used] for column, text in (cells | spare).items()}
 
     def _frame(self, most: int, floats: Sequence[int] = ()) -> Any:
         """From the header down, or from below it if some columns are `floats`.

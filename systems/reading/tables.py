@@ -8,13 +8,14 @@ from typing import Any
 import numpy as np
 
 from optics.wording import some
-from systems.columns import endings
+from systems.columns import endings, first_number
 from systems.dataset import Dataset, evaluated_on
 from systems.environment import environment
 from systems.mdp import MDP
 from systems.naming import Names, states_in
 from systems.outcomes import MOST_PAIRS, check_size
 from systems.reading import cells
+from systems.reading.doubts import check_spare
 from systems.reading.headings import choices
 from systems.reading.names import Labels, labelled, slips
 from systems.reading.sheet import Sheet
@@ -32,6 +33,7 @@ def is_model(sheet: Sheet) -> bool:
 
 def model(sheet: Sheet, exact: bool, start: Any = None, terminal: Any = None, time_limit: Any = None) -> MDP:
     sheet.need("state", "action", "next state", "probability", "reward")
+    check_spare(sheet)
     for role, columns in sheet.roles.items():
         if len(columns) > 1:
             found = some([sheet.headings[column] for column in columns])
@@ -90,6 +92,7 @@ def _refuse_slips(sheet: Sheet, column: int, successors: np.ndarray, names: list
 
 def log(sheet: Sheet, exact: bool, system: Any = None, terminal: Any = None, dead_end: Any = None) -> Dataset:
     sheet.need("state", "action", "next state", "reward")
+    check_spare(sheet)
     system, roles = evaluated_on(system), sheet.roles
     if len(roles["state"]) != len(roles["next state"]):
         raise ValueError(f"the state has {len(roles['state'])} columns, but the next state {len(roles['next state'])}")
@@ -112,17 +115,18 @@ def log(sheet: Sheet, exact: bool, system: Any = None, terminal: Any = None, dea
     else:
         states = labelled(sheet, seen, exact, terminated)
         terminated |= np.isin(states.codes[1], _listed(terminal, states.names, "terminal"))
-        (before, after), state_names = _indices(sheet, seen, states, known[0], getattr(system, "state_names", None))
+        (before, after), state_names = _indices(sheet, seen, states, system, 0)
     if real_actions:
         actions = np.column_stack(vectors[-len(taken) :])
     else:
         chosen = labelled(sheet, taken, exact)
-        (actions,), action_names = _indices(sheet, taken, chosen, known[1], getattr(system, "action_names", None))
+        (actions,), action_names = _indices(sheet, taken, chosen, system, 1)
     if "episode" in roles:
         episodes = sheet.cells(roles["episode"][0])
         truncated[:-1] |= (episodes[1:] != episodes[:-1]) & (episodes[1:] != "") & ~terminated[:-1]
     return Dataset.from_arrays(
         *(before, actions, rewards, after, terminated, truncated),
+        spaces=None if system is None else known,
         system=system,
         state_names=state_names,
         action_names=action_names,
@@ -135,9 +139,10 @@ def _reward_column(sheet: Sheet) -> int:
 
 
 def _rewards(sheet: Sheet, others: list[int]) -> list[np.ndarray]:
-    """The rewards, which are minus the costs where there are only those, and the other columns of numbers."""
-    amounts, *rest = cells.numbers(sheet, [_reward_column(sheet), *others])
-    return [amounts if "reward" in sheet.roles else 0 - amounts, *rest]
+    """The rewards less the costs, of which one may be missing, and the other columns of numbers."""
+    signs = {sheet.roles[role][0]: sign for role, sign in (("reward", 1), ("cost", -1)) if role in sheet.roles}
+    found = cells.numbers(sheet, [*signs, *others])
+    return [np.sum([sign * x for sign, x in zip(signs.values(), found, strict=False)], 0) + 0.0, *found[len(signs) :]]
 
 
 def _endings(sheet: Sheet) -> tuple[np.ndarray, np.ndarray]:
@@ -164,16 +169,18 @@ def _is_real(sheet: Sheet, columns: list[int], entries: int, space: Any, exact: 
     return not exact and cells.are_real(sheet, columns)
 
 
-def _indices(sheet: Sheet, columns: list[int], labels: Labels, space: Any, names: Names) -> tuple[Any, Names]:
+def _indices(sheet: Sheet, columns: list[int], labels: Labels, system: Any, side: int) -> tuple[Any, Names]:
     """A log's own numbers are kept, so that they mean the same to the controller. Names get numbers."""
+    names = getattr(system, ("state_names", "action_names")[side], None)
+    space = None if system is None else environment(system).simulator.spaces[side]
     if names is not None:
         positions = {name: number for number, name in enumerate(names)}
         indices, size = np.array([positions.get(name, -1) for name in labels.names]), len(names)
         expected = f"the system has only {some(names)}"
     elif isinstance(space, Discrete):
-        wholes = map(cells.WHOLE.fullmatch, labels.names)
-        indices, size = np.array([int(whole[1]) if whole else -1 for whole in wholes]), space.size
-        expected = f"the system numbers them from 0 to {size - 1}"
+        wholes, first = map(cells.WHOLE.fullmatch, labels.names), first_number(system, side)
+        indices, size = np.array([int(whole[1]) - first if whole else -1 for whole in wholes]), space.size
+        expected = f"the system numbers them from {first} to {first + size - 1}"
     elif labels.numbers is not None and labels.numbers[0] >= 0:
         indices, size = labels.numbers, MOST_PAIRS
         expected = f"an index must be below {size:,}; put a letter before it to make it a name"

@@ -182,3 +182,37 @@ def test_a_step_that_draws_from_keys_compiles_to_what_it_does_eagerly(generator)
     program = optics.compile((memory >> optics.Continuation(draws, dom=2, noise=optics.Key())) @ unused)
     eager = program.step(program.step(program.init()))
     np.testing.assert_allclose(program.run(program.init(), 2).memory["memory"][0], eager.memory["memory"][0], rtol=1e-5)
+
+
+WEIGHT = 1.0
+
+
+class Config:
+    weight = 1.0
+
+
+class Weighing(optics.Box):
+    dom, cod = ("x",), ()
+
+    def forward(self, x):
+        return x, None
+
+    def backward(self, x):
+        return weighed(x)
+
+
+def weighed(x):
+    return sum(WEIGHT * Config.weight * x for _ in range(1))
+
+
+@pytest.mark.parametrize("make", [Weighing, lambda: optics.Continuation(weighed)])
+def test_a_new_program_sees_a_changed_global_variable(make, monkeypatch):
+    def once():
+        program = optics.compile(optics.Iteration(1.0, name="x") >> make())
+        return program.run(program.init(), 1).memory["x"]
+
+    assert once() == 1
+    monkeypatch.setitem(globals(), "WEIGHT", 2.0)
+    assert once() == 2
+    monkeypatch.setattr(Config, "weight", 3.0)
+    assert once() == 6

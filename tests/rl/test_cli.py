@@ -40,6 +40,10 @@ def test_run_records_a_wire(command):
     assert rows == [["agent.truncated", str(step), "1", "1"] for step in range(0, 500, 100)]
 
 
+def test_a_setting_may_be_a_schedule(command):
+    assert "epsilon = 1 → 0.1 in 500" in command("draw sarsa Taxi-v4 --set epsilon=LinearSchedule(1,0.1,500)")[1]
+
+
 def test_solve(command):
     assert json.loads(command("solve CliffWalking-v1 --discount 1 --json")[1])["values"][36] == -13
     assert "6.32746" in command("solve Taxi-v4")[1]

@@ -201,6 +201,19 @@ def test_simulating_with_the_controller_gives_the_evaluated_cost(hutchinson, tra
         systems.simulate(hutchinson, control)
 
 
+def test_a_simulated_controller_keeps_its_own_dt_and_is_told_the_history(hutchinson, trained):
+    def wave(t):
+        return 0.5 * np.cos(3 * t)
+
+    control = trained.controller()
+    control.reset(history=wave)
+    expected, _ = scipy_loop(control, wave)
+    finer = hutchinson.replace(history=wave, dt=0.025)
+    assert systems.simulate(finer, feedback=control).cost == pytest.approx(expected, rel=1e-3)
+    with pytest.raises(ValueError, match="acts every 0.05"):
+        systems.simulate(hutchinson.replace(dt=0.1), feedback=control)
+
+
 def test_the_controller_checks_what_it_is_given(trained):
     for observation in [1.0, 2.0], np.nan:
         with pytest.raises(ValueError, match="1 finite numbers"):

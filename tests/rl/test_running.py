@@ -151,3 +151,9 @@ def test_long_work_shows_a_bar_on_standard_error(lake, monkeypatch, capsys):
     rl.train(rl.q_learning(lake), steps=10**6, seeds=2, progress=True)
     out, err = capsys.readouterr()
     assert (out, "Training" in err, "100%" in err) == ("", True, True)
+
+
+def test_the_return_of_a_very_long_episode_keeps_its_digits():
+    steady = systems.MDP.from_arrays([[[1.0]]], [[0.1]], time_limit=2_000_000)
+    run = rl.train(rl.q_learning(steady), episodes=1)
+    np.testing.assert_allclose([run.curve.returns, rl.evaluate(run, episodes=1).returns], 200_000, rtol=1e-6)

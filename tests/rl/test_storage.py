@@ -1,11 +1,16 @@
+import copy
 import json
 import os
+import pickle
 import signal
 import subprocess
 import sys
+import time
 import zipfile
 from pathlib import Path
+from types import SimpleNamespace
 
+import gymnasium
 import jax
 import numpy as np
 import pytest
@@ -191,3 +196,44 @@ rl.train(rl.q_learning(cliff, step_size=50.0), episodes=900, seeds=3, out={str(t
 def test_more_seeds_than_fit_in_memory_are_refused_at_once():
     with pytest.raises(ValueError, match="each seed holds .* MB"):
         rl.train(rl.dqn(systems.make("CartPole-v1")), seeds=100_000)
+
+
+class Pay(gymnasium.Env):
+    observation_space, action_space = gymnasium.spaces.Discrete(1), gymnasium.spaces.Discrete(2)
+
+    def __init__(self, prize):
+        self.prizes = SimpleNamespace(first=prize, owner=self)
+
+    def reset(self, *, seed=None, options=None):
+        self.began = time.perf_counter_ns()
+        return 0, {}
+
+    def step(self, action):
+        return 0, self.prizes.first, True, False, {}
+
+
+class Scaled(gymnasium.RewardWrapper):
+    def __init__(self, env, factor):
+        super().__init__(env)
+        self.factor = factor
+
+    def reward(self, reward):
+        return self.factor * reward
+
+
+def test_a_changed_python_environment_is_another_diagram(tmp_path):
+    def diagram(prize=1.0, factor=1.0):
+        return rl.q_learning(systems.from_gymnasium(Scaled(Pay(prize), factor)))
+
+    rl.train(diagram(), steps=5, out=tmp_path)
+    assert rl.load(tmp_path, diagram()).steps == 5
+    for changed, name in (diagram(prize=50.0), "prizes.first"), (diagram(factor=2.0), "factor"):
+        with pytest.raises(ValueError, match=f"{name}' was"):
+            rl.load(tmp_path, changed)
+
+
+def test_a_run_and_its_controller_can_be_copied(cliff):
+    run = rl.train(rl.sarsa(cliff, step_size=0.5), steps=300)
+    for copied in lambda x: pickle.loads(pickle.dumps(x)), copy.deepcopy:
+        same(copied(run).resume(steps=200), run.resume(steps=200))
+        assert copied(run.controller())(36) == run.controller()(36)

@@ -6,8 +6,8 @@ import io
 import json
 from functools import partial
 from html.parser import HTMLParser
+from unittest.mock import Mock
 
-import chex
 import gymnasium
 import numpy as np
 import pytest
@@ -98,20 +98,17 @@ def test_the_report_stands_alone_and_keeps_names_as_text(study, tmp_path):
 
 
 def test_numbers_share_one_trace_and_so_one_compilation(lake):
-    chex.clear_trace_counter()
-
     class Counted(rl.Choice):
         scale: float
 
         def choose(self, values, policy, situation):
             return traced(self.scale * values.max(-1))
 
-    calls = []
-    base, traced = rl.q_learning(lake).swap(choice=Counted(1.0)), lambda x: calls.append(0) or x
+    base, traced = rl.q_learning(lake).swap(choice=Counted(1.0)), Mock(side_effect=lambda x: x)
     rl.ablate(base, steps=10, seeds=1)
-    assert calls
-    traced = chex.assert_max_traces(lambda x: x, n=0)
+    first = traced.call_count
     study = rl.ablate(base, grid={"scale": [0, 0.5], "policy.epsilon": np.array([0.2, 1])}, steps=500, seeds=[5])
+    assert traced.call_count == first > 0
     assert len(study.outcomes) == 5 and "One seed gives no interval" in repr(study) and "[" not in repr(study)
 
 

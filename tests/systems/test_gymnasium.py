@@ -250,3 +250,25 @@ def test_an_environment_may_itself_use_jax_and_real_actions_keep_their_bounds():
     env = TransformAction(env, lambda action: taken.append(action.item()) or action, env.action_space)
     rl.train(rl.actor_critic(systems.from_gymnasium(env), environments=2), steps=400)
     assert (min(taken), max(taken), len(taken)) == (-2, 2, 400)
+
+
+def test_a_log_of_a_python_environment_has_its_own_numbers(tmp_path):
+    system = systems.from_gymnasium(TimeLimit(Walk(), 5))
+    (tmp_path / "log.csv").write_text("state,action,reward,next state\n12,1,-1,13\n")
+    for data in (
+        systems.Dataset.from_arrays([12], [1], [-1], [13], system=system),
+        systems.Dataset.from_csv(tmp_path / "log.csv", system=system),
+    ):
+        assert (*data.log[:2], data.log.feedback.observation) == (2, 2, 3)
+    with pytest.raises(ValueError, match="actions must be integers from -1 to 1, found 2"):
+        systems.Dataset.from_arrays([12], [2], [-1], [13], system=system)
+    assert set(rl.record(system, 50).log.action) == {0, 1, 2}
+
+
+def test_steps_that_an_environment_cannot_repeat_are_not_made_up():
+    rewards = iter(range(10**6))
+    system = systems.from_gymnasium(
+        lambda: gymnasium.wrappers.TransformReward(TimeLimit(Walk(), 2), lambda _: next(rewards))
+    )
+    with pytest.raises(ValueError, match="did not repeat itself"):
+        _ = rl.evaluate(rl.train(rl.q_learning(system), steps=0), episodes=2).rewards

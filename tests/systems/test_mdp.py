@@ -144,7 +144,7 @@ def spoilt(row):
         (spoilt([0.4, 0.5]), {"state_names": ["lo", "hi"], "action_names": [*"abc"]}, "state 'hi', action 'c': the"),
         (GOOD, {"state_names": ["lo", "lo"]}, "state_names must differ"),
         (GOOD, {"action_names": ["a"]}, "action_names must be 3 names"),
-        (GOOD, {"state_names": ["lo", "hi"], "start": "mid"}, "found 'mid'; the states are lo, hi"),
+        (GOOD, {"state_names": ["lo", "hi"], "start": "mid"}, "start must be among lo, hi, found 'mid'"),
     ],
 )
 def test_bad_arrays_are_refused_by_place(transitions, options, message):

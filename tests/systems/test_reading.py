@@ -324,3 +324,37 @@ def test_the_end_of_a_long_table_is_read_as_a_short_one_is(tmp_path, last, outco
             MDP.from_csv(path)
     else:
         assert MDP.from_csv(path).rewards.tolist() == [*np.arange(1199) / 8, outcome]
+
+
+SHOP = "state,action,next state,probability,revenue,cost\nshop,big,shop,1,10,9\nshop,small,shop,1,5,0\n"
+
+
+def test_a_reward_beside_a_cost_is_net_only_if_the_user_says_so(read):
+    with pytest.raises(ValueError, match="'revenue' may or may not be net of 'cost'"):
+        read(SHOP)
+    assert read(SHOP, columns={"reward": "revenue", "cost": "cost"}).rewards.tolist() == [1, 5]
+    assert read(SHOP, columns={"cost": None}).rewards.tolist() == [10, 5]
+
+
+def test_an_unknown_column_that_looks_like_endings_or_probabilities_is_not_passed_over(read):
+    table = "state,action,reward,next state,{}\na,go,1,a,{}\na,go,2,b,{}\n"
+    for role, cells in {"terminated": ("Fertig", "no", "yes"), "probability": ("Anteil", "75%", "1/4")}.items():
+        with pytest.raises(ValueError, match=f"columns={{'{role}': '{cells[0]}'}}"):
+            read(table.format(*cells))
+        assert not read(table.format(*cells), columns={role: None}).log.feedback.terminated.any()
+    assert len(read(table.format("hour", 3, 4))) == 2
+
+
+def test_states_and_actions_numbered_from_one_are_never_taken_for_positions(read):
+    mdp = read(HEAD + "1,1,1,1,0\n1,2,2,1,1\n2,1,1,1,4\n2,2,2,1,0\n")
+    control = rl.train(rl.value_iteration(mdp, 0.5), steps=30).controller()
+    assert (control("1"), control("2")) == ("2", "1")
+    assert rl.train(rl.policy_evaluation(mdp, 0.5, ["1", "1"]), steps=30).values.tolist() == [[0, 4]]
+    assert Dataset.from_arrays(["2"], ["1"], [4], ["1"], system=mdp).log[:2] == (1, 0)
+    for ambiguous in (
+        lambda: control(1),
+        lambda: rl.policy_evaluation(mdp, 0.5, [1, 1]),
+        lambda: Dataset.from_arrays([1], [1], [0], [1], system=mdp),
+    ):
+        with pytest.raises(ValueError, match="position.*as text"):
+            ambiguous()

@@ -16,7 +16,6 @@ settings.load_profile("quick")
 if "PYTEST_XDIST_WORKER" not in os.environ:
     CACHE = tempfile.TemporaryDirectory()
     os.environ["JAX_COMPILATION_CACHE_DIR"] = CACHE.name
-    os.environ["JAX_COMPILATION_CACHE_MAX_SIZE"] = str(2**32)  # A limit makes JAX lock the folder.
     os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0.1"
 gc.set_threshold(200_000)
 

@@ -10,7 +10,8 @@ from platformdirs import user_cache_path
 
 from rl.cli import main
 
-CACHE_BYTES = 2**28
+CACHE_BYTES = 2**26
+"""JAX looks at every entry whenever it adds one, so a larger cache would slow a first run."""
 
 
 def _cache_compilations() -> None:

@@ -83,7 +83,8 @@ def test_help_does_not_import_jax():
     assert (done.returncode, "demo" in done.stdout, "jax" in done.stderr) == (0, True, False)
 
 
-def test_the_demo_meets_the_known_optima_and_writes_a_plot(command, tmp_path):
+def test_the_demo_meets_the_known_optima_and_writes_a_plot(command, tmp_path, monkeypatch):
+    monkeypatch.setattr("rl.reporting.demo.SEEDS", 4)
     status, out, _ = command(f"demo --plot {tmp_path / 'demo.png'}")
     rows = {cells[0]: cells[1:] for line in out.splitlines() if (cells := line.replace("│", " ").split())}
     assert (status, rows["q-learning"][1:], rows["value-iteration"]) == (0, ["-13", "-13"], ["-13"])

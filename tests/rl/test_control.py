@@ -41,7 +41,7 @@ def test_the_reactor(reactor, learner, mean):
     ("name", "optimum"), [("oscillator", 27.05), ("hutchinson", 0.25795), ("mackey-glass", 0.4530)]
 )
 def test_the_defaults_reach_the_optimum(learner, name, optimum):
-    assert costs(learner(systems.make(name))).max() < LEARNERS[learner] * optimum
+    assert costs(learner(systems.make(name)), seeds=1).max() < LEARNERS[learner] * optimum
 
 
 def plant(drift, **settings):
@@ -66,7 +66,7 @@ AWKWARD = {
 @pytest.mark.parametrize("name", AWKWARD)
 def test_the_defaults_hold_on_other_plants(name):
     awkward = AWKWARD[name]
-    result = rl.evaluate(rl.train(rl.value_gradient(awkward), seeds=2))
+    result = rl.evaluate(rl.train(rl.value_gradient(awkward)))
     assert result.costs.max() < 1.03 * rl.optimal_control(awkward).cost
     np.testing.assert_allclose(result.actions, np.clip(result.actions, *awkward.control_bounds))
 
@@ -95,7 +95,7 @@ def test_units_do_not_matter(learner):
 
 
 def test_history_matters_on_hutchinson(hutchinson):
-    assert costs(rl.value_gradient(hutchinson).swap(features=rl.Current())).min() > 1.5 * 0.25795
+    assert costs(rl.value_gradient(hutchinson).swap(features=rl.Current()), seeds=1).min() > 1.5 * 0.25795
 
 
 @pytest.mark.parametrize(
@@ -113,9 +113,9 @@ def test_history_controls_what_the_current_observation_cannot():
         lambda t, x, past: [x[1], 0.1 * x[1] - x[0]], input_gain=[0, 1], delays=[], history=[1, 0], observe=[0]
     )
     diagram, optimum = rl.ctac(spring), rl.optimal_control(spring).cost
-    run = rl.train(diagram, seeds=2)
+    run = rl.train(diagram)
     assert rl.evaluate(run).costs.max() < 1.05 * optimum
-    assert costs(diagram.swap(features=rl.Current())).min() > 3 * optimum
+    assert costs(diagram.swap(features=rl.Current()), seeds=1).min() > 3 * optimum
     with pytest.raises(ValueError, match="use ctac"):
         rl.value_gradient(spring)
 

@@ -12,6 +12,7 @@ import sysconfig
 from argparse import Namespace
 from collections.abc import Callable
 from contextlib import suppress
+from datetime import date, timedelta
 from types import CodeType, FunctionType, MethodType, ModuleType, SimpleNamespace
 from typing import Any
 
@@ -93,7 +94,7 @@ def epitome(value: Any) -> str:
             return ""
         if isinstance(value, float | np.floating):
             return f"{value:.7g}"
-        if value is None or isinstance(value, int | str | bytes | range | np.generic):
+        if value is None or isinstance(value, int | complex | str | bytes | range | date | timedelta | np.generic):
             return shortened(str(value))
         if id(value) not in known:
             known[id(value)] = value, ""  # For anything within it that refers back to it.
@@ -104,6 +105,8 @@ def epitome(value: Any) -> str:
 
 
 def _composite(value: Any, inner: Callable[[Any], str]) -> str:
+    if hasattr(type(value), "to_numpy") and hasattr(type(value), "iterrows"):
+        return inner(dict(value.items()))
     if eqx.is_array(value) or hasattr(type(value), "to_numpy"):
         return _array(np.asarray(keyless(value)), inner)
     if isinstance(value, tuple | list):
@@ -130,7 +133,7 @@ def _composite(value: Any, inner: Callable[[Any], str]) -> str:
 
 def _array(array: np.ndarray, inner: Callable[[Any], str]) -> str:
     if array.dtype.kind not in "biuf":
-        return inner(array.astype(str).ravel().tolist())
+        return inner(array.astype(np.int64) if array.dtype.kind in "mM" else array.ravel().tolist())
     if array.dtype.kind == "f":
         mantissa, exponent = np.frexp(array)
         array = np.ldexp(np.round(mantissa * np.float32(2**20)), exponent - 20) + 0.0

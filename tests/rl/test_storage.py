@@ -13,11 +13,13 @@ from types import SimpleNamespace
 import gymnasium
 import jax
 import numpy as np
+import pandas as pd
 import pytest
 
 import optics
 import rl
 import systems
+from optics.epitome import epitome
 from optics.fingerprint import fingerprint
 from rl.cli import main
 
@@ -237,3 +239,18 @@ def test_a_run_and_its_controller_can_be_copied(cliff):
     for copied in lambda x: pickle.loads(pickle.dumps(x)), copy.deepcopy:
         same(copied(run).resume(steps=200), run.resume(steps=200))
         assert copied(run.controller())(36) == run.controller()(36)
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda x: np.array([(x, "a")], [("price", float), ("name", "U1")]),
+        lambda x: pd.DataFrame(
+            {"day": pd.date_range("2020-01-01", periods=2), "name": ["a", "b"], "price": [x, np.nan]}
+        ),
+        lambda x: np.array([x, np.inf], np.float16),
+        lambda x: {1j * x, "a"},
+    ],
+)
+def test_any_data_that_an_environment_holds_has_an_epitome(make):
+    assert epitome(make(1.0)) == epitome(make(1.0)) != epitome(make(2.0))

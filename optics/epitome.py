@@ -57,7 +57,7 @@ def attributes(named: dict[str, Any], seen: set[int]) -> dict[str, str]:
     for name, value in named.items():
         if id(value) in seen:
             continue
-        if _is_record(value):
+        if _is_record(value) and len(seen) < DEEPEST:
             seen.add(id(value))
             inside = attributes(vars(value), seen) | members(type(value))
             found |= {f"{name}.{key}": text for key, text in inside.items()}
@@ -105,9 +105,9 @@ def epitome(value: Any) -> str:
 
 
 def _composite(value: Any, inner: Callable[[Any], str]) -> str:
-    if hasattr(type(value), "to_numpy") and hasattr(type(value), "iterrows"):
-        return inner(dict(value.items()))
-    if eqx.is_array(value) or hasattr(type(value), "to_numpy"):
+    if hasattr(type(value), "to_numpy"):
+        return inner(dict(value.items()) if hasattr(type(value), "iterrows") else value.to_numpy())
+    if eqx.is_array(value):
         return _array(np.asarray(keyless(value)), inner)
     if isinstance(value, tuple | list):
         return shortened(f"({', '.join(map(inner, value))})")

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from systems.environment import System, environment
-from systems.naming import positions
+from systems.naming import NAMES, positions
 from systems.outcomes import MOST_PAIRS
 from systems.spaces import Continuous, Discrete, Spaces
 
@@ -98,7 +98,7 @@ def first_number(system: System, side: int) -> int:
 
 def coded(given: Any, system: System, side: int, argument: str) -> Any:
     """Observations (side 0) or actions (side 1), from the system's own names or numbers."""
-    given = positions(given, getattr(system, ("state_names", "action_names")[side], None), argument)
+    given = positions(given, getattr(system, NAMES[side], None), argument)
     if not (first := first_number(system, side)):
         return given
     return within(numeric(given, argument).ravel(), environment(system).simulator.spaces[side], argument, first)

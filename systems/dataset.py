@@ -13,12 +13,10 @@ from optics.wording import counted
 from systems.arguments import real
 from systems.columns import agreed, as_flags, check_length, coded, numeric, smallest_space, within
 from systems.environment import Environment, Feedback, Simulator, System, environment
-from systems.naming import Names, Naming, label, named
+from systems.naming import NAMES, Names, Naming, label, named
 from systems.outcomes import check_size
 from systems.playback import Log, Logged, Playback
 from systems.spaces import Discrete, Spaces
-
-NAMES = "state_names", "action_names"
 
 LONG_HORIZON = 1000
 """Where the discount is not known, a dead end is taken to go on costing for this many steps."""

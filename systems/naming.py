@@ -12,6 +12,9 @@ from systems.arguments import SUM_TOLERANCE
 
 Names = tuple[str, ...] | None
 
+NAMES = "state_names", "action_names"
+"""Where a system keeps them, in the order of its spaces."""
+
 
 def named(given: Any, size: int, argument: str) -> Names:
     """`size` different names, or None."""

@@ -68,10 +68,8 @@ def simulate(
 
 
 def _open_loop(plant: DelaySystem, times: np.ndarray, controls: Any) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    given, shape = (
-        np.array([controls(t) for t in times] if callable(controls) else controls, float),
-        (plant.steps, plant.controls),
-    )
+    shape = plant.steps, plant.controls
+    given = np.array([controls(t) for t in times] if callable(controls) else controls, float)
     if given.shape == (plant.steps,) and plant.controls == 1:
         given = given[:, None]
     if given.shape not in ((), shape[1:], shape) or not np.isfinite(given).all():

@@ -16,6 +16,7 @@ from optics.wording import some
 from systems.columns import endings
 from systems.dataset import Dataset
 from systems.mdp import MDP
+from systems.naming import NAMES
 from systems.outcomes import check_size
 from systems.reading.headings import roles
 
@@ -119,8 +120,6 @@ def log(archive: Archive, given: dict[str, Any]) -> Dataset:
     needed = {"state": "observations", "action": "actions", "reward": "rewards", "next state": "next_observations"}
     arrays = [archive.array(found.get(role, name)) for role, name in needed.items()]
     flags = {role: archive.array(found[role]) for role in ("terminated", "truncated", "done") if role in found}
-    names: dict[str, Any] = {
-        name: archive.array(name) for name in ("state_names", "action_names") if archive.find(name)
-    }
+    names: dict[str, Any] = {name: archive.array(name) for name in NAMES if archive.find(name)}
     arrays += endings(len(np.atleast_1d(arrays[2])), **flags)
     return Dataset.from_arrays(*arrays, **names | given)

@@ -12,7 +12,7 @@ from systems.columns import endings, first_number
 from systems.dataset import Dataset, evaluated_on
 from systems.environment import environment
 from systems.mdp import MDP
-from systems.naming import Names, states_in
+from systems.naming import NAMES, Names, states_in
 from systems.outcomes import MOST_PAIRS, check_size
 from systems.reading import cells
 from systems.reading.doubts import check_spare
@@ -171,7 +171,7 @@ def _is_real(sheet: Sheet, columns: list[int], entries: int, space: Any, exact: 
 
 def _indices(sheet: Sheet, columns: list[int], labels: Labels, system: Any, side: int) -> tuple[Any, Names]:
     """A log's own numbers are kept, so that they mean the same to the controller. Names get numbers."""
-    names = getattr(system, ("state_names", "action_names")[side], None)
+    names = getattr(system, NAMES[side], None)
     space = None if system is None else environment(system).simulator.spaces[side]
     if names is not None:
         positions = {name: number for number, name in enumerate(names)}

@@ -12,7 +12,7 @@ import jax
 
 import rl
 from rl.algorithms.deep import actor_critic, dqn, ppo
-from systems.classic_control import CartPole, Pendulum
+from systems.builtin.classic_control import CartPole, Pendulum
 
 SEEDS = range(100, 110)
 SYSTEMS = {"CartPole-v1": (CartPole(), 475), "Pendulum-v1": (Pendulum(), -200)}

@@ -5,15 +5,15 @@ import lazy_loader
 from optics.batching import Copies, Unroll
 from optics.context import Comb, Context
 from optics.diagram import Box, Diagram, braid, identity
-from optics.indexing import read, write
-from optics.interpreter import Snapshot, Taps
+from optics.interpreter.fold import Snapshot, Taps
+from optics.interpreter.program import Program, compile
 from optics.iteration import Iteration, Stateful
 from optics.optic import Continuation, Discard, K, Lens, Optic, State
 from optics.para import Para
 from optics.part import Part
-from optics.program import Program, compile
 from optics.sources import Key, LinearSchedule, Noise, Normal, Schedule, Uniform
 from optics.wires import WireError
+from optics.xla.indexing import read, write
 
 __all__ = [
     "Box",

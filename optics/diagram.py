@@ -57,7 +57,7 @@ class Diagram(Part):
 
         This is for diagrams without memory or noise; `optics.compile` runs those with.
         """
-        from optics.interpreter import split
+        from optics.interpreter.fold import split
 
         return split(self, inputs)
 

@@ -11,27 +11,27 @@ from pkgutil import resolve_name
 from typing import Any
 
 from systems.arguments import keywords
-from systems.delay import DelaySystem
+from systems.delay.system import DelaySystem
 from systems.environment import System
 from systems.loading import is_reference, load, own_code
 
 BUILT_IN = {
-    "CartPole-v1": "classic_control:CartPole",
-    "Pendulum-v1": "classic_control:Pendulum",
-    "random-walk": "textbook:random_walk",
-    "windy-gridworld": "textbook:windy_gridworld",
-    "maximisation-bias": "textbook:maximisation_bias",
-    "double-integrator": "linear:double_integrator",
-    "ten-armed-testbed": "bandits:ten_armed_testbed",
-    "contextual-bandit": "bandits:contextual_bandit",
-    "linear-bandit": "bandits:linear_bandit",
-    "t-maze": "pomdp:t_maze",
-    "prisoners-dilemma": "games:prisoners_dilemma",
-    "reactor": "plants:reactor",
-    "linear-delay": "plants:linear_delay",
-    "oscillator": "plants:oscillator",
-    "hutchinson": "plants:hutchinson",
-    "mackey-glass": "plants:mackey_glass",
+    "CartPole-v1": "builtin.classic_control:CartPole",
+    "Pendulum-v1": "builtin.classic_control:Pendulum",
+    "random-walk": "builtin.textbook:random_walk",
+    "windy-gridworld": "builtin.textbook:windy_gridworld",
+    "maximisation-bias": "builtin.textbook:maximisation_bias",
+    "double-integrator": "builtin.linear:double_integrator",
+    "ten-armed-testbed": "builtin.bandits:ten_armed_testbed",
+    "contextual-bandit": "builtin.bandits:contextual_bandit",
+    "linear-bandit": "builtin.bandits:linear_bandit",
+    "t-maze": "finite.pomdp:t_maze",
+    "prisoners-dilemma": "builtin.games:prisoners_dilemma",
+    "reactor": "builtin.delay_equations:reactor",
+    "linear-delay": "builtin.delay_equations:linear_delay",
+    "oscillator": "builtin.delay_equations:oscillator",
+    "hutchinson": "builtin.delay_equations:hutchinson",
+    "mackey-glass": "builtin.delay_equations:mackey_glass",
 }
 
 TABLES = {
@@ -87,11 +87,11 @@ def _installed(name: str) -> Iterator[None]:
 def settings(name: str) -> list[str]:
     """The keywords that `make` takes for this system."""
     if name in BUILT_IN:
-        return keywords(_maker(name)) + keywords(DelaySystem) * BUILT_IN[name].startswith("plants:")
+        return keywords(_maker(name)) + keywords(DelaySystem) * BUILT_IN[name].startswith("builtin.delay_equations:")
     if is_reference(name):
         return keywords(load(name)) if _is_maker(load(name)) else []
     if _is_file(name):
-        from systems import reading
+        from systems.data import reading
 
         return reading.settings(name)
     from gymnasium.envs.registration import load_env_creator
@@ -118,7 +118,7 @@ def _own(name: str, given: dict[str, Any]) -> Any:
         return found
     if not hasattr(found, "observation_space"):
         raise TypeError(f"{name} must be a system or a Gymnasium environment, or make one; found {found!r}")
-    from systems.gym import from_gymnasium, system_of
+    from systems.adapters.gym import from_gymnasium, system_of
 
     return from_gymnasium(found) if make is None else system_of(found, make)
 
@@ -141,12 +141,12 @@ def make(name: str | os.PathLike[str], **given: Any) -> Any:
     if is_reference(name):
         return _own(name, given)
     if _is_file(name):
-        from systems import reading
+        from systems.data import reading
 
         return reading.read(name, **given)
     import gymnasium
 
-    from systems.gym import system_of
+    from systems.adapters.gym import system_of
 
     maker = partial(gymnasium.make, registered(name), **given)
     try:

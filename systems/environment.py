@@ -10,8 +10,8 @@ import jax.numpy as jnp
 from jax import Array
 
 from optics import Box, Comb, Diagram, Stateful
-from systems.ledger import Ledger
 from systems.masks import offered
+from systems.returns import Ledger
 from systems.spaces import Discrete, Spaces
 
 

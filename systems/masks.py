@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import jax.numpy as jnp
 from jax import Array
 
-from optics.indexing import read
+from optics.xla.indexing import read
 
 UNAVAILABLE = -1e30
 """The value of an action that cannot be taken. It is finite so that it never makes a NaN."""

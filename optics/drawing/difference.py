@@ -4,7 +4,7 @@ from collections import defaultdict
 from typing import Any
 
 from optics.drawing.scene import Node, Wire
-from optics.fingerprint import fingerprint
+from optics.interpreter.fingerprint import fingerprint
 
 
 def compare(first: Node, second: Node) -> None:

@@ -19,7 +19,7 @@ from optics.context import Comb, Filled, Nested
 from optics.diagram import Box, Diagram, Group, Parallel, Permutation, Sequential
 from optics.drawing.tracing import Occurrence, Tap, taps
 from optics.drawing.words import is_number
-from optics.interpreter import share
+from optics.interpreter.fold import share
 from optics.iteration import Stateful
 from optics.optic import Lens
 from optics.para import Bypass, Para

@@ -5,13 +5,13 @@ from typing import Any
 
 import equinox as eqx
 
-from optics import interpreter
 from optics.diagram import Box, Diagram
 from optics.drawing.words import short_type
-from optics.initialisation import init
+from optics.interpreter import fold
+from optics.interpreter.initialisation import init
+from optics.interpreter.resolution import resolve
 from optics.overhearing import Pass, overheard
 from optics.part import Part, rebuild
-from optics.resolution import resolve
 
 Occurrence = tuple[str, int]
 """A path, and how many boxes of that path come earlier."""
@@ -43,7 +43,7 @@ def taps(diagram: Diagram) -> dict[Occurrence, Tap]:
 
     def one_step(tapped: Diagram) -> None:
         snapshot = init(tapped, 0)
-        interpreter.step(tapped, snapshot)
+        fold.step(tapped, snapshot)
 
     if diagram.dom or diagram.cod:
         return {}

@@ -9,18 +9,18 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from optics import interpreter
 from optics.batching import span
 from optics.counts import seed_list, whole
 from optics.diagram import Diagram
-from optics.initialisation import init
-from optics.interpreter import Snapshot
+from optics.interpreter import fold
+from optics.interpreter.fold import Snapshot
+from optics.interpreter.initialisation import init
+from optics.interpreter.program import Compiled, Program
+from optics.interpreter.resolution import remembered
 from optics.laws import passes
 from optics.laws.claims import TOLERANCE, Claim, apart, inexact, layout, magnitude
 from optics.laws.search import Case, Options, Trial, relative
 from optics.para import Para
-from optics.program import Compiled, Program
-from optics.resolution import remembered
 from optics.wires import WireError, keyless, same_type
 
 __tracebackhide__ = True
@@ -132,7 +132,7 @@ def _in_step(
 
     def advance(diagram: Diagram, snapshot: Snapshot) -> Snapshot:
         def step(_: Any, now: Snapshot) -> Snapshot:
-            return interpreter.step(diagram, now)[0]
+            return fold.step(diagram, now)[0]
 
         return jax.lax.fori_loop(0, stride // span(diagram), step, snapshot)
 

@@ -9,17 +9,17 @@ import numpy as np
 from hypothesis import strategies as st
 from hypothesis.strategies import SearchStrategy
 
-from optics import interpreter
 from optics.counts import whole
 from optics.diagram import Box, Diagram
-from optics.initialisation import init
-from optics.interpreter import Frame, Snapshot
+from optics.interpreter import fold
+from optics.interpreter.fold import Frame, Snapshot
+from optics.interpreter.initialisation import init
+from optics.interpreter.resolution import resolve
 from optics.iteration import Stateful
 from optics.laws.claims import inexact, magnitude
 from optics.laws.search import Case, numeric, simplest, textual
 from optics.laws.strategies import like
 from optics.para import Para
-from optics.resolution import resolve
 from optics.sources import Noise, Schedule
 from optics.wires import Wires, pack, unpack
 
@@ -83,9 +83,9 @@ def split(
     resolved: Diagram, snapshot: Snapshot, inputs: Any
 ) -> tuple[Any, Callable[[Any], tuple[Any, dict[str, Any]]]]:
     """One step's outputs, and its backward pass, which gives what is sent back and the new memory."""
-    samples = interpreter.samples_now(resolved, snapshot)
-    frame, bound = Frame(snapshot, samples), interpreter.bind(resolved, snapshot.clock, samples)
-    outputs, pull_back = interpreter.passes(bound, frame, unpack(inputs, resolved.dom, "the check"))
+    samples = fold.samples_now(resolved, snapshot)
+    frame, bound = Frame(snapshot, samples), fold.bind(resolved, snapshot.clock, samples)
+    outputs, pull_back = fold.passes(bound, frame, unpack(inputs, resolved.dom, "the check"))
     return outputs, lambda feedback: (pull_back(*unpack(feedback, resolved.cod, "the check")), frame.written)
 
 

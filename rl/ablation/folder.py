@@ -11,7 +11,7 @@ import jax
 
 from optics import Diagram
 from optics.files import atomically
-from optics.fingerprint import fingerprint
+from optics.interpreter.fingerprint import fingerprint
 from rl.ablation.outcomes import Outcome
 
 FORMAT, VERSION = "optics-rl ablation", 1

@@ -17,7 +17,7 @@ from optics import Diagram, Program
 from rl.ablation.outcomes import Outcome, outcomes
 from rl.ablation.variants import blaming
 from rl.running.seeds import in_parallel, size_of
-from systems.host import hosted
+from systems.adapters.host import hosted
 
 SEEDS_PER_CORE = 4
 JOB_BYTES = 2**30

@@ -14,7 +14,7 @@ from rl.running.evaluation import evaluate
 from rl.running.probes import recorded
 from rl.running.run import Run
 from rl.running.training import train
-from systems.ledger import bin_edges
+from systems.returns import bin_edges
 
 BITS = 6
 """A curve keeps the ledger's edges that have this many significant bits: 64 single bins, then 32 for each doubling."""

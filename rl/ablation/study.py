@@ -14,11 +14,11 @@ from rl.ablation.results import Ablation
 from rl.ablation.variants import BASE, Recipe, blaming, expand
 from rl.running.anatomy import Anatomy
 from rl.running.budget import budget
+from rl.running.chunks import check
 from rl.running.probes import probe
 from rl.running.progress import progress_bar
-from rl.running.spending import check
 from systems.arguments import real
-from systems.plant import Plant
+from systems.delay.plant import Plant
 
 MOST_RUNS = 10**6
 """Variants times seeds."""

@@ -1,14 +1,14 @@
 """Bandits. With no future, the target is the reward, and these differ only in their policy and their values."""
 
 from optics import Diagram
+from optics.numbers import Number
 from rl.parts.agents import Agent
 from rl.parts.beliefs import Averages, Revise, Ridge, belief
 from rl.parts.bellman import SampledStep, Zero, bellman
 from rl.parts.exploration import PosteriorSample, StandardErrors, UpperConfidence
 from rl.parts.models import Model
-from rl.parts.numbers import Number
 from rl.parts.policies import EpsilonGreedy
-from systems.bandits import bandit
+from systems.builtin.bandits import bandit
 from systems.environment import System, environment
 
 

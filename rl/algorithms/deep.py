@@ -5,6 +5,7 @@ from typing import Any
 import jax
 
 from optics import Diagram, LinearSchedule
+from optics.numbers import Number
 from rl.deep.advantages import GAE, ActorCritic
 from rl.deep.approximators import Perceptron
 from rl.deep.batches import rollout
@@ -18,10 +19,9 @@ from rl.deep.standardisation import Standardise
 from rl.deep.target import Greedy, TargetNetwork
 from rl.parts.agents import Agent
 from rl.parts.bellman import SampledStep, bellman
-from rl.parts.numbers import Number
 from rl.parts.policies import EpsilonGreedy
+from systems.data.playback import Logged
 from systems.environment import System, environment
-from systems.playback import Logged
 
 DQN_RATE = LinearSchedule(3e-3, 3e-5, 100_000)
 DQN_EPSILON = LinearSchedule(1.0, 0.3, 10_000)
@@ -47,7 +47,7 @@ def dqn(
     The learning network picks the action that the target network values, as in Double DQN.
     `swap(choice=rl.Max())` gives the original.
 
-    >>> from systems.classic_control import CartPole
+    >>> from systems.builtin.classic_control import CartPole
     >>> dqn(CartPole())
     update >> target >> model >> units >> replay >> Copies(environment(agent), 16)
     """
@@ -92,7 +92,7 @@ def ppo(
 ) -> Diagram:
     """Actor-critic that goes over each batch several times, with a clipped objective.
 
-    >>> from systems.classic_control import Pendulum
+    >>> from systems.builtin.classic_control import Pendulum
     >>> ppo(Pendulum())
     update >> model >> units >> Unroll(Copies(environment(agent), 8), 128)
     """

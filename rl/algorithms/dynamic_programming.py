@@ -15,8 +15,8 @@ from rl.parts.prompt import Prompt
 from rl.parts.quadratic import LinearFeedback, Quadratic, QuadraticMax
 from rl.parts.updates import StepSize
 from rl.parts.values import Table
-from systems.linear import LinearQuadratic, linear
-from systems.mdp import MDP, finite
+from systems.builtin.linear import LinearQuadratic, linear
+from systems.finite.mdp import MDP, finite
 from systems.sweep import Sweep
 
 MOST_SWEEPS = 10_000

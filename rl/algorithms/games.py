@@ -7,10 +7,10 @@ from operator import rshift
 from optics import Diagram, LinearSchedule, Para
 from optics.context import Filled
 from optics.diagram import Sequential
+from optics.numbers import Number
 from rl.algorithms.temporal_difference import q_learning
-from rl.parts.numbers import Number
+from systems.builtin.games import MatrixGame, game
 from systems.environment import System
-from systems.games import MatrixGame, game
 
 Algorithm = Callable[..., Diagram]
 
@@ -29,7 +29,7 @@ def _seated(algorithm: Algorithm, seat: System, name: str) -> tuple[Diagram, Par
 def versus(system: MatrixGame, row: Algorithm, column: Algorithm) -> Diagram:
     """Any two algorithms, each learning from its own payoffs alone.
 
-    >>> from systems.games import prisoners_dilemma
+    >>> from systems.builtin.games import prisoners_dilemma
     >>> versus(prisoners_dilemma(), q_learning, q_learning).factors[0]
     row[update >> model] @ column[update >> model]
     """

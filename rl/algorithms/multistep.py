@@ -2,10 +2,10 @@
 
 from optics import Diagram
 from optics.counts import whole
+from optics.numbers import Number
 from rl.parts.agents import Agent, CommittedAgent
 from rl.parts.bellman import SampledStep, Taken, Zero
 from rl.parts.multistep import LONGEST, MultiStepModel, Traces, Window
-from rl.parts.numbers import Number
 from rl.parts.policies import EpsilonGreedy
 from rl.parts.updates import StepSize
 from rl.parts.values import Table

@@ -1,16 +1,16 @@
 """Learning from a fixed dataset. One step of this diagram is one sweep over its transitions."""
 
 from optics import Diagram
+from optics.numbers import constant, fraction
 from rl.deep.approximators import LinearValues
 from rl.deep.census import DataSweep
 from rl.deep.recording import record
 from rl.deep.regression import FittedModel, Refit
 from rl.parts.agents import Agent
 from rl.parts.bellman import Max, SampledStep, bellman
-from rl.parts.numbers import constant, fraction
 from rl.parts.policies import EpsilonGreedy
 from rl.parts.values import Table
-from systems.dataset import Dataset
+from systems.data.dataset import Dataset
 from systems.environment import System
 from systems.spaces import Discrete
 

@@ -2,10 +2,10 @@
 
 from optics import Diagram
 from optics.context import Filled
+from optics.numbers import Number
 from optics.part import Part, rewrite
 from rl.algorithms.temporal_difference import q_learning
 from rl.parts.memory import Memory
-from rl.parts.numbers import Number
 from systems.environment import Environment, System
 from systems.sweep import Sweep
 

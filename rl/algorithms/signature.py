@@ -5,7 +5,7 @@ from rl.control.defaults import Defaults
 from rl.control.heads import Linear
 from rl.control.models import Critic
 from rl.control.policies import Actor, ValueGradient
-from systems.delay import DelaySystem
+from systems.delay.system import DelaySystem
 
 
 def value_gradient(

@@ -3,10 +3,10 @@
 from typing import Any
 
 from optics import Diagram, Discard
+from optics.numbers import Number
 from rl.parts.agents import Agent, CommittedAgent
 from rl.parts.bellman import Expectation, Max, SampledStep, Taken, bellman
 from rl.parts.models import DoubleModel, Model
-from rl.parts.numbers import Number
 from rl.parts.policies import EpsilonGreedy, Fixed
 from rl.parts.updates import StepSize
 from rl.parts.values import Table

@@ -9,10 +9,10 @@ import jax.numpy as jnp
 from jax import Array
 
 from optics import Stateful
+from optics.numbers import fraction
 from rl.control.view import View
 from rl.parts.agents import AgentBox
 from rl.parts.experience import Transition
-from rl.parts.numbers import fraction
 from rl.parts.policies import Policy
 from systems.environment import Feedback
 

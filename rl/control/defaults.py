@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from optics import Comb, Diagram, Discard, Normal
+from optics.numbers import non_negative, positive
 from optics.part import replace
 from rl.control.agents import ExploringAgent
 from rl.control.features import Signature, word_counts
@@ -13,13 +14,12 @@ from rl.control.heads import FEATURE_BUDGET, Cosines
 from rl.control.history import History
 from rl.control.insight import Insight, with_insight
 from rl.control.policies import Controls
-from rl.control.scales import scales
 from rl.control.targets import Attainable, Horizon, Unexplored
 from rl.control.updates import LeastSquares
 from rl.parts.bellman import SampledStep
-from rl.parts.numbers import non_negative, positive
-from systems.delay import DelaySystem
-from systems.plant import Aids
+from systems.delay.plant import Aids
+from systems.delay.scales import scales
+from systems.delay.system import DelaySystem
 
 BATCH_EPISODES = 4
 

@@ -15,11 +15,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from optics import Box
+from optics import Box, numbers
 from optics.counts import whole
-from optics.indexing import SHORT, total
+from optics.xla.indexing import SHORT, total
 from rl.control.signatures import levels
-from rl.parts import numbers
 
 MOST_FEATURES = 5000
 """A least-squares step takes time as the cube of this, and memory as its square."""

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from optics.indexing import total
+from optics.xla.indexing import total
 from rl.control.features import dot
 from rl.control.view import View, Views
 from rl.parts.values import Approximator

@@ -13,12 +13,12 @@ import numpy as np
 from jax import Array
 
 from optics import Box, Comb, Diagram, Stateful
-from optics.indexing import read, write
 from optics.part import replace
+from optics.xla.indexing import read, write
 from rl.control.derivatives import FiniteDifference, Slide
 from rl.control.features import Features, HistoryWindow, Shape
 from rl.control.view import View, Views
-from systems.delay import DelaySystem, Past
+from systems.delay.system import DelaySystem, Past
 from systems.environment import Feedback
 from systems.spaces import Spaces
 

@@ -13,8 +13,8 @@ from optics import Box, Comb, Diagram
 from optics.part import replace
 from rl.control.history import History
 from rl.control.view import View
+from systems.delay.plant import Reading
 from systems.environment import Feedback
-from systems.plant import Reading
 from systems.spaces import Spaces
 
 

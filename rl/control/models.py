@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from optics import Box, Diagram, identity
-from optics.initialisation import request
+from optics.interpreter.initialisation import request
 from rl.control.view import View
 from rl.parts.experience import Transition
 from rl.parts.models import correction

@@ -14,14 +14,14 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from optics.indexing import columns, total
-from optics.kernel import settled
 from optics.part import replace
+from optics.xla.indexing import columns, total
+from optics.xla.kernel import settled
 from rl.control.view import View
 from rl.parts.policies import Policy, PolicyBox
 from rl.parts.values import Values
-from systems.field import Field
-from systems.integrator import quadratic
+from systems.delay.field import Field
+from systems.delay.integrator import quadratic
 
 SWEEPS = 4
 """How often each control is revisited when there are several."""

@@ -10,10 +10,10 @@ from jax import Array
 from jax.flatten_util import ravel_pytree
 
 from optics import Comb, Diagram, Unroll
-from optics.indexing import total
-from optics.kernel import settled
+from optics.numbers import non_negative, positive
+from optics.xla.indexing import total
+from optics.xla.kernel import settled
 from rl.control.models import Evidence, Weights
-from rl.parts.numbers import non_negative, positive
 from rl.parts.updates import Update, moved
 
 

@@ -6,7 +6,7 @@ import equinox as eqx
 import numpy as np
 from jax import Array
 
-from optics.kernel import settled
+from optics.xla.kernel import settled
 from rl.control.features import Features, Shape, dot
 
 

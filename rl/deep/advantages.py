@@ -9,12 +9,12 @@ import jax.numpy as jnp
 from jax import Array
 
 from optics import Box, Diagram
-from optics.initialisation import request
+from optics.interpreter.initialisation import request
+from optics.numbers import count, fraction
 from rl.deep.batches import flattened, with_axes
 from rl.deep.initial import another
 from rl.deep.policies import ActorPolicy
 from rl.parts.experience import Transition
-from rl.parts.numbers import count, fraction
 from rl.parts.policies import Policy
 from rl.parts.values import Values
 from systems.masks import bare

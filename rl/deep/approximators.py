@@ -11,11 +11,11 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from optics.indexing import SHORT, read
+from optics.numbers import count, non_negative
+from optics.xla.indexing import SHORT, read
+from optics.xla.sums import total
 from rl.deep.batches import blank
 from rl.deep.initial import evenly
-from rl.deep.sums import total
-from rl.parts.numbers import count, non_negative
 from rl.parts.values import Approximator, value_shape
 from systems.spaces import Discrete, Spaces
 from systems.sweep import EVERY

@@ -9,9 +9,9 @@ from jax import Array
 from optics import Copies, Diagram, Unroll
 from optics.context import Filled
 from optics.counts import whole
-from optics.indexing import take
+from optics.xla.indexing import take
 from rl.parts.experience import Transition
-from systems.playback import Logged
+from systems.data.playback import Logged
 from systems.spaces import Continuous, Discrete
 
 

@@ -9,8 +9,8 @@ import numpy as np
 from optics import Box, Diagram
 from rl.deep.batches import Census
 from rl.parts.experience import Transition
+from systems.data.playback import Log, Playback
 from systems.environment import Feedback
-from systems.playback import Log, Playback
 from systems.spaces import Discrete, Spaces
 from systems.sweep import Sweep
 

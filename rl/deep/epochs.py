@@ -9,12 +9,12 @@ import numpy as np
 from jax import Array
 
 from optics import Diagram
+from optics.numbers import count
+from optics.xla.sums import mean_and_variance
 from rl.deep.advantages import Assessment, Predictor, Sample
 from rl.deep.batches import rows_of
 from rl.deep.losses import Prediction
 from rl.deep.optimisers import Descent, Optimiser
-from rl.deep.sums import mean_and_variance
-from rl.parts.numbers import count
 
 
 class Epochs(Optimiser):

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from optics import Uniform
-from optics.streams import threefry
+from optics.interpreter.streams import threefry
 
 
 def another(key: Array) -> Array:

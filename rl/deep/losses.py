@@ -7,8 +7,8 @@ import jax.numpy as jnp
 from jax import Array
 
 from optics import Box
+from optics.numbers import non_negative
 from rl.deep.advantages import Sample
-from rl.parts.numbers import non_negative
 
 
 class Prediction(NamedTuple):

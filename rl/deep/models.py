@@ -8,11 +8,11 @@ import jax.numpy as jnp
 from jax import Array
 
 from optics import Diagram
+from optics.numbers import count
 from rl.deep.batches import weighted
 from rl.deep.target import Delayed
 from rl.parts.experience import Correction, Transition
 from rl.parts.models import Model
-from rl.parts.numbers import count
 from rl.parts.policies import Policy
 from rl.parts.values import Values
 from systems.masks import bare

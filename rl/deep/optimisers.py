@@ -9,9 +9,9 @@ import jax.numpy as jnp
 import optax
 from jax import Array
 
-from rl.deep.packing import Packed, unpacked
+from optics.numbers import non_negative, optional, positive
+from optics.xla.packing import Packed, unpacked
 from rl.parts.experience import Correction
-from rl.parts.numbers import non_negative, optional, positive
 from rl.parts.updates import Update, moved
 
 ENTRYWISE = (optax.adam, optax.adamw, optax.nadam, optax.radam, optax.adagrad, optax.rmsprop, optax.sgd)

@@ -12,10 +12,10 @@ import numpy as np
 from jax import Array
 
 from optics import Diagram, Normal
-from optics.indexing import largest
-from rl.deep.sums import total
+from optics.numbers import positive
+from optics.xla.indexing import largest
+from optics.xla.sums import total
 from rl.parts.agents import Agent
-from rl.parts.numbers import positive
 from rl.parts.policies import EpsilonGreedyPolicy, Policy, PolicyBox, Weighted
 from systems.spaces import Continuous, Discrete
 from systems.sweep import Situation

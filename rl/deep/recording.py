@@ -11,10 +11,10 @@ from optics.counts import LAST_SEED, whole
 from rl.parts.agents import Agent
 from rl.parts.experience import Transition
 from rl.parts.policies import NearlyGreedy, Policy
-from systems.columns import check_length
-from systems.dataset import Dataset
+from systems.adapters.host import serving
+from systems.data.columns import check_length
+from systems.data.dataset import Dataset
 from systems.environment import System, environment
-from systems.host import serving
 from systems.masks import bare, restricted
 from systems.spaces import Discrete
 

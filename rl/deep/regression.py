@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from optics import Diagram
-from optics.indexing import take
+from optics.xla.indexing import take
 from rl.deep.approximators import LinearValues
 from rl.deep.batches import Census, weighted
 from rl.deep.models import targets

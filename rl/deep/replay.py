@@ -9,8 +9,8 @@ from jax import Array
 
 from optics import Stateful, Uniform
 from optics.counts import whole
+from optics.xla.packing import Packed
 from rl.deep.batches import blank, flattened, rows_of
-from rl.deep.packing import Packed
 from rl.parts.experience import Transition
 from systems.environment import Feedback
 from systems.masks import Masked

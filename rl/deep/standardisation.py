@@ -10,10 +10,10 @@ import numpy as np
 from jax import Array
 
 from optics import Stateful
+from optics.numbers import optional, positive
+from optics.xla.sums import mean_and_variance
 from rl.deep.batches import flattened
-from rl.deep.sums import mean_and_variance
 from rl.parts.experience import Transition
-from rl.parts.numbers import optional, positive
 from rl.parts.policies import Policy
 from systems.masks import bare, beneath
 from systems.spaces import Continuous, Discrete, Spaces

@@ -12,10 +12,10 @@ from jax import Array
 
 from optics import Stateful
 from optics.batching import Stride
-from optics.indexing import total
-from rl.deep.packing import Packed
+from optics.numbers import positive
+from optics.xla.indexing import total
+from optics.xla.packing import Packed
 from rl.parts.bellman import Choice
-from rl.parts.numbers import positive
 from rl.parts.policies import Policy
 from systems.sweep import Situation
 

@@ -13,18 +13,19 @@ from hypothesis import strategies as st
 from hypothesis.strategies import SearchStrategy
 from jax import Array
 
-from optics import Diagram, Noise, Part, Schedule, interpreter
-from optics.clock import Clock
+from optics import Diagram, Noise, Part, Schedule
 from optics.diagram import Group
+from optics.interpreter import fold
+from optics.interpreter.clock import Clock
 from optics.laws import arrays, passes
 from optics.laws.claims import SENTINEL, Claim
 from optics.laws.search import Case
+from optics.numbers import constant, fraction
 from optics.part import children, walk
 from rl.laws.strategies import mdp_arrays, normalised, rarely, transitions, value_pairs
-from rl.parts.numbers import constant, fraction
 from rl.parts.policies import GivenPolicy
 from rl.parts.values import Table, Values
-from systems.dynamics import Dynamics
+from systems.finite.dynamics import Dynamics
 from systems.masks import UNAVAILABLE, offered
 from systems.sweep import EVERY, Situation
 
@@ -113,7 +114,7 @@ class Operator(eqx.Module):
             return optic, policy
         both, snapshot = passes.start(Group(optic) @ Group(policy) if policy else Group(optic), case)
         snapshot = snapshot._replace(clock=Clock(jnp.uint32(0), case["step"]))
-        filled: Any = interpreter.bind(both, snapshot.clock, interpreter.samples_now(both, snapshot))
+        filled: Any = fold.bind(both, snapshot.clock, fold.samples_now(both, snapshot))
         return (filled.factors[0].inner, filled.factors[1].inner) if policy else (filled.inner, None)
 
     def apply(self, optic: Diagram, box: Diagram | None, case: Case, values: Array) -> Array:

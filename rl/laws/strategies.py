@@ -15,7 +15,7 @@ from optics.laws import arrays, passes
 from optics.laws.search import Case
 from rl.parts.experience import Transition
 from systems.environment import Feedback
-from systems.mdp import MDP
+from systems.finite.mdp import MDP
 
 UNITS = (1, 0.1, 10, 0.01, 100, 0.001)
 """Values are up to 40 of one of these. A soft choice misbehaves only near its temperature."""

@@ -12,9 +12,9 @@ import equinox as eqx
 import jax.numpy as jnp
 from jax import Array
 
-from optics.indexing import read, total, write
+from optics.numbers import positive
+from optics.xla.indexing import read, total, write
 from rl.parts.experience import Correction
-from rl.parts.numbers import positive
 from rl.parts.updates import Update, moved
 from rl.parts.values import Approximator, Row
 from systems.spaces import Discrete, Spaces

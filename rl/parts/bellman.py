@@ -12,12 +12,12 @@ import jax.numpy as jnp
 from jax import Array
 
 from optics import Box, Diagram, identity
-from optics.indexing import largest, read, total
+from optics.numbers import fraction
+from optics.xla.indexing import largest, read, total
 from rl.parts.experience import Transition
-from rl.parts.numbers import fraction
 from rl.parts.policies import Policy
-from systems.dynamics import SparseDynamics
 from systems.environment import Feedback
+from systems.finite.dynamics import SparseDynamics
 from systems.sweep import EVERY, Situation
 
 

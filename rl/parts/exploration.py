@@ -8,8 +8,8 @@ from jax import Array
 
 from optics import Normal
 from optics.counts import whole
+from optics.numbers import non_negative
 from rl.parts.beliefs import Regression, Tally
-from rl.parts.numbers import non_negative
 from rl.parts.policies import EpsilonGreedyPolicy, NearlyGreedy, Policy, PolicyBox
 from rl.parts.values import Values
 from systems.masks import bare, restricted

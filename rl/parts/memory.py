@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from optics import Box, Comb, Diagram, Stateful
-from rl.parts.numbers import count
+from optics.numbers import count
 from systems.environment import Feedback, select
 from systems.masks import bare, beneath
 from systems.spaces import Continuous, Discrete, Spaces

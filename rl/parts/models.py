@@ -9,9 +9,9 @@ import jax.numpy as jnp
 from jax import Array
 
 from optics import Box, Continuation, Diagram, Uniform
-from optics.indexing import read
-from optics.initialisation import request
-from optics.kernel import settled
+from optics.interpreter.initialisation import request
+from optics.xla.indexing import read
+from optics.xla.kernel import settled
 from rl.parts.experience import Correction, Transition
 from rl.parts.policies import Policy
 from rl.parts.values import Table, Values

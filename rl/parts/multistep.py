@@ -17,11 +17,11 @@ import jax.numpy as jnp
 from jax import Array
 
 from optics import Diagram, Stateful
-from optics.indexing import read, write
+from optics.numbers import count, fraction
+from optics.xla.indexing import read, write
 from rl.parts.bellman import bellman
 from rl.parts.experience import Correction, Transition
 from rl.parts.models import ValueModel, toward
-from rl.parts.numbers import count, fraction
 from rl.parts.policies import Policy
 from rl.parts.values import Values
 from systems.environment import Feedback, select

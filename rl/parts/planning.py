@@ -9,11 +9,11 @@ import jax.numpy as jnp
 from jax import Array
 
 from optics import Box, Diagram, Schedule
-from optics.indexing import largest
+from optics.numbers import count
+from optics.xla.indexing import largest
 from rl.parts.bellman import Choice, ExpectedStep
 from rl.parts.experience import Correction
 from rl.parts.models import StateModel
-from rl.parts.numbers import count
 from rl.parts.policies import NearlyGreedy, Policy
 from rl.parts.values import Table, Values
 from systems.spaces import Spaces

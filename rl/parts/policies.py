@@ -13,8 +13,8 @@ import numpy as np
 from jax import Array
 
 from optics import Box, Diagram
-from optics.indexing import SHORT, columns, largest, read, total
-from rl.parts.numbers import fraction
+from optics.numbers import fraction
+from optics.xla.indexing import SHORT, columns, largest, read, total
 from systems.arguments import distributions, indices, reals
 from systems.environment import System, advice, environment
 from systems.masks import UNAVAILABLE, Masked, bare, restricted

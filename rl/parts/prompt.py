@@ -7,12 +7,12 @@ import jax.numpy as jnp
 from jax import Array
 
 from optics import Diagram
-from optics.indexing import largest
+from optics.xla.indexing import largest
 from rl.parts.bellman import ExpectedStep, Max
 from rl.parts.planning import swept
 from rl.parts.policies import EpsilonGreedyPolicy, Policy, PolicyBox
 from rl.parts.values import Table, Values
-from systems.dynamics import Dynamics
+from systems.finite.dynamics import Dynamics
 from systems.masks import UNAVAILABLE
 from systems.sweep import EVERY, Situation
 

@@ -8,7 +8,7 @@ import numpy as np
 from jax import Array
 
 from optics import Box, Diagram
-from optics.indexing import largest
+from optics.xla.indexing import largest
 from rl.parts.experience import Correction
 from rl.parts.planning import PolicyModel, sweeper
 from rl.parts.policies import Policy

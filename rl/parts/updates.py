@@ -8,9 +8,9 @@ import jax
 from jax import Array
 
 from optics import Stateful
-from optics.indexing import read, write
+from optics.numbers import non_negative
+from optics.xla.indexing import read, write
 from rl.parts.experience import Change, Correction
-from rl.parts.numbers import non_negative
 from rl.parts.values import Row
 from systems.sweep import EVERY
 

@@ -12,7 +12,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from optics import Box, Diagram
-from optics.indexing import read
+from optics.xla.indexing import read
 from systems.masks import bare, restricted
 from systems.spaces import Discrete, Spaces
 from systems.sweep import EVERY, Situation

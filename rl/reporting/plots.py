@@ -11,8 +11,8 @@ from matplotlib.figure import Figure
 from optics.files import atomically
 from rl.running.evaluation import Evaluation
 from rl.running.run import Run
-from systems.plant import Plant
-from systems.simulation import Trajectory
+from systems.delay.plant import Plant
+from systems.delay.simulation import Trajectory
 
 YARDSTICK_STYLES = {
     "optimum": {"color": "black", "linestyle": "--"},

@@ -10,7 +10,7 @@ from rich.table import Table
 from rl.reporting.results import MOST_ROWS, shown
 from rl.running.controller import greedy_actions
 from rl.running.run import Run
-from systems.dataset import Dataset
+from systems.data.dataset import Dataset
 from systems.masks import bare
 from systems.spaces import Discrete
 

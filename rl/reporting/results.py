@@ -12,9 +12,9 @@ from optics.wording import printable
 from rl.reporting.numerals import number, plain
 from rl.running.evaluation import Evaluation, evaluate, prepare_evaluation
 from rl.running.run import Run
-from systems.dataset import Dataset
-from systems.delay import DelaySystem
-from systems.simulation import Trajectory, simulate
+from systems.data.dataset import Dataset
+from systems.delay.simulation import Trajectory, simulate
+from systems.delay.system import DelaySystem
 
 MOST_ROWS = 64
 """A longer table shows only its summary and its failed seeds."""

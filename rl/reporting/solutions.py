@@ -13,8 +13,8 @@ import rl
 from optics.wording import some
 from rl.reporting.numerals import number
 from rl.reporting.results import MOST_ROWS, shown
-from systems.delay import DelaySystem
-from systems.simulation import simulate
+from systems.delay.simulation import simulate
+from systems.delay.system import DelaySystem
 
 
 def report(name: str, system: Any, out: Path | None = None, **options: Any) -> tuple[dict[str, Any], Table]:

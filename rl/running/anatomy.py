@@ -8,14 +8,14 @@ import rl
 from optics import Diagram, Discard, Part, Snapshot, State
 from optics.batching import Batch, span
 from optics.context import Filled
-from optics.fingerprint import fingerprint
-from optics.interpreter import peek
+from optics.interpreter.fingerprint import fingerprint
+from optics.interpreter.fold import peek
+from optics.interpreter.program import Compiled
+from optics.interpreter.resolution import remembered, resolve
 from optics.part import children, rewrite, walk
-from optics.program import Compiled
-from optics.resolution import remembered, resolve
 from rl.parts.updates import Update
+from systems.adapters.host import hosted
 from systems.environment import Environment, Observe, Simulator
-from systems.host import hosted
 
 PORT = "policy port"
 

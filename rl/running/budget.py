@@ -8,9 +8,9 @@ from optics import Snapshot
 from optics.counts import whole
 from optics.part import walk
 from rl.running.anatomy import Anatomy
-from systems.host import OpenEpisode, hosted
-from systems.ledger import MOST_EPISODES
-from systems.plant import Plant
+from systems.adapters.host import OpenEpisode, hosted
+from systems.delay.plant import Plant
+from systems.returns import MOST_EPISODES
 
 LONGEST_EPISODE = 10**8
 """A budget in episodes gives up on one that has not ended after this many steps."""

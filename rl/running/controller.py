@@ -8,20 +8,21 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from optics import Box, Diagram, Snapshot, State, interpreter
-from optics.initialisation import init
+from optics import Box, Diagram, Snapshot, State
+from optics.interpreter import fold
+from optics.interpreter.initialisation import init
+from optics.interpreter.program import Compiled
+from optics.interpreter.resolution import resolve
 from optics.part import rewrite
-from optics.program import Compiled
-from optics.resolution import resolve
 from optics.wording import some
 from rl.control.history import History
 from rl.control.targets import Horizon
 from rl.running.anatomy import Anatomy, final_policy
-from systems.delay import DelaySystem
+from systems.delay.plant import Plant
+from systems.delay.system import DelaySystem
 from systems.environment import Feedback
 from systems.masks import Masked, offered
 from systems.naming import Naming, numerals
-from systems.plant import Plant
 from systems.spaces import Discrete, Spaces
 
 
@@ -165,7 +166,7 @@ def _closed(parts: tuple[Any, ...], observation: Array, following: Array) -> Dia
 
 
 def _action(diagram: Diagram, snapshot: Snapshot) -> tuple[Snapshot, Array]:
-    return snapshot, interpreter.peek(diagram, snapshot).forward["outcome"]["action"]
+    return snapshot, fold.peek(diagram, snapshot).forward["outcome"]["action"]
 
 
 def _first(parts: tuple[Any, ...], observation: Array) -> tuple[Snapshot, Array]:
@@ -176,7 +177,7 @@ def _first(parts: tuple[Any, ...], observation: Array) -> tuple[Snapshot, Array]
 def _next(parts: tuple[Any, ...], snapshot: Snapshot, previous: Array, observation: Array) -> tuple[Snapshot, Array]:
     """Finish the previous step, now that its outcome is known, and begin this one."""
     diagram = _closed(parts, previous, observation)
-    snapshot = interpreter.step(diagram, snapshot)[0]
+    snapshot = fold.step(diagram, snapshot)[0]
     return _action(_closed(parts, observation, observation), snapshot)
 
 

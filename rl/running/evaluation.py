@@ -11,18 +11,19 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from optics import Diagram, Snapshot, Taps, interpreter
+from optics import Diagram, Snapshot, Taps
 from optics.counts import whole
-from optics.initialisation import init
-from optics.program import advance
-from optics.resolution import resolve
+from optics.interpreter import fold
+from optics.interpreter.initialisation import init
+from optics.interpreter.program import advance
+from optics.interpreter.resolution import resolve
 from rl.running.anatomy import Anatomy, final_policy
 from rl.running.progress import progress_bar
 from rl.running.run import Run
 from rl.running.seeds import in_parallel
+from systems.adapters.host import hosted, serving
+from systems.delay.plant import Plant
 from systems.environment import Simulator
-from systems.host import hosted, serving
-from systems.plant import Plant
 
 OBSERVE, RESPOND = "environment/observe", "environment/respond"
 
@@ -185,4 +186,4 @@ def _record(parts: tuple[Diagram, Diagram], trained: Snapshot, episodes: int, st
         given, returned = taps.forward[RESPOND], taps.backward[OBSERVE]["episode"]
         return show(given["episode"].state), given["action"], returned.reward, show(returned.state)
 
-    return _episodes(parts, trained, episodes, lambda diagram, start: interpreter.scan(diagram, start, steps, pick)[1])
+    return _episodes(parts, trained, episodes, lambda diagram, start: fold.scan(diagram, start, steps, pick)[1])

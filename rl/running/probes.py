@@ -15,11 +15,11 @@ import numpy as np
 from optics import Box, Diagram, Part, State, Stateful, compile, identity
 from optics.batching import Batch, span
 from optics.diagram import Group, Sequential
-from optics.initialisation import request
+from optics.interpreter.initialisation import request
 from optics.part import children, join, rebuild, replace, rewrite, walk
 from optics.wires import Wires, pack, unpack
 from rl.running.wiring import Means, Site, Wiring, arrays, audible, listening, pooled, reading
-from systems.ledger import Ledger, curve
+from systems.returns import Ledger, curve
 
 if TYPE_CHECKING:
     from rl.running.run import Run

@@ -16,7 +16,7 @@ from rl.parts.values import Table
 from rl.running.anatomy import Anatomy
 from rl.running.budget import Seed, budget, extended, ticks_left
 from systems.environment import Environment
-from systems.ledger import Curve, curve
+from systems.returns import Curve, curve
 
 if TYPE_CHECKING:
     from rl.running.controller import Controller

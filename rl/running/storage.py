@@ -21,7 +21,7 @@ from optics.wires import is_key, keyless
 from rl.running.anatomy import Anatomy
 from rl.running.budget import Goal, Seed
 from rl.running.run import Location, Run
-from systems.host import OpenEpisode
+from systems.adapters.host import OpenEpisode
 
 FORMAT, VERSION = "optics-rl run", 1
 ARCHIVE, ABOUT, MANIFEST = "run.npz", "run.json", "manifest.json"

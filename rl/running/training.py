@@ -12,11 +12,11 @@ from optics.counts import seed_list
 from rl.running.anatomy import Anatomy
 from rl.running.budget import Goal, Seed, budget, extended, ticks_left
 from rl.running.checkpoints import checkpoints
-from rl.running.cohorts import batched, march
+from rl.running.chunks import check, spend
 from rl.running.progress import Pace, progress_bar
 from rl.running.run import Location, Run
 from rl.running.seeds import check_room, in_parallel
-from rl.running.spending import check, spend
+from rl.running.sharding import batched, march
 
 
 def train(

@@ -18,12 +18,13 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from optics import Box, Comb, Diagram, Part, Stateful, interpreter
-from optics.initialisation import init
+from optics import Box, Comb, Diagram, Part, Stateful
+from optics.interpreter import fold
+from optics.interpreter.initialisation import init
+from optics.interpreter.program import Compiled
+from optics.interpreter.resolution import resolve
 from optics.overhearing import Listener, Pass, overheard
 from optics.part import children, join, rewrite
-from optics.program import Compiled
-from optics.resolution import resolve
 
 LARGEST = 1e30
 """A number beyond this counts as not finite, so that no sum of readings overflows."""
@@ -145,7 +146,7 @@ def _survey(diagram: Diagram, places: frozenset[tuple[str, str]]) -> dict[tuple[
     survey, snapshot = _Survey(), init(diagram, 0)
     with listening(survey):
         heard = audible(diagram, lambda _: True, _surveyed)
-        interpreter.step(heard, snapshot)
+        fold.step(heard, snapshot)
     numbers: dict[tuple[int, ...], int] = {}
     return {
         (numbers.setdefault(tuple(dict.fromkeys(map(id, values))), len(numbers)), site): None

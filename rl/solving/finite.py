@@ -7,14 +7,14 @@ from weakref import WeakKeyDictionary
 import jax
 import numpy as np
 
-from optics.program import Compiled
-from rl.parts.numbers import constant, fraction, positive
+from optics.interpreter.program import Compiled
+from optics.numbers import constant, fraction, positive
 from rl.parts.settling import Accuracy
 from rl.running.progress import closing_in, progress_bar
 from rl.solving.solution import Solution
 from rl.solving.sweeping import iterates
-from systems import ragged
-from systems.mdp import MDP, finite
+from systems.finite import ragged
+from systems.finite.mdp import MDP, finite
 
 LEAST_CHANCE = 1e-9
 """If every action ends the episode with at least this probability, that serves as a discount."""

@@ -13,8 +13,8 @@ from scipy.sparse.linalg import splu
 
 from rl.running.progress import closing_in, progress_bar
 from rl.solving.shooting import NoOptimum, Shooting
-from systems.delay import DelaySystem
-from systems.simulation import Trajectory
+from systems.delay.simulation import Trajectory
+from systems.delay.system import DelaySystem
 
 MOST_ROUNDS = 300
 

@@ -14,12 +14,12 @@ import numpy as np
 from jax import Array
 from scipy import sparse
 
-from optics.indexing import total
-from optics.kernel import one_kernel
-from optics.program import Compiled
-from rl.control.scales import scales
-from systems.delay import DelaySystem
-from systems.integrator import Integrator
+from optics.interpreter.program import Compiled
+from optics.xla.indexing import total
+from optics.xla.kernel import one_kernel
+from systems.delay.integrator import Integrator
+from systems.delay.scales import scales
+from systems.delay.system import DelaySystem
 
 MOST_ENTRIES = 10**8
 """Of the second derivatives, over all substeps."""

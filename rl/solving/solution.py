@@ -13,7 +13,7 @@ import numpy as np
 
 from optics.files import atomically
 from rl.spreadsheets import comma_separated
-from systems.mdp import MDP
+from systems.finite.mdp import MDP
 from systems.naming import Names
 
 HEADINGS = "state", "value", "action"

@@ -7,19 +7,20 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from optics import Diagram, Snapshot, interpreter
-from optics.indexing import largest
-from optics.initialisation import init
-from optics.program import Compiled
-from optics.resolution import resolve
+from optics import Diagram, Snapshot
+from optics.interpreter import fold
+from optics.interpreter.initialisation import init
+from optics.interpreter.program import Compiled
+from optics.interpreter.resolution import resolve
+from optics.xla.indexing import largest
 from rl.parts.bellman import ExpectedStep
 from rl.parts.planning import Followed
 from rl.parts.policies import EpsilonGreedy
 from rl.parts.settling import Accuracy, Settling, SettlingModel, Verdict
 from rl.parts.updates import StepSize
 from rl.parts.values import Table
-from systems.dynamics import Dynamics
-from systems.mdp import MDP
+from systems.finite.dynamics import Dynamics
+from systems.finite.mdp import MDP
 from systems.spaces import Discrete, Spaces
 from systems.sweep import EVERY, EveryState
 
@@ -80,7 +81,7 @@ def _advance(dynamics: Dynamics, numbers: Any, values: Any, done: Any, limit: An
     def step(carry: tuple[Any, Any, Iterate]) -> tuple[Any, Any, Iterate]:
         done, values, _ = carry
         now = Snapshot({"update": values}, start.clock.plus(done.astype(jnp.int32)), start.stream)
-        after, _, taps = interpreter.step(diagram, now, {})
+        after, _, taps = fold.step(diagram, now, {})
         action_values = taps.forward["environment"]["policy"](EVERY).values
         improved = largest(action_values)
         verdict = accuracy.verdict(values, improved)

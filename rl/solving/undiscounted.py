@@ -4,8 +4,8 @@ import numpy as np
 from scipy import sparse
 from scipy.sparse import csgraph
 
-from systems import ragged
-from systems.mdp import MDP
+from systems.finite import ragged
+from systems.finite.mdp import MDP
 from systems.naming import label
 
 

@@ -8,9 +8,9 @@ import numpy as np
 from hypothesis import strategies as st
 
 import optics
-from optics import interpreter, streams
-from optics.initialisation import init
-from optics.resolution import resolve
+from optics.interpreter import fold, streams
+from optics.interpreter.initialisation import init
+from optics.interpreter.resolution import resolve
 from optics.wires import pack
 
 MODULUS = 10007
@@ -126,7 +126,7 @@ def memory_after(diagram, steps=3, seed=0):
     noises = streams.declared(diagram, snapshot.stream)
     for _ in range(steps):
         samples = {noise.label: _uniform(key, snapshot.clock) for noise, key in noises}
-        snapshot = interpreter.step(diagram, snapshot, samples)[0]
+        snapshot = fold.step(diagram, snapshot, samples)[0]
     return plain(snapshot.memory)
 
 

@@ -8,8 +8,8 @@ from scipy import stats
 
 import optics
 from optics import Continuation, Iteration, Lens
-from optics.clock import Clock
-from optics.streams import threefry
+from optics.interpreter.clock import Clock
+from optics.interpreter.streams import threefry
 
 
 def drawing(noise, convert=lambda x: x, name="draw"):

@@ -6,7 +6,7 @@ from scipy import stats
 import optics
 import rl
 from rl.algorithms.bandits import epsilon_greedy, linucb, thompson, ucb
-from systems.bandits import Bandit, LinearBandit, contextual_bandit, linear_bandit, ten_armed_testbed
+from systems.builtin.bandits import Bandit, LinearBandit, contextual_bandit, linear_bandit, ten_armed_testbed
 
 
 def experience(taps):

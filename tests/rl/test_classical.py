@@ -12,11 +12,11 @@ import rl
 from optics import program as programs
 from rl.algorithms import bandits, dynamic_programming, games, multistep, partial_observation, temporal_difference
 from systems import MDP
-from systems.bandits import contextual_bandit, linear_bandit, ten_armed_testbed
-from systems.games import prisoners_dilemma
-from systems.linear import double_integrator
-from systems.pomdp import t_maze
-from systems.textbook import random_walk, windy_gridworld
+from systems.builtin.bandits import contextual_bandit, linear_bandit, ten_armed_testbed
+from systems.builtin.games import prisoners_dilemma
+from systems.builtin.linear import double_integrator
+from systems.builtin.textbook import random_walk, windy_gridworld
+from systems.finite.pomdp import t_maze
 
 WINDY = windy_gridworld()
 SAMPLERS = [

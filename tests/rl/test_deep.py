@@ -15,7 +15,7 @@ from scipy import stats
 import optics
 import rl
 from optics import Continuation, LinearSchedule
-from optics.program import _call
+from optics.interpreter.program import _call
 from rl.algorithms.deep import actor_critic, dqn, ppo
 from rl.deep.advantages import GAE, Sample
 from rl.deep.approximators import LinearValues, Network, Perceptron
@@ -28,7 +28,7 @@ from rl.deep.replay import Replay
 from rl.deep.standardisation import Standardise
 from rl.deep.target import Delayed, Greedy, TargetNetwork
 from systems import MDP, Continuous, Feedback
-from systems.classic_control import CartPole, Pendulum
+from systems.builtin.classic_control import CartPole, Pendulum
 from tests.systems.test_mdp import random_arrays
 
 

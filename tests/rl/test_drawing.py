@@ -8,8 +8,8 @@ import pytest
 import rl
 import systems
 from optics import Box
+from optics.interpreter.resolution import resolve
 from optics.part import walk
-from optics.resolution import resolve
 from rl.algorithms.catalogue import algorithm
 from rl.cli import main
 from tests.optics.geometry import connections, crossings, marks, overlaps

@@ -13,7 +13,7 @@ import pytest
 
 import optics
 import rl
-from optics.program import Compiled
+from optics.interpreter.program import Compiled
 from rl.ablation import jobs
 from rl.ablation.folder import Folder
 

@@ -5,7 +5,7 @@ import optics
 import rl
 from rl.algorithms.bandits import ucb
 from rl.algorithms.games import independent_q_learning, versus
-from systems.games import MatrixGame, prisoners_dilemma
+from systems.builtin.games import MatrixGame, prisoners_dilemma
 
 THREE_ROUNDS = MatrixGame([[1, 1, 0], [0, 0, 5]], [[0, 2, 1], [4, 1, 0]])
 """Against a random opponent, each player's best action is one that the equilibrium does not use."""

@@ -10,8 +10,8 @@ from rl.algorithms.multistep import sarsa_lambda
 from rl.algorithms.partial_observation import memory_q_learning, with_memory
 from rl.parts.memory import Memory
 from systems import MDP
-from systems.linear import LinearQuadratic
-from systems.pomdp import POMDP, t_maze
+from systems.builtin.linear import LinearQuadratic
+from systems.finite.pomdp import POMDP, t_maze
 from tests.systems.test_mdp import continuing
 
 

@@ -8,7 +8,7 @@ import rl
 from rl.algorithms.multistep import monte_carlo, n_step_sarsa, sarsa_lambda
 from rl.algorithms.temporal_difference import double_q_learning, td
 from systems import MDP
-from systems.textbook import maximisation_bias, random_walk, windy_gridworld
+from systems.builtin.textbook import maximisation_bias, random_walk, windy_gridworld
 from tests.systems.test_mdp import random_arrays
 
 GAMMA, ALPHA, EPSILON = 0.9, 0.3, 0.2

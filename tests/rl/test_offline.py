@@ -15,8 +15,8 @@ from rl.algorithms.offline import fitted_q
 from rl.deep.approximators import LinearValues, Perceptron
 from rl.deep.recording import record
 from systems import MDP, Continuous, Discrete, Spaces
-from systems.classic_control import CartPole, Pendulum
-from systems.dataset import Dataset
+from systems.builtin.classic_control import CartPole, Pendulum
+from systems.data.dataset import Dataset
 
 STATES, ACTIONS = 5, 3
 REVERSED = LinearValues(lambda s: jax.nn.one_hot(STATES - 1 - s, STATES))

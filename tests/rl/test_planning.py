@@ -14,9 +14,9 @@ from rl.algorithms.dynamic_programming import (
     q_value_iteration,
 )
 from systems import MDP
-from systems.bandits import Bandit
-from systems.linear import LinearQuadratic, double_integrator
-from systems.pomdp import t_maze
+from systems.builtin.bandits import Bandit
+from systems.builtin.linear import LinearQuadratic, double_integrator
+from systems.finite.pomdp import t_maze
 from tests.systems.test_mdp import masked_arrays, random_arrays
 
 S, A, GAMMA = 12, 3, 0.9

@@ -9,7 +9,7 @@ import optics
 import rl
 import systems
 from optics import Continuation, Copies, Iteration, Lens, Unroll
-from optics.resolution import remembered
+from optics.interpreter.resolution import remembered
 from rl.running.probes import probe, recorded
 from rl.running.wiring import Wiring
 

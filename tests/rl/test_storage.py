@@ -19,8 +19,8 @@ import pytest
 import optics
 import rl
 import systems
-from optics.epitome import epitome
-from optics.fingerprint import fingerprint
+from optics.interpreter.fingerprint import fingerprint
+from optics.interpreter.hashing import epitome
 from rl.cli import main
 
 ROOT = Path(__file__).parents[2]
@@ -181,7 +181,8 @@ def test_a_stopped_command_resumes_to_the_result_of_an_unbroken_run(blow, cliff,
 def test_seeds_sharded_over_devices_give_the_same_results(cliff, tmp_path):
     script = f"""
 import rl, systems
-from rl.running import cohorts, training
+from rl.running import sharding as cohorts
+from rl.running import training
 cohorts.ROOM = 500_000
 cliff, alone, spend = systems.make("CliffWalking-v1"), [], training.spend
 training.spend = lambda anatomy, state, *rest: alone.append(state.ticks) or spend(anatomy, state, *rest)

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import optics
-from systems.classic_control import CartPole, Pendulum
+from systems.builtin.classic_control import CartPole, Pendulum
 
 
 def push(observation, noise):

@@ -4,7 +4,7 @@ import pytest
 
 import optics
 from systems import MDP
-from systems.ledger import Ledger, bin_edges, curve
+from systems.returns import Ledger, bin_edges, curve
 
 
 def corridor(**options):

@@ -11,7 +11,7 @@ from gymnasium.wrappers import Autoreset, TimeLimit, TransformAction, TransformO
 
 import rl
 import systems
-from systems.coding import action_coding, coding
+from systems.adapters.coding import action_coding, coding
 
 
 class Walk(gymnasium.Env):

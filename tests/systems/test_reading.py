@@ -10,7 +10,8 @@ from scipy import sparse
 import rl
 import systems
 from rl.cli import main
-from systems import MDP, Dataset, reading
+from systems import MDP, Dataset
+from systems.data import reading
 from tests.systems.test_mdp import assert_describes, masked_arrays
 
 CLEAN = """state,action,next state,probability,reward

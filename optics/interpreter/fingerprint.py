@@ -1,0 +1,88 @@
+"""Telling diagrams apart from one process to the next."""
+
+import dataclasses
+from typing import Any
+
+import equinox as eqx
+import jax
+import numpy as np
+
+from optics.interpreter.hashing import Unspoken, digest, epitome, in_library, members, shortened
+from optics.part import Part, join
+from optics.wires import keyless
+
+
+class Traced(Unspoken):
+    """What a plain function computes now, as a static field beside it.
+
+    JAX knows a function by its identity. Without this, a system made after a change to a variable
+    that its function reads would reuse the code compiled for the old value.
+    """
+
+    @staticmethod
+    def of(function: Any, *arguments: Any) -> "Traced":
+        if not callable(function) or isinstance(function, eqx.Module):
+            return Traced("")
+        traced = jax.make_jaxpr(lambda *given: function(*given))(*arguments)
+        return Traced(digest(str(traced), *(np.asarray(keyless(constant)).tobytes() for constant in traced.consts)))
+
+
+def fingerprint(diagram: Any) -> dict[str, str]:
+    """The class of each part by its path, and each of its settings by `path.field`, in words or as a hash.
+
+    Numbers count to about single precision, and a user's function by its source and the values that it reads.
+    An object that is no pytree may give its own texts by name, as `traits`.
+
+    >>> from optics import State
+    >>> fingerprint(State(0.5))
+    {'state': 'State', 'state.values': '(0.5)'}
+    """
+    found: dict[str, str] = {}
+
+    def note(key: str, text: str) -> None:
+        found[key] = shortened(f"{found[key]}; {text}") if key in found else text
+
+    def visit(value: Any, scope: str, place: str) -> None:
+        if isinstance(value, Part):
+            scope = join(scope, value.name)
+            place = scope or "diagram"
+            note(place, type(value).__name__)
+        if isinstance(value, eqx.Module):
+            if not isinstance(value, Part):
+                note(place, type(value).__name__)
+            for name, text in members(type(value)).items():
+                note(f"{place}.{name}", text)
+            for field in dataclasses.fields(value):
+                if field.name not in ("label", "dom", "cod", "accepts", "accepts_back"):
+                    visit(getattr(value, field.name), scope, f"{place}.{field.name}")
+        elif isinstance(value, tuple | list) and any(isinstance(item, Part) for item in value):
+            for item in value:
+                visit(item, scope, place)
+        elif hasattr(value, "traits"):
+            for name, text in value.traits.items():
+                note(f"{place}.{name}", text)
+        else:
+            note(place, epitome(value))
+
+    visit(diagram, "", "")
+    return found
+
+
+def flatten(tree: Any) -> tuple[list[Any], Any, tuple[str, ...]]:
+    """The leaves, the structure, and what the user's code in the tree reads now.
+
+    JAX knows a function or a class by its identity, so it would not notice a change to a global variable.
+    """
+    kinds: dict[type, None] = {}
+    functions: list[Any] = []
+
+    def note(node: Any) -> bool:
+        if isinstance(node, eqx.Module) and not in_library(type(node)):
+            kinds[type(node)] = None
+            functions.extend(x for x in vars(node).values() if callable(x) and not isinstance(x, eqx.Module))
+        return False
+
+    leaves, structure = jax.tree.flatten(tree, is_leaf=note)
+    functions += filter(callable, leaves)
+    distinct = {id(function): function for function in functions}.values()
+    return leaves, structure, (*map(epitome, distinct), *(text for kind in kinds for text in members(kind).values()))

@@ -1,0 +1,276 @@
+"""The interpreter: a fold from a resolved diagram to one step.
+
+One step is one forward pass and one backward pass. All that lasts from step to step is the memory
+of the stateful boxes and the clock. Everything here is ordinary JAX, eager or traced.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from optics.batching import Batch, Stride, Unroll, span
+from optics.context import Filled
+from optics.diagram import Box, Diagram, Group, Parallel, Permutation, Sequential
+from optics.interpreter import streams
+from optics.interpreter.clock import Clock
+from optics.interpreter.resolution import remembered
+from optics.iteration import Stateful
+from optics.sources import Noise, Schedule
+from optics.wires import Signal, WireError, check_types, describe, pack, same_type, unpack
+from optics.xla.indexing import read, write
+from optics.xla.kernel import one_kernel
+
+
+class Snapshot(NamedTuple):
+    """The whole state of a running diagram."""
+
+    memory: dict[str, Any]
+    clock: Clock
+    stream: Array
+
+
+class Taps(NamedTuple):
+    """What each box was given during one step, by the box's path and then by wire."""
+
+    forward: dict[str, dict[str, Any]]
+    backward: dict[str, dict[str, Any]]
+
+
+@dataclass
+class Frame:
+    """What the passes of one step share. Without a snapshot, there is no memory and no noise."""
+
+    snapshot: Snapshot | None = None
+    samples: dict[str, Array] = field(default_factory=dict)
+    written: dict[str, Any] = field(default_factory=dict)
+    taps: Taps = field(default_factory=lambda: Taps({}, {}))
+
+    def running(self, diagram: Diagram) -> Snapshot:
+        if self.snapshot is None:
+            raise TypeError(f"{diagram} has memory or a clock, so it runs only in optics.compile(...)")
+        return self.snapshot
+
+
+def forward(diagram: Diagram, frame: Frame, inputs: list[Signal]) -> tuple[Any, list[Signal]]:
+    """The residual, and the signals on the output wires."""
+    match diagram:
+        case Sequential():
+            residuals = []
+            for factor in diagram.factors:
+                residual, inputs = forward(factor, frame, inputs)
+                residuals.append(residual)
+            return residuals, inputs
+        case Parallel():
+            shares = share(inputs, [len(factor.dom) for factor in diagram.factors])
+            results = [forward(factor, frame, x) for factor, x in zip(diagram.factors, shares, strict=True)]
+            return [residual for residual, _ in results], [y for _, outputs in results for y in outputs]
+        case Permutation():
+            return None, [inputs[i] for i in diagram.order]
+        case Group():
+            return forward(diagram.inner, frame, inputs)
+        case Filled():
+            return forward(diagram.expand(), frame, inputs)
+        case Batch():
+            return inputs, []
+        case Box():
+            name = diagram.name
+            check_types(name, diagram.dom, diagram.accepts, inputs)
+            frame.taps.forward[name] = {wire: x.value for wire, x in zip(diagram.dom, inputs, strict=True)}
+            memory = [frame.running(diagram).memory[name]] if isinstance(diagram, Stateful) else []
+            residual, outputs = _pair(name, _apply(name, diagram.forward, memory, inputs), "residual, output")
+            return (residual, inputs), [Signal(y, name) for y in unpack(outputs, diagram.cod, name)]
+    raise TypeError(f"expected a diagram, found {type(diagram).__name__}")
+
+
+def backward(diagram: Diagram, frame: Frame, residual: Any, feedback: list[Signal]) -> list[Signal]:
+    """The signals sent back along the input wires. New memory goes into `frame.written`."""
+    match diagram:
+        case Sequential():
+            for factor, kept in zip(diagram.factors[::-1], residual[::-1], strict=True):
+                feedback = backward(factor, frame, kept, feedback)
+            return feedback
+        case Parallel():
+            shares = share(feedback, [len(factor.cod) for factor in diagram.factors])
+            passes = zip(diagram.factors, residual, shares, strict=True)
+            return [x for factor, kept, y in passes for x in backward(factor, frame, kept, y)]
+        case Permutation():
+            return [feedback[diagram.order.index(i)] for i in range(len(feedback))]
+        case Group():
+            return backward(diagram.inner, frame, residual, feedback)
+        case Filled():
+            return backward(diagram.expand(), frame, residual, feedback)
+        case Batch():
+            return [Signal(x, repr(diagram)) for x in _batch(diagram, frame, residual)]
+        case Box():
+            name = diagram.name
+            check_types(name, diagram.cod, diagram.accepts_back, feedback)
+            frame.taps.backward[name] = {wire: y.value for wire, y in zip(diagram.cod, feedback, strict=True)}
+            residual, inputs = residual
+            sent = _apply(name, diagram.backward, [residual], feedback, inputs)
+            if isinstance(diagram, Stateful):
+                memory, sent = _pair(name, sent, "memory, feedback")
+                frame.written[name] = _conform(name, frame.running(diagram).memory[name], memory, feedback)
+            return [Signal(x, name) for x in unpack(sent, diagram.dom, name)]
+    raise TypeError(f"expected a diagram, found {type(diagram).__name__}")
+
+
+def share(items: list[Any], sizes: list[int]) -> list[list[Any]]:
+    remaining = iter(items)
+    return [[next(remaining) for _ in range(size)] for size in sizes]
+
+
+def _senders(signals: Sequence[Signal]) -> str:
+    return " and ".join(f"{describe(value)} from {source!r}" for value, source in signals)
+
+
+def _apply(
+    name: str, function: Callable[..., Any], own: list[Any], signals: list[Signal], earlier: Sequence[Signal] = ()
+) -> Any:
+    """One pass of a box. An error in it is reported with what the box was sent, and by whom."""
+    try:
+        return function(*own, *(signal.value for signal in signals))
+    except WireError:
+        raise
+    except (jax.errors.JAXTypeError, jax.errors.JAXIndexError) as error:
+        raise WireError(
+            f"{name!r} must be written with jax.numpy, since it is compiled: jnp.where for an `if` on a value, and "
+            f"jnp in place of np or math. JAX says: {str(error).splitlines()[0]}"
+        ).with_traceback(error.__traceback__) from None
+    except (TypeError, ValueError, IndexError, AttributeError, AssertionError) as error:
+        if not signals and not earlier:
+            raise
+        raise WireError(f"{name!r} cannot take {_senders([*earlier, *signals])}: {error}") from error
+
+
+def _pair(name: str, result: Any, expected: str) -> tuple[Any, Any]:
+    if not isinstance(result, tuple) or len(result) != 2:
+        raise WireError(f"{name!r} must return the pair ({expected}), but returned {describe(result)}")
+    return result
+
+
+def _conform(name: str, old: Any, new: Any, feedback: list[Signal]) -> Any:
+    if not same_type(old, new):
+        raise WireError(
+            f"{name!r} remembers {describe(old)}, but would remember {describe(new)} after {_senders(feedback)}"
+        )
+    return jax.tree.map(firm, new)
+
+
+def firm(leaf: Any) -> Array:
+    """An array whose dtype no longer adapts to its neighbours, as a loop's carry must be."""
+    array = jnp.asarray(leaf)
+    return jax.lax.convert_element_type(array, array.dtype) if jax.typeof(array).weak_type else array
+
+
+def _batch(batch: Batch, frame: Frame, inputs: list[Signal]) -> list[Any]:
+    memory, clock, stream = frame.running(batch)
+    memory = {path: memory[path] for path in remembered(batch)}
+    if isinstance(batch, Unroll):
+        start = Snapshot(memory, clock.times(batch.steps), stream)
+        after, sent = scan(batch.inner, start, batch.steps, lambda sent, _: sent, inputs)
+        frame.written.update(after.memory)
+        return sent
+
+    def one_copy(memory: dict[str, Any], stream: Array, samples: dict[str, Array]) -> Any:
+        after, sent, _ = step(batch.inner, Snapshot(memory, clock, stream), samples, inputs)
+        return after.memory, sent
+
+    samples = {noise.label: frame.samples[noise.label] for noise, _ in streams.declared(batch, stream)}
+    memory, sent = jax.vmap(one_copy)(memory, streams.branch(stream, batch.size), samples)
+    frame.written.update(memory)
+    return sent
+
+
+def bind(diagram: Diagram, clock: Clock, samples: dict[str, Array]) -> Diagram:
+    """The diagram with each noise and schedule replaced by its value at this step."""
+
+    def value(leaf: Any) -> Any:
+        if isinstance(leaf, Stride):
+            return span(diagram)
+        if isinstance(leaf, Schedule):
+            return leaf.at(clock.approximately() * span(diagram))
+        return samples[leaf.label] if isinstance(leaf, Noise) else leaf
+
+    return jax.tree.map(value, diagram, is_leaf=lambda x: isinstance(x, Noise | Schedule | Batch))
+
+
+def step(
+    diagram: Diagram, snapshot: Snapshot, samples: dict[str, Array] | None = None, inputs: Sequence[Signal] = ()
+) -> tuple[Snapshot, list[Any], Taps]:
+    """One step of a continuation: the next snapshot, what it sends back, and the taps.
+
+    A loop draws the `samples` of many steps at once. Without them, this step draws its own.
+    """
+    samples = samples_now(diagram, snapshot) if samples is None else samples
+    frame, bound = Frame(snapshot, samples), bind(diagram, snapshot.clock, samples)
+    residual, _ = forward(bound, frame, list(inputs))
+    sent = backward(bound, frame, residual, [])
+    return Snapshot(frame.written, snapshot.clock.plus(1), snapshot.stream), [x.value for x in sent], frame.taps
+
+
+def samples_now(diagram: Diagram, snapshot: Snapshot) -> dict[str, Array]:
+    drawn = streams.draw(streams.declared(diagram, snapshot.stream), snapshot.clock, 1)
+    return {label: sample[0] for label, sample in drawn.items()}
+
+
+def peek(diagram: Diagram, snapshot: Snapshot) -> Taps:
+    """The taps of the next forward pass, which changes nothing."""
+    samples = samples_now(diagram, snapshot)
+    frame = Frame(snapshot, samples)
+    forward(bind(diagram, snapshot.clock, samples), frame, [])
+    return frame.taps
+
+
+def scan(
+    diagram: Diagram,
+    snapshot: Snapshot,
+    steps: int,
+    pick: Callable[[list[Any], Taps], Any],
+    inputs: Sequence[Signal] = (),
+) -> tuple[Snapshot, Any]:
+    """`steps` steps, stacking what `pick` takes from each one's feedback and taps."""
+    samples = streams.draw(streams.declared(diagram, snapshot.stream), snapshot.clock, max(1, steps))
+    numbers = jnp.arange(steps, dtype=jnp.int32)
+
+    @jax.jit
+    def one(snapshot: Snapshot, number: Array) -> tuple[Snapshot, Any]:
+        snapshot, sent, taps = step(diagram, snapshot, jax.tree.map(lambda x: read(x, number), samples), inputs)
+        return snapshot, pick(sent, taps)
+
+    # `lax.scan` would stack outside the body's kernel. A `while_loop` inside another kernel never ends on JAX 0.12.
+    def body(carry: tuple[Snapshot, Any], number: Array) -> tuple[tuple[Snapshot, Any], None]:
+        snapshot, picked = one(carry[0], number)
+        return (snapshot, jax.tree.map(lambda stack, x: write(stack, number, x), carry[1], picked)), None
+
+    if steps <= 1:
+        return jax.lax.scan(one, snapshot, numbers)
+    stacks = jax.tree.map(lambda x: jnp.zeros((steps, *x.shape), x.dtype), one.eval_shape(snapshot, jnp.int32(0))[1])
+    return one_kernel(partial(jax.lax.scan, xs=numbers), body, (snapshot, stacks))[0]
+
+
+def split(diagram: Diagram, inputs: Sequence[Any]) -> tuple[Any, Callable[..., Any]]:
+    """`Diagram.split`: the two passes of a diagram that needs no snapshot."""
+    for leaf in jax.tree.leaves(diagram, is_leaf=lambda x: isinstance(x, Noise | Schedule)):
+        if isinstance(leaf, Noise | Schedule):
+            raise TypeError(f"{diagram} has noise or a schedule, so it runs only in optics.compile(...)")
+    return passes(diagram, Frame(), inputs)
+
+
+def passes(diagram: Diagram, frame: Frame, inputs: Sequence[Any]) -> tuple[Any, Callable[..., Any]]:
+    """The outputs of the forward pass, and the backward pass as a function, for a caller outside any diagram."""
+
+    def given(values: Sequence[Any], names: Sequence[str]) -> list[Signal]:
+        if len(values) != len(names):
+            raise WireError(f"{diagram} needs a value for each of {list(names)}, but got {len(values)}")
+        return [Signal(value, "the caller") for value in values]
+
+    def pull_back(*feedback: Any) -> Any:
+        return pack([x.value for x in backward(diagram, frame, residual, given(feedback, diagram.cod))])
+
+    residual, outputs = forward(diagram, frame, given(inputs, diagram.dom))
+    return pack([y.value for y in outputs]), pull_back

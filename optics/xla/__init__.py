@@ -1,0 +1,1 @@
+"""Operations that change what XLA makes of a program, and never what it computes."""

@@ -1,0 +1,92 @@
+"""Seeds batched into one program: to shard them over devices, or to share each call to a Python environment."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
+
+from optics import Diagram, Snapshot
+from optics.wires import is_key
+from rl.parts.values import Table
+from rl.running.anatomy import Anatomy
+from rl.running.budget import Goal, Seed, moved_on, ticks_left
+from rl.running.chunks import Enough, chunk, enough
+from rl.running.progress import Pace
+from rl.running.seeds import size_of
+from systems.adapters.host import Host, serving
+from systems.adapters.hosted import among
+
+ROOM = 2**30
+"""The bytes that a device is taken to have if it does not say."""
+
+WORKSPACE = 8
+"""A step is allowed this many times the memory that lasts between steps."""
+
+MOST_COPIES = 32
+"""Of a Python environment, alive at once."""
+
+
+def batched(anatomy: Anatomy, seeds: int, goal: Goal) -> bool:
+    """On a single CPU device, one seed after another on each core is faster, unless each step calls Python.
+
+    Under a budget in episodes, a Python environment would be stepped for the seeds that have finished.
+    """
+    if anatomy.hosted:
+        tabular = any(isinstance(part, Table) for part in anatomy.diagram.parts.values())
+        return tabular and anatomy.steps_per_tick == 1 and seeds >= 4 and goal.episodes is None
+    return jax.local_device_count() > 1 or jax.default_backend() != "cpu"
+
+
+def _together(diagram: Diagram, snapshots: Snapshot, ticks: Any, until: Enough, watched: tuple[str, ...]) -> Any:
+    return jax.vmap(lambda snapshot: chunk(diagram, snapshot, ticks, until, watched))(snapshots)
+
+
+def march(anatomy: Anatomy, states: Sequence[Seed]) -> Iterator[tuple[int, Seed]]:
+    """The number and the state of each seed after each chunk. One that fails is left just before it does."""
+    devices, alike = jax.devices("cpu")[:1] if anatomy.hosted else jax.local_devices(), defaultdict(list)
+    room = (devices[0].memory_stats() or {}).get("bytes_limit", ROOM)
+    size = len(devices) * max(1, room // (WORKSPACE * size_of(anatomy.program.shapes)))
+    size = min(size, MOST_COPIES) if anatomy.hosted else size
+    for number, state in enumerate(states):
+        if left := ticks_left(anatomy, state):
+            alike[state.goal, left].append(number)
+    for numbers in alike.values():
+        for first in range(0, len(numbers), size):
+            cohort = {number: states[number] for number in numbers[first : first + size]}
+            with serving(tuple(anatomy.environments.values())) as host:
+                if host.restore(sum((state.open for state in cohort.values()), ())):
+                    yield from _cohort(anatomy, cohort, devices, host)
+
+
+def _cohort(anatomy: Anatomy, states: dict[int, Seed], devices: list[Any], host: Host) -> Iterator[tuple[int, Seed]]:
+    members = list(states.values())
+    members += members[:1] * (-len(members) % len(devices))
+    stacked = jax.tree.map(_stacked, *(state.snapshot for state in members))
+    snapshots = jax.device_put(stacked, NamedSharding(Mesh(np.array(devices), ("seeds",)), PartitionSpec("seeds")))
+    rows, pace, goal = {number: row for row, number in enumerate(states)}, Pace(16, 1.0), members[0].goal
+    until = Enough(None, tuple(anatomy.environments)) if goal.episodes is None else enough(anatomy, goal)
+    while states:
+        ticks = min(pace.size, *(ticks_left(anatomy, state) for state in states.values()))
+        call = partial(anatomy.program.call, _together, snapshots, np.int32(ticks), until, watched=anatomy.watched)
+        with pace.timing(ticks):
+            snapshots, summaries = host.call(call)
+            fetched, summaries = jax.device_get((snapshots, summaries))
+        position = host.position()
+        for number in list(states):
+            taken, finished, finite = summaries[rows[number]].tolist()
+            if finite:
+                snapshot = jax.tree.map(lambda leaf, row=rows[number]: leaf[row], fetched)
+                own = among(position, snapshot.memory)
+                states[number] = moved_on(anatomy, states[number], snapshot, taken, finished)._replace(open=own)
+                yield number, states[number]
+            if not finite or not ticks_left(anatomy, states[number]):
+                del states[number]
+
+
+def _stacked(*leaves: Any) -> Any:
+    return (jnp if is_key(leaves[0]) else np).stack(leaves)

@@ -1,0 +1,1 @@
+"""Environments from Gymnasium, gymnax and plain functions, and ours as Gymnasium's."""

@@ -1,0 +1,104 @@
+"""Any system as a Gymnasium environment, for other libraries."""
+
+from typing import Any
+
+import gymnasium
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from optics import Noise
+from optics.interpreter.program import Compiled
+from systems.adapters.hosted import Hosted
+from systems.delay.plant import Plant
+from systems.environment import Simulator, System, environment
+from systems.masks import Masked, bare
+from systems.spaces import Discrete
+
+
+def to_gymnasium(system: System) -> gymnasium.Env:
+    """The system as it is evaluated. Where some actions are unavailable, `info` has an "action_mask",
+    and taking one of those takes the first available action instead.
+
+    >>> import systems
+    >>> to_gymnasium(systems.make("hutchinson")).reset(seed=0)
+    (array([0.5], dtype=float32), {})
+    """
+    simulator = environment(system).simulator.nominal()
+    return simulator.source.make() if isinstance(simulator, Hosted) else Exported(simulator)
+
+
+def _space(space: Any) -> Any:
+    if isinstance(space, Discrete):
+        return gymnasium.spaces.Discrete(space.size)
+    low, high = space.bounds
+    return gymnasium.spaces.Box(low.astype(np.float32), high.astype(np.float32))
+
+
+def _noises(noise: Any) -> list[Noise]:
+    return jax.tree.leaves(noise, is_leaf=lambda x: isinstance(x, Noise))
+
+
+def _sampled(noise: Any, words: Array) -> Any:
+    shares = iter(jnp.split(words, np.cumsum([x.words for x in _noises(noise)], dtype=int)))
+    return jax.tree.map(lambda x: x.sample(next(shares)), noise, is_leaf=lambda x: isinstance(x, Noise))
+
+
+def _reset(simulator: Simulator, words: Array) -> Any:
+    state = simulator.reset(simulator.blank(), _sampled(simulator.noises[0], words))
+    return (state, jnp.int32(0)), simulator.observe(state)
+
+
+def _step(simulator: Simulator, episode: Any, action: Array, words: Array) -> Any:
+    state, reward, terminated = simulator.step(episode[0], action, _sampled(simulator.noises[1], words))
+    outcome = jnp.stack([reward, terminated, simulator.truncated(state, episode[1] + 1)])
+    return (state, episode[1] + 1), simulator.observe(state), outcome
+
+
+class Exported(gymnasium.Env):
+    def __init__(self, simulator: Simulator) -> None:
+        self._simulator, self._compiled = simulator, Compiled(simulator)
+        self._sizes = [sum(x.words for x in _noises(noise)) for noise in simulator.noises]
+        self._episode: Any = None
+        self._available: np.ndarray | None = None
+        observation, action = simulator.spaces
+        if isinstance(simulator, Plant):
+            action = action._replace(
+                low=simulator.integrator.control_bounds[0], high=simulator.integrator.control_bounds[1]
+            )
+        self.observation_space, self.action_space = _space(observation), _space(action)
+
+    def _words(self, count: int) -> np.ndarray:
+        return self.np_random.bit_generator.random_raw(count).astype(np.uint32)
+
+    def _shown(self, observation: Any) -> tuple[Any, dict[str, Any]]:
+        seen = np.array(bare(observation), self.observation_space.dtype)
+        self._available = np.array(observation.available, np.int8) if isinstance(observation, Masked) else None
+        return seen if seen.ndim else int(seen), {} if self._available is None else {"action_mask": self._available}
+
+    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
+        super().reset(seed=seed)
+        self._episode, observation = self._compiled.call(_reset, self._words(self._sizes[0]))
+        return self._shown(observation)
+
+    def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
+        if self._episode is None:
+            raise gymnasium.error.ResetNeeded("call reset before step")
+        space: Any = self.action_space
+        given: Any = np.asarray(action)
+        if isinstance(self._simulator.spaces.action, Discrete):
+            if given.size != 1 or given.dtype.kind not in "iu" or not 0 <= given.item() < space.n:
+                raise ValueError(f"the action must be an integer from 0 to {space.n - 1}, found {action!r}")
+            given = np.int32(given.item())
+            if self._available is not None and not self._available[given]:
+                given = np.int32(self._available.argmax())
+        elif given.size != np.prod(space.shape) or not np.isfinite(given).all():
+            raise ValueError(f"the action must be finite and shaped {space.shape}, found {action!r}")
+        else:
+            given = given.astype(float).ravel()
+        self._episode, observation, outcome = self._compiled.call(
+            _step, self._episode, given, self._words(self._sizes[1])
+        )
+        (reward, terminated, truncated), (seen, info) = np.asarray(outcome).tolist(), self._shown(observation)
+        return seen, reward, bool(terminated), bool(truncated), info

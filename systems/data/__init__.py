@@ -1,0 +1,1 @@
+"""Logged experience, and the files that it and MDPs come in."""

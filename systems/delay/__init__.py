@@ -1,0 +1,1 @@
+"""Controlled delay differential equations."""

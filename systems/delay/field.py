@@ -1,0 +1,132 @@
+"""The right-hand side of a delay equation."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from optics.interpreter.fingerprint import Traced
+from optics.interpreter.program import Compiled
+from optics.xla.indexing import total
+from systems.arguments import reals
+
+
+class Linearisation(NamedTuple):
+    """ẋ ≈ offset + current · d + Σ delayed[i] · d(t − τᵢ) + gain · u, where d = x − x*.
+
+    `offset` is the drift at the set point, with a row for each of many times over the horizon.
+    `fastest` is the largest rate of the undelayed part, and `turns` counts how often the plant's
+    change with t turns round over the horizon. It is None if t does not matter.
+    """
+
+    offset: np.ndarray
+    current: np.ndarray
+    delayed: np.ndarray
+    gain: np.ndarray
+    fastest: float
+    turns: int | None
+
+
+class Field(eqx.Module):
+    """drift(t, x, past) + input_gain(t, x, past) · u"""
+
+    drift: Callable[..., Any]
+    input_gain: Any
+    controls: int = eqx.field(static=True)
+    fingerprints: tuple[str, ...] = eqx.field(static=True)
+
+    @staticmethod
+    def of(drift: Any, input_gain: Any, states: int, delays: int) -> Field:
+        """The field of a user's functions, with their shapes checked."""
+
+        arguments = 0.0, np.zeros(states), np.zeros((delays, states))
+
+        def shape(function: Any, argument: str) -> tuple[int, ...]:
+            if not callable(function):
+                raise TypeError(f"{argument} must be a function of (t, x, past), found {function!r}")
+            try:
+                _check_indices(function, *arguments)
+                return jax.eval_shape(lambda *given: jnp.asarray(function(*given)), *arguments).shape
+            except (jax.errors.ConcretizationTypeError, jax.errors.TracerArrayConversionError) as error:
+                raise TypeError(
+                    f"{argument} must be written with jax.numpy: jnp.exp for math.exp or np.exp, "
+                    "jnp.array for np.array, and jnp.where for an `if` on t or x"
+                ) from error
+            except (TypeError, ValueError, IndexError) as error:
+                raise ValueError(
+                    f"{argument}(t, x, past) failed with x of shape ({states},) and {delays} delays: {error}"
+                ) from error
+
+        found = shape(drift, "drift")
+        if found not in ((states,), (states, 1)) and (states, found) != (1, ()):
+            raise ValueError(f"drift must return {states} numbers, as history does, found the shape {found}")
+        if not callable(input_gain):
+            input_gain = reals(input_gain, "input_gain", f"shaped ({states}, controls)", 0, 1, 2)
+        found = shape(input_gain, "input_gain") if callable(input_gain) else input_gain.shape
+        if len(found) > 2 or (found or (1,))[0] != states or 0 in found:
+            raise ValueError(f"input_gain must be shaped ({states}, controls), found {found}")
+        fingerprints = traced(drift, *arguments), traced(input_gain, *arguments)
+        return Field(drift, input_gain, found[1] if len(found) == 2 else 1, fingerprints)
+
+    def gain(self, time: Any, x: Array, past: Array) -> Array:
+        gain = self.input_gain(time, x, past) if callable(self.input_gain) else self.input_gain
+        return jnp.asarray(gain, x.dtype).reshape(len(x), self.controls)
+
+    def free(self, time: Any, x: Array, past: Array) -> Array:
+        """The drift, as a vector."""
+        return jnp.asarray(self.drift(time, x, past), x.dtype).reshape(x.shape)
+
+    def __call__(self, time: Any, x: Array, past: Array, control: Array) -> Array:
+        return self.free(time, x, past) + total(self.gain(time, x, past) * control)
+
+    def linearise(self, start: np.ndarray, set_point: np.ndarray, delays: int, horizon: float) -> Linearisation:
+        """Slopes averaged over time, halfway to the set point, where they stand for the whole way."""
+        points = np.stack([set_point, (start + set_point) / 2, start])
+        with jax.enable_x64():
+            slopes = jax.device_get(Compiled(self).call(_slopes, points, np.linspace(0, horizon, 128), delays=delays))
+        offset, current, delayed, gain = (np.nan_to_num(x, posinf=0, neginf=0) for x in slopes)
+        return Linearisation(
+            offset[:, 0],
+            current[:, 1].mean(0),
+            delayed[:, 1].mean(0).transpose(1, 0, 2),
+            gain[np.abs(gain[:, 1]).sum((1, 2)).argsort()[len(gain) // 2], 1],
+            float(np.abs(np.linalg.eigvals(current[::16])).max()),
+            _turns(np.hstack([x.reshape(len(x), -1) for x in (offset, current, delayed, gain)])),
+        )
+
+
+def traced(function: Any, *arguments: Any) -> Traced:
+    """In double precision, in which a plant is also simulated."""
+    with jax.enable_x64():
+        return Traced.of(function, *arguments)
+
+
+def _turns(series: np.ndarray) -> int | None:
+    changes = np.diff(series, axis=0) * (np.abs(np.diff(series, axis=0)) > 1e-9 * np.abs(series).max(0))
+    directions = [np.sign(column[column != 0]) for column in changes.T if column.any()]
+    return max((int(np.count_nonzero(np.diff(signs))) for signs in directions), default=None)
+
+
+def _slopes(field: Field, points: Array, times: Array, delays: int) -> Any:
+    def at(time: Array, x: Array) -> Any:
+        def drift(samples: Array) -> tuple[Array, Array]:
+            return (field.free(time, samples[0], samples[1:]),) * 2
+
+        samples = jnp.tile(x, (1 + delays, 1))
+        slopes, offset = jax.jacfwd(drift, has_aux=True)(samples)
+        return offset, slopes[:, 0], slopes[:, 1:], field.gain(time, x, samples[1:])
+
+    return jax.vmap(jax.vmap(at, (None, 0)), (0, None))(times, points)
+
+
+def _check_indices(function: Callable[..., Any], *arguments: Any) -> None:
+    """JAX clamps `past[1]` of a single delay in silence, so call the function once on NumPy arrays."""
+    with np.errstate(all="ignore"), contextlib.suppress(AttributeError, ArithmeticError, TypeError, ValueError):
+        jax.eval_shape(lambda: function(*arguments))

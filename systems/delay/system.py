@@ -1,0 +1,160 @@
+"""Controlled delay differential equations, as a user describes them."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from functools import cached_property
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from optics.counts import whole
+from optics.wording import counted
+from systems.arguments import cost_matrix, duration, vector
+from systems.delay.field import Field, Linearisation, traced
+from systems.delay.integrator import Integrator
+from systems.delay.plant import Aids, Plant, Sensor
+from systems.environment import Environment
+
+MOST_STEPS = 10**8
+"""The longest horizon, in steps of dt."""
+
+
+class DelaySystem:
+    """The plant ẋ = drift(t, x, past) + input_gain · u, where past[i] is x(t − delays[i]).
+
+    The cost is the integral over the horizon of (x − x*)ᵀ Q (x − x*) + uᵀ R u, and each control is
+    held for one step of dt.
+
+    >>> DelaySystem(drift=lambda t, x, past: -past[0], input_gain=[[1.0]], delays=[1.0],
+    ...             history=[1.0], dt=0.1, horizon=3.0)
+    DelaySystem(1 state, 1 control, delays [1], 30 steps of 0.1)
+
+    Args:
+        drift: a function written with `jax.numpy`, which returns n numbers.
+        input_gain: an (n, m) matrix, or a function of (t, x, past) that returns one.
+        delays: any number of them. They may be zero, and need not be multiples of dt.
+        history: x(t) for t ≤ 0, as n numbers or as any Python function of t. It may jump at 0.
+        initial_state: x(0), where that differs from the history.
+        state_cost, control_cost: Q and R, each a number, a diagonal or a matrix.
+        set_point: x*, the origin by default.
+        control_bounds: (low, high), each a number or m numbers. The plant clips to them.
+        observe: what a controller sees: the indices of some states, a matrix, or a function of x.
+        measurement_noise: the standard deviation of the noise on each observed channel.
+        interpolation: of the past between steps, "hermite" (cubic) or "linear".
+        substeps: integration steps for each dt. By default, enough for the delays and the stiffness.
+    """
+
+    def __init__(
+        self,
+        *,
+        drift: Callable[..., Any],
+        input_gain: Any,
+        delays: Any,
+        history: Any,
+        dt: float,
+        horizon: float,
+        state_cost: Any = 1.0,
+        control_cost: Any = 1.0,
+        initial_state: Any = None,
+        set_point: Any = 0.0,
+        control_bounds: Any = (-math.inf, math.inf),
+        observe: Any = None,
+        measurement_noise: Any = 0.0,
+        interpolation: str = "hermite",
+        substeps: int | None = None,
+    ) -> None:
+        self._arguments = {name: value for name, value in locals().items() if name != "self"}
+        self.dt, self.horizon = duration(dt, "dt"), duration(horizon, "horizon")
+        self.steps = round(self.horizon / self.dt)
+        if abs(self.steps * self.dt - self.horizon) > 1e-6 * self.dt * max(1, self.steps / 1e6) or not self.steps:
+            raise ValueError(f"horizon must be a whole number of steps of dt = {dt}, found {horizon}")
+        if self.steps > MOST_STEPS:
+            raise ValueError(f"horizon / dt must be at most {MOST_STEPS:,} steps, found {self.steps:,}")
+        self.delays = vector(delays, "delays")
+        if (self.delays < 0).any():
+            raise ValueError(f"delays must not be negative, found {delays}")
+        if interpolation not in ("hermite", "linear"):
+            raise ValueError(f"interpolation must be 'hermite' or 'linear', found {interpolation!r}")
+        self.interpolation, self.substeps = interpolation, None if substeps is None else whole(substeps, "substeps")
+
+        self.history = Past(history)
+        self.states = n = self.history.size
+        self.start = self.history(0.0) if initial_state is None else vector(initial_state, "initial_state", n)
+        self.set_point = vector(set_point, "set_point", n)
+        self.field = Field.of(drift, input_gain, n, len(self.delays))
+        self.controls = m = self.field.controls
+        self.state_cost = cost_matrix(state_cost, "state_cost", n, definite=False)
+        self.control_cost = cost_matrix(control_cost, "control_cost", m, definite=True)
+        self.control_bounds = _bounds(control_bounds, m)
+        self.sensor = _sensor(observe, measurement_noise, n)
+
+    def replace(self, **changes: Any) -> DelaySystem:
+        """The same plant with some arguments changed."""
+        return DelaySystem(**self._arguments | changes)
+
+    @cached_property
+    def linearisation(self) -> Linearisation:
+        """The plant to first order, on the way from its start to its set point."""
+        return self.field.linearise(self.start, self.set_point, len(self.delays), self.horizon)
+
+    @cached_property
+    def integrator(self) -> Integrator:
+        return Integrator.of(self)
+
+    def environment(self, aids: Aids | None = None) -> Environment:
+        """The plant as a context, whose reward is minus the cost of each step."""
+        return Environment(Plant(self.integrator, self.sensor, aids or Aids(), self.steps))
+
+    def __repr__(self) -> str:
+        states, controls = counted(self.states, "state"), counted(self.controls, "control")
+        delays = ", ".join(f"{delay:g}" for delay in self.delays)
+        return f"DelaySystem({states}, {controls}, delays [{delays}], {self.steps:,} steps of {self.dt:g})"
+
+
+class Past:
+    """A history, given as a constant or a function of t ≤ 0, as a checked function into NumPy."""
+
+    def __init__(self, given: Any, size: int | None = None) -> None:
+        self._given, self.constant, self._size = given, not callable(given), size
+        self.size = self._size = len(self(0.0))
+        if not self.size:
+            raise ValueError("history must give at least one number, found none")
+
+    def __call__(self, time: float) -> np.ndarray:
+        with jax.enable_x64():
+            value = self._given if self.constant else self._given(time)
+            return vector(value, "history" if self.constant else f"history({time:g})", self._size)
+
+
+def _bounds(bounds: Any, size: int) -> np.ndarray:
+    if not hasattr(bounds, "__len__") or len(bounds) != 2:
+        raise ValueError(f"control_bounds must be the pair (low, high), found {bounds!r}")
+    low, high = (vector(side, "control_bounds", size, inf=True) for side in bounds)
+    if (low >= high).any():
+        raise ValueError(f"control_bounds must have low below high, found low {low} and high {high}")
+    return np.stack([low, high])
+
+
+def _sensor(observe: Any, noise: Any, states: int) -> Sensor:
+    if observe is None:
+        size = states
+    elif callable(observe):
+        size = jax.eval_shape(lambda x: jnp.ravel(jnp.asarray(observe(x))), np.zeros(states)).size
+    else:
+        given = np.atleast_1d(observe)
+        if given.ndim == 1 and given.dtype.kind in "iu" and ((given >= 0) & (given < states)).all():
+            given = np.eye(states)[given]
+        if given.ndim != 2 or given.shape[1] != states or not given.size:
+            raise ValueError(
+                f"observe must be indices from 0 to {states - 1}, a matrix with {states} columns "
+                f"or a function of x, found {observe!r}"
+            )
+        observe, size = (None if np.array_equal(given, np.eye(states)) else given.astype(float)), len(given)
+    noise = vector(noise, "measurement_noise", size)
+    if (noise < 0).any():
+        raise ValueError(f"measurement_noise must not be negative, found {noise}")
+    return Sensor(observe, noise if noise.any() else None, size, traced(observe, np.zeros(states)))

@@ -1,0 +1,1 @@
+"""Finite MDPs, as known dynamics and as environments."""

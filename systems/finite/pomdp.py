@@ -1,0 +1,108 @@
+"""Partially observed Markov decision processes."""
+
+from typing import Any, NamedTuple
+
+import equinox as eqx
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from optics.counts import whole
+from optics.xla.indexing import read
+from systems.arguments import distributions, indices, reals
+from systems.environment import Environment, Wrapped
+from systems.finite.mdp import MDP, finite
+from systems.finite.sampling import Lottery, Sampler
+from systems.masks import beneath
+from systems.spaces import Discrete, Spaces
+
+
+class Glimpse(NamedTuple):
+    state: Array
+    observation: Array
+
+
+class PartialSampler(Wrapped):
+    inner: Sampler
+    glimpses: Lottery
+    observations: np.ndarray
+    size: int = eqx.field(static=True)
+
+    @property
+    def spaces(self) -> Spaces:
+        return Spaces(Discrete(self.size), self.inner.spaces.action)
+
+    @property
+    def noises(self) -> tuple[Any, Any]:
+        start, step = self.inner.noises
+        return (start, self.glimpses.noise), (step, self.glimpses.noise)
+
+    def _glimpse(self, state: Array, noise: Any) -> Glimpse:
+        return Glimpse(state, read(self.observations, self.glimpses.draw(state, noise)))
+
+    def blank(self) -> Glimpse:
+        return Glimpse(jnp.int32(0), jnp.int32(0))
+
+    def reset(self, state: Glimpse, noise: Any) -> Glimpse:
+        return self._glimpse(self.inner.reset(state.state, noise[0]), noise[1])
+
+    def step(self, state: Glimpse, action: Array, noise: Any) -> tuple[Glimpse, Array, Array]:
+        following, reward, terminated = self.inner.step(state.state, action, noise[0])
+        return self._glimpse(following, noise[1]), reward, terminated
+
+    def observe(self, state: Glimpse) -> Any:
+        return beneath(lambda _: state.observation, self.inner.observe(state.state))
+
+    def true_state(self, state: Glimpse) -> Array:
+        return state.state
+
+
+class POMDP:
+    """A finite MDP whose agent sees an observation of each state, and not the state.
+
+    >>> POMDP(MDP.from_arrays([[[0.5, 0.5]], [[0.5, 0.5]]], [[1], [3]]), [[0.9, 0.1], [0.2, 0.8]])
+    POMDP(2 states, 2 observations)
+
+    Args:
+        observations: the observation of each state, or probabilities shaped (S, O).
+    """
+
+    advice = "where the state is hidden, use memory_q_learning; its .mdp is the problem with the state in view"
+
+    def __init__(self, mdp: MDP, observations: Any) -> None:
+        self.mdp = finite(mdp, "POMDP")
+        expected = f"{mdp.states} integers, or probabilities shaped ({mdp.states}, O)"
+        given = reals(observations, "observations", expected, 1, 2)
+        if len(given) != mdp.states:
+            raise ValueError(f"observations must be {expected}, found the shape {given.shape}")
+        if given.ndim == 1:
+            seen = indices(given, "observations", 2**31 - 1)
+            size, probabilities, offsets = int(seen.max()) + 1, np.ones(mdp.states), np.arange(mdp.states + 1)
+        else:
+            states, seen = given.nonzero()
+            size, probabilities = given.shape[1], distributions(given, "observations")[states, seen]
+            offsets = np.searchsorted(states, np.arange(mdp.states + 1))
+        self.sampler = PartialSampler(mdp.sampler, Lottery.of(probabilities, offsets), seen.astype(np.int32), size)
+
+    def environment(self) -> Environment:
+        return Environment(self.sampler)
+
+    def __repr__(self) -> str:
+        return f"POMDP({self.mdp.states:,} states, {self.sampler.size:,} observations)"
+
+
+def t_maze(corridor: int = 1) -> POMDP:
+    """A corridor to a fork, where only a sign at the start says which way pays.
+
+    The actions are up, right, down and left. The observations are the sign for up, the sign for
+    down, the corridor and the fork. Turning at the fork ends the episode, with the reward 1 for
+    following the sign, so it takes a memory of corridor + 1 observations to do better than 1/2.
+    """
+    cells = whole(corridor, "corridor", least=0, most=10**6) + 2
+    sign, cell, action = np.indices((2, cells, 4)).reshape(3, -1)
+    successors = sign * cells + np.clip(cell + np.array([0, 1, 0, -1])[action], 0, cells - 1)
+    turned = (cell == cells - 1) & (action % 2 == 0)
+    outcomes = np.arange(sign.size), np.ones(sign.size), successors, 1.0 * (turned & (action == 2 * sign)), turned
+    start = np.tile(np.arange(cells) == 0, 2) / 2
+    mdp = MDP.from_outcomes(2 * cells, 4, *outcomes, start, time_limit=20 * cells)
+    return POMDP(mdp, np.select([cell == 0, cell < cells - 1], [sign, 2], 3)[::4])

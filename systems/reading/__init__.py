@@ -1,5 +1,0 @@
-"""MDPs and logged experience from files."""
-
-from systems.reading.files import read, read_as, settings
-
-__all__ = ["read", "read_as", "settings"]

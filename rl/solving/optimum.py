@@ -1,7 +1,7 @@
 """The optimal open-loop control of a delay system: the yardstick for the learners.
 
 Each round solves the sparse optimality conditions of a linear-quadratic model of the shooting problem,
-with a barrier for the control bounds.
+with a barrier for the bounds and rate limits.
 """
 
 from collections.abc import Callable
@@ -45,13 +45,7 @@ def optimal_control(plant: DelaySystem, progress: bool | None = None) -> Traject
 
 def _minimise(problem: Shooting, remaining: Callable[[float, float], None]) -> np.ndarray:
     """Sequential quadratic programming with a primal–dual barrier, and a line search on an exact penalty."""
-    bounds = np.concatenate([problem.low, problem.high])
-    finite, size = np.isfinite(bounds), len(problem.unit)
-    pick = sparse.eye_array(len(problem.low), size, k=problem.ties)
-    sides = sparse.vstack([pick, -pick]).tocsr()[finite]
-    edges = np.concatenate([problem.low, -problem.high])[finite]
-    margin = np.minimum(0.1, (problem.high - problem.low) / 2)
-    unknowns = np.append(np.zeros(problem.ties), np.clip(0, problem.low + margin, problem.high - margin))
+    sides, edges, unknowns, size = problem.sides, problem.edges, problem.guess, len(problem.unit)
     barrier = 0.1 / max(1, len(edges))
     duals, penalties = barrier / (sides @ unknowns - edges), np.zeros(problem.ties)
 

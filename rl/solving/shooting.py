@@ -36,28 +36,34 @@ class _Model(NamedTuple):
 
 
 class Shooting:
-    """The problem in natural units. Its unknowns are all the cubics, then all the controls."""
+    """The problem in natural units. Its unknowns are all the cubics, then all the controls.
+
+    The bounds and rate limits are `sides` · unknowns ≥ `edges`, and `guess` is strictly within them.
+    """
 
     def __init__(self, plant: DelaySystem) -> None:
         integrator, natural, n, m = plant.integrator, scales(plant), plant.states, plant.controls
         count, backs = plant.steps * integrator.substeps, sorted({1, *integrator.reach})
-        if (entries := count * (4 * n * len(backs) + m) ** 2) > MOST_ENTRIES:
+        if (entries := count * (4 * n * len(backs) + m * _rows(integrator)) ** 2) > MOST_ENTRIES:
             raise NoOptimum(
                 f"optimal_control would need {entries:,} second derivatives, and the limit is {MOST_ENTRIES:,}; "
                 "use a shorter horizon or a longer dt"
             )
         self.ties, self.cost_unit = count * 4 * n, natural.value
         self.unit = np.concatenate([np.tile(natural.state, 4 * count), np.tile(natural.noise, plant.steps)])
-        self.low, self.high = (np.tile(side / natural.noise, plant.steps) for side in plant.control_bounds)
+        self.sides, self.edges, self.guess = _limits(plant, natural.noise, self.ties)
         self._compiled, self._backs = Compiled(integrator), tuple(backs)
 
-        # Each substep reads earlier cubics and its control. Those before t = 0 are known.
+        # A substep reads earlier cubics, its own control, and those that arrive. Those before t = 0 are known.
         index = np.arange(count)[:, None] - np.array(backs)
         known = integrator.history[np.clip(index + len(integrator.history), 0, len(integrator.history) - 1)]
         cubics = np.where(index[..., None] < 0, -1, index[..., None] * 4 * n + np.arange(4 * n)).reshape(count, -1)
-        controls = self.ties + np.arange(count)[:, None] // integrator.substeps * m + np.arange(m)
+        waits = np.zeros(m, int) if integrator.actuator is None else np.floor(integrator.actuator.wait).astype(int)
+        ages = np.array([0 * waits, waits + 1, waits])[: _rows(integrator)]
+        sent = np.arange(count)[:, None, None] // integrator.substeps - ages
+        controls = np.where(sent < 0, -1, self.ties + sent * m + np.arange(m)).reshape(count, -1)
         self._places = np.hstack([cubics, controls])
-        self._known = np.hstack([known.reshape(count, -1), np.zeros((count, m))])
+        self._known = np.hstack([known.reshape(count, -1), np.tile(plant.rest, (count, len(ages)))])
         self._compiled.prepare(_slopes, self._known, backs=self._backs)
 
     def _call(self, function: Callable[..., Any], unknowns: np.ndarray) -> Any:
@@ -90,18 +96,44 @@ class Shooting:
         )
 
 
+def _limits(plant: DelaySystem, unit: np.ndarray, ties: int) -> tuple[sparse.csr_array, np.ndarray, np.ndarray]:
+    """The sides, the edges and the guess."""
+    (low, high), rest, move = plant.control_bounds / unit, plant.rest / unit, plant.rate_limits * plant.dt / unit
+    steps, m = plant.steps, plant.controls
+    pick = sparse.eye_array(steps * m, ties + steps * m, k=ties)
+    change = (sparse.eye_array(steps * m) - sparse.eye_array(steps * m, k=-m)) @ pick
+    first = np.eye(steps, 1) * rest
+    edges = np.concatenate([np.tile(low, steps), -np.tile(high, steps), *(first - move), *(-first - move)])
+    sides = sparse.vstack([pick, -pick, change, -change]).tocsr()
+    # Dynamics that are not affine may have no slope at rest.
+    wanted = 0 if plant.field.chord is None else plant.field.chord.mean(0) / unit
+    margin, ramp = np.minimum(0.1, (high - low) / 2), np.arange(1, steps + 1)[:, None] * move / 2
+    controls = np.clip(np.clip(wanted, low + margin, high - margin), rest - ramp, rest + ramp)
+    return sides[np.isfinite(edges)], edges[np.isfinite(edges)], np.append(np.zeros(ties), controls)
+
+
+def _rows(integrator: Integrator) -> int:
+    """How many controls a substep reads."""
+    return 1 if integrator.actuator is None else 3
+
+
 def _substep(integrator: Integrator, backs: tuple[int, ...], inputs: Array, index: Array) -> tuple[Array, Array]:
-    """The substep's cubic, and the terms of its cost: the positions at the four stages, and the control."""
-    cubics, control = jnp.split(inputs, [len(inputs) - integrator.field.controls])
+    """The substep's cubic, and the terms of its cost: the weighted positions at the stages, and the control."""
+    cubics, controls = jnp.split(inputs, [len(inputs) - _rows(integrator) * integrator.field.controls])
     segments = dict(zip(backs, cubics.reshape(len(backs), 4, -1), strict=True))
-    position = jnp.where(index == 0, integrator.start, total(segments[1].T))
-    _, cubic, stages = integrator.substep(index, position, control, segments.__getitem__)
-    return cubic.ravel(), jnp.append(stages.ravel(), control)
+    position, controls = (
+        jnp.where(index == 0, integrator.start, total(segments[1].T)),
+        controls.reshape(_rows(integrator), -1),
+    )
+    arriving, step = controls[0] if integrator.actuator is None else controls[1:], index // integrator.substeps
+    found = integrator.substep(step, index - step * integrator.substeps, position, arriving, segments.__getitem__)
+    return found.cubic.ravel(), jnp.append(found.stages * jnp.sqrt(found.shares)[:, None, None], controls[0])
 
 
 def _cost(integrator: Integrator, terms: Array) -> Array:
     stages, control = jnp.split(terms, [len(terms) - integrator.field.controls])
-    return integrator.cost(stages.reshape(4, -1), control)
+    stages = stages.reshape(-1, 4, len(integrator.start))
+    return integrator.cost(stages, np.ones(len(stages)), control)
 
 
 def _each(function: Callable[[Array, Array], Any], inputs: Array) -> Any:

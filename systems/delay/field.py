@@ -35,55 +35,56 @@ class Linearisation(NamedTuple):
 
 
 class Field(eqx.Module):
-    """drift(t, x, past) + input_gain(t, x, past) · u"""
+    """drift(t, x, past) + input_gain(t, x, past) · u, or else dynamics(t, x, past, u).
 
-    drift: Callable[..., Any]
+    For `dynamics`, `free` and `gain` are the affine map that agrees with it along the `chord`: at the control
+    of its first row, and with each control in turn moved to the second.
+    """
+
+    drift: Callable[..., Any] | None
     input_gain: Any
     controls: int = eqx.field(static=True)
     fingerprints: tuple[str, ...] = eqx.field(static=True)
+    dynamics: Callable[..., Any] | None = None
+    chord: np.ndarray | None = None
 
     @staticmethod
-    def of(drift: Any, input_gain: Any, states: int, delays: int) -> Field:
+    def affine(drift: Any, input_gain: Any, states: int, delays: int) -> Field:
         """The field of a user's functions, with their shapes checked."""
-
         arguments = 0.0, np.zeros(states), np.zeros((delays, states))
-
-        def shape(function: Any, argument: str) -> tuple[int, ...]:
-            if not callable(function):
-                raise TypeError(f"{argument} must be a function of (t, x, past), found {function!r}")
-            try:
-                _check_indices(function, *arguments)
-                return jax.eval_shape(lambda *given: jnp.asarray(function(*given)), *arguments).shape
-            except (jax.errors.ConcretizationTypeError, jax.errors.TracerArrayConversionError) as error:
-                raise TypeError(
-                    f"{argument} must be written with jax.numpy: jnp.exp for math.exp or np.exp, "
-                    "jnp.array for np.array, and jnp.where for an `if` on t or x"
-                ) from error
-            except (TypeError, ValueError, IndexError) as error:
-                raise ValueError(
-                    f"{argument}(t, x, past) failed with x of shape ({states},) and {delays} delays: {error}"
-                ) from error
-
-        found = shape(drift, "drift")
-        if found not in ((states,), (states, 1)) and (states, found) != (1, ()):
-            raise ValueError(f"drift must return {states} numbers, as history does, found the shape {found}")
+        _check_velocity(drift, "drift", arguments)
         if not callable(input_gain):
             input_gain = reals(input_gain, "input_gain", f"shaped ({states}, controls)", 0, 1, 2)
-        found = shape(input_gain, "input_gain") if callable(input_gain) else input_gain.shape
+        found = _shape(input_gain, "input_gain", arguments) if callable(input_gain) else input_gain.shape
         if len(found) > 2 or (found or (1,))[0] != states or 0 in found:
             raise ValueError(f"input_gain must be shaped ({states}, controls), found {found}")
         fingerprints = traced(drift, *arguments), traced(input_gain, *arguments)
         return Field(drift, input_gain, found[1] if len(found) == 2 else 1, fingerprints)
 
+    @staticmethod
+    def general(dynamics: Any, chord: np.ndarray, states: int, delays: int) -> Field:
+        arguments = 0.0, np.zeros(states), np.zeros((delays, states)), chord[0]
+        _check_velocity(dynamics, "dynamics", arguments)
+        return Field(None, None, chord.shape[1], (traced(dynamics, *arguments),), dynamics, chord)
+
     def gain(self, time: Any, x: Array, past: Array) -> Array:
+        if self.chord is not None:
+            rest, span = jnp.asarray(self.chord[0]), self.chord[1] - self.chord[0]
+            moved = jax.vmap(lambda move: self(time, x, past, rest + move))(jnp.diag(span))
+            return (moved - self(time, x, past, rest)).T / span
         gain = self.input_gain(time, x, past) if callable(self.input_gain) else self.input_gain
         return jnp.asarray(gain, x.dtype).reshape(len(x), self.controls)
 
     def free(self, time: Any, x: Array, past: Array) -> Array:
         """The drift, as a vector."""
-        return jnp.asarray(self.drift(time, x, past), x.dtype).reshape(x.shape)
+        if self.drift is not None:
+            return jnp.asarray(self.drift(time, x, past), x.dtype).reshape(x.shape)
+        rest = jnp.asarray(self.chord)[0]
+        return self(time, x, past, rest) - total(self.gain(time, x, past) * rest)
 
     def __call__(self, time: Any, x: Array, past: Array, control: Array) -> Array:
+        if self.dynamics is not None:
+            return jnp.asarray(self.dynamics(time, x, past, control), x.dtype).reshape(x.shape)
         return self.free(time, x, past) + total(self.gain(time, x, past) * control)
 
     def linearise(self, start: np.ndarray, set_point: np.ndarray, delays: int, horizon: float) -> Linearisation:
@@ -124,6 +125,31 @@ def _slopes(field: Field, points: Array, times: Array, delays: int) -> Any:
         return offset, slopes[:, 0], slopes[:, 1:], field.gain(time, x, samples[1:])
 
     return jax.vmap(jax.vmap(at, (None, 0)), (0, None))(times, points)
+
+
+def _shape(function: Any, argument: str, arguments: tuple[Any, ...]) -> tuple[int, ...]:
+    """Of what a user's function returns."""
+    takes = f"({', '.join(('t', 'x', 'past', 'u')[: len(arguments)])})"
+    if not callable(function):
+        raise TypeError(f"{argument} must be a function of {takes}, found {function!r}")
+    try:
+        _check_indices(function, *arguments)
+        return jax.eval_shape(lambda *given: jnp.asarray(function(*given)), *arguments).shape
+    except (jax.errors.ConcretizationTypeError, jax.errors.TracerArrayConversionError) as error:
+        raise TypeError(
+            f"{argument} must be written with jax.numpy: jnp.exp for math.exp or np.exp, "
+            "jnp.array for np.array, and jnp.where for an `if` on t or x"
+        ) from error
+    except (TypeError, ValueError, IndexError) as error:
+        delays, states = arguments[2].shape
+        shapes = f"x of shape ({states},)" + "".join(f", u of shape {u.shape}" for u in arguments[3:])
+        raise ValueError(f"{argument}{takes} failed with {shapes} and {delays} delays: {error}") from error
+
+
+def _check_velocity(function: Any, argument: str, arguments: tuple[Any, ...]) -> None:
+    found, states = _shape(function, argument, arguments), len(arguments[1])
+    if found not in ((states,), (states, 1)) and (states, found) != (1, ()):
+        raise ValueError(f"{argument} must return {states} numbers, as history does, found the shape {found}")
 
 
 def _check_indices(function: Callable[..., Any], *arguments: Any) -> None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import math
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -11,10 +12,13 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.typing import ArrayLike
 
 from optics.xla.indexing import read, total, write
 from optics.xla.kernel import settled
+from systems.delay.actuator import Actuator
 from systems.delay.field import Field
+from systems.delay.segments import fitted, hermite, lagged, locate, resampled, snap
 
 if TYPE_CHECKING:
     from systems.delay.system import DelaySystem
@@ -25,23 +29,38 @@ MOST_SEGMENTS = 10**6
 FINEST = 16
 """The most substeps that are spent on putting the delays on the grid."""
 
-STAGES = (0.0, 0.5, 1.0)
+WEIGHTS = np.array([1, 2, 2, 1])
 
 
 class Motion(NamedTuple):
     """The state of the equation. Positions are measured from the set point, to keep their digits.
 
     `segments` is a ring of cubics in θ from 0 to 1. Those before t = 0 are read from the history,
-    moved by `shift`, so starting again never touches the ring.
+    moved by `shift`, so starting again never touches the ring. `controls` is the actuator's ring, if there is one.
     """
 
     position: Array
     step: Array
     segments: Array
     shift: Array
+    controls: Array | None = None
+
+
+class Substep(NamedTuple):
+    """The next position and the cubic that leads there; and for each piece, its four stages and its share."""
+
+    position: Array
+    cubic: Array
+    stages: Array
+    shares: Array | np.ndarray
 
 
 class Integrator(eqx.Module):
+    """A plant's step, as a pure function that can be differentiated and mapped.
+
+    A substep is cut into pieces wherever a control arrives inside it. `cutting` lists the controls that may.
+    """
+
     field: Field
     set_point: np.ndarray
     start: np.ndarray
@@ -53,38 +72,85 @@ class Integrator(eqx.Module):
     lags: tuple[float, ...] = eqx.field(static=True)
     substeps: int = eqx.field(static=True)
     hermite: bool = eqx.field(static=True)
+    actuator: Actuator | None = None
+    cutting: tuple[int, ...] = eqx.field(static=True, default=())
 
     @staticmethod
-    def of(plant: DelaySystem) -> Integrator:
-        substeps = plant.substeps or _substeps(plant)
-        lags = tuple(_snap(delay * substeps / plant.dt) for delay in plant.delays)
-        longest = max(lags, default=0.0)
+    def of(plant: DelaySystem, substeps: int | None = None) -> Integrator:
+        actuator, wait = None, np.array([snap(time / plant.dt) for time in plant.dead_time])
+        if wait.any() or np.isfinite(plant.rate_limits).any():
+            actuator = Actuator(plant.rest, wait, np.ones_like(wait), plant.rate_limits * plant.dt, int(wait.max()))
+        costs = plant.state_cost, plant.control_cost, plant.control_bounds
+        start, constant = plant.start - plant.set_point, np.eye(4, 1)[None] * (plant.history(0.0) - plant.set_point)
+        lags, cubic = tuple((plant.delays / plant.dt).tolist()), plant.interpolation == "hermite"
+        whole = Integrator(plant.field, plant.set_point, start, constant, *costs, plant.dt, lags, 1, cubic, actuator)
+        integrator = whole.with_substeps(substeps or plant.substeps or _substeps(plant))
+        if plant.history.constant:
+            return integrator
+        h, longest = plant.dt / integrator.substeps, max(integrator.lags, default=0.0)
+        history = fitted(lambda times: np.array([plant.history(t) for t in times * h]) - plant.set_point, longest)
+        return dataclasses.replace(integrator, history=history)
+
+    def with_substeps(self, substeps: int) -> Integrator:
+        """The same plant, integrated in this many substeps."""
+        lags = tuple(snap(lag * substeps / self.substeps) for lag in self.lags)
+        longest, history = max(lags, default=0.0), self.history
         if longest > MOST_SEGMENTS:
             raise ValueError(f"delays must span at most {MOST_SEGMENTS:,} substeps, found {math.ceil(longest):,}")
-        history = _cubics(plant, 1 if plant.history.constant else longest, plant.dt / substeps)
-        costs = plant.state_cost, plant.control_cost, plant.control_bounds
-        start, hermite = plant.start - plant.set_point, plant.interpolation == "hermite"
-        return Integrator(plant.field, plant.set_point, start, history, *costs, plant.dt, lags, substeps, hermite)
+        if substeps != self.substeps and (len(history) > 1 or history[:, 1:].any()):
+            history = resampled(history, substeps / self.substeps, longest)
+        waits = [] if self.actuator is None else np.asarray(self.actuator.wait).tolist()
+        inside = {round(wait % 1, 12): i for i, wait in enumerate(waits) if not snap(wait * substeps).is_integer()}
+        return dataclasses.replace(self, history=history, lags=lags, substeps=substeps, cutting=tuple(inside.values()))
+
+    def altered(self, gain: ArrayLike = 1.0, dead_time: ArrayLike | None = None, longest: float = 0.0) -> Integrator:
+        """The plant with its controls multiplied by `gain` as they arrive, and perhaps with another dead time.
+
+        Both may be traced, and each is a number or one for each control. `longest` is a plain number, at
+        which the dead time is capped. Motions must come from the altered integrator's own `at_rest`.
+        """
+        ones, cutting = np.ones(self.field.controls), self.cutting
+        actuator = self.actuator or Actuator(np.clip(0, *self.control_bounds), 0 * ones, ones, np.inf * ones, 0)
+        actuator = dataclasses.replace(actuator, gain=jnp.asarray(gain) * actuator.gain)
+        if dead_time is not None:
+            if not longest > 0:
+                raise ValueError(f"another dead_time needs longest, a positive bound on it; found {longest}")
+            wait, room = jnp.asarray(dead_time) / self.dt * ones, longest / self.dt
+            actuator = dataclasses.replace(actuator, wait=jnp.where(wait > room, room, wait), longest=math.ceil(room))
+            cutting = tuple(range(np.size(dead_time)))
+        return dataclasses.replace(self, actuator=actuator, cutting=cutting)
 
     @property
     def reach(self) -> list[int]:
         """How many substeps back lie the segments that one substep reads, in order."""
-        return sorted({_locate(lag, stage)[0] for lag in self.lags if lag for stage in STAGES})
+        return sorted({locate(lag, stage)[0] for lag in self.lags if lag for stage in (0.0, 1.0)})
 
     def at_rest(self) -> Motion:
         ring = jnp.zeros((1 << max(self.reach, default=0).bit_length(), 4, len(self.start)))
-        return Motion(jnp.asarray(self.start), jnp.int32(0), ring, jnp.zeros(len(self.start)))
+        controls = self.actuator.blank() if self.actuator else None
+        return Motion(jnp.asarray(self.start), jnp.int32(0), ring, jnp.zeros(len(self.start)), controls)
 
     def restart(self, motion: Motion, shift: Array) -> Motion:
-        return Motion(self.start + shift, jnp.int32(0), motion.segments, shift)
+        return motion._replace(position=self.start + shift, step=jnp.int32(0), shift=shift)
 
     def before_start(self, index: Array) -> Array:
         """The history's segment number `index`, which is negative."""
         return read(self.history, jnp.clip(index + len(self.history), 0, len(self.history) - 1))
 
+    def limited(self, motion: Motion, control: Array) -> Array:
+        """The nearest control that the bounds and the rate limits allow next."""
+        control = jnp.clip(control, *self.control_bounds)
+        if self.actuator is None or motion.controls is None:
+            return control
+        last = self.actuator.given(motion.controls, motion.step - 1)
+        return jnp.clip(control, last - self.actuator.move, last + self.actuator.move)
+
     def step(self, motion: Motion, control: Array) -> tuple[Motion, Array]:
-        """One step of dt with the control held, and its cost."""
-        mask = len(motion.segments) - 1
+        """One step of dt, and its cost. The control is taken as it is, not `limited`, and is paid for now."""
+        mask, controls, arriving = len(motion.segments) - 1, motion.controls, control
+        if self.actuator is not None and controls is not None:
+            controls = self.actuator.record(controls, motion.step, control)
+            arriving = self.actuator.arriving(controls, motion.step)
 
         def substep(number: Any, carry: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
             position, segments, spent = carry
@@ -94,48 +160,62 @@ class Integrator(eqx.Module):
                 given = self.before_start(index - back) + np.eye(4, 1) * motion.shift
                 return jnp.where(index < back, given, read(segments, (index - back) & mask))
 
-            position, cubic, stages = self.substep(index, position, control, segment)
-            return position, write(segments, index & mask, cubic), spent + self.cost(stages, control)
+            position, cubic, stages, shares = self.substep(motion.step, number, position, arriving, segment)
+            return position, write(segments, index & mask, cubic), spent + self.cost(stages, shares, control)
 
         carry = motion.position, motion.segments, jnp.zeros(())
         position, segments, cost = (
             substep(0, carry) if self.substeps == 1 else jax.lax.fori_loop(0, self.substeps, substep, carry)
         )
-        return Motion(position, motion.step + 1, segments, motion.shift), cost
+        return Motion(position, motion.step + 1, segments, motion.shift, controls), cost
 
     def substep(
-        self, index: Array, position: Array, control: Array, segment: Callable[[int], Array]
-    ) -> tuple[Array, Array, Array]:
-        """The next position, the cubic that leads there, and the positions at the four stages."""
+        self, step: Array, number: Array | int, position: Array, arriving: Array, segment: Callable[[int], Array]
+    ) -> Substep:
+        """`arriving` is the control, or the actuator's two rows, and `segment` gives a cubic by how far back it is."""
         h, segments = self.dt / self.substeps, {back: segment(back) for back in self.reach}
+        switch = None if self.actuator is None else self.actuator.switch * self.substeps - number
 
-        def delayed(lag: float, stage: float, here: Array, slope: Array | None) -> Array:
-            if lag == 0:
-                return here
-            if lag < 1 and slope is not None:  # inside this very substep, so go back along the slope
-                return here - lag * h * slope
-            back, theta = _locate(lag, stage)
-            return sum(theta**k * segments[back][k] for k in range(1, 4 if theta else 1)) + segments[back][0]
+        def piece(begin: Any, end: Any, first: Array) -> tuple[Array, Array, Array, Array]:
+            """From θ = begin to end: the change, the slopes at both ends times the length, and the stages."""
+            middle, length, control = (begin + end) / 2, (end - begin) * h, arriving
+            if self.actuator is not None:
+                control = self.actuator.gain * jnp.where(middle < switch, arriving[0], arriving[1])
 
-        def velocity(stage: float, here: Array, slope: Array | None) -> Array:
-            past = jnp.array([delayed(lag, stage, here, slope) for lag in self.lags], here.dtype)
-            past = past.reshape(len(self.lags), len(here))
-            return settled(self.field((index + stage) * h, self.set_point + here, self.set_point + past, control))
+            def delayed(lag: float, stage: Any, here: Array, slope: Array | None) -> Array:
+                if lag == 0:
+                    return here
+                if lag < 1 and not isinstance(stage, float):  # a piece's slope may hold for much less than the lag
+                    within = here - (here - position) * lag / jnp.maximum(stage, lag)
+                    return jnp.where(stage > lag, within, lagged(segments, lag, stage))
+                if lag < 1 and slope is not None:  # inside this very substep, so go back along the slope
+                    return here - lag * h * slope
+                return lagged(segments, lag, stage)
 
-        k1 = velocity(0.0, position, None)
-        k2 = velocity(0.5, second := position + h / 2 * k1, k1)
-        k3 = velocity(0.5, third := position + h / 2 * k2, k2)
-        k4 = velocity(1.0, fourth := position + h * k3, k3)
-        change = h / 6 * (k1 + 2 * k2 + 2 * k3 + k4)
-        if self.hermite:
-            cubic = [position, h * k1, 3 * change - h * (2 * k1 + k4), h * (k1 + k4) - 2 * change]
+            def velocity(stage: Any, here: Array, slope: Array | None) -> Array:
+                past = jnp.array([delayed(lag, stage, here, slope) for lag in self.lags], here.dtype)
+                past, time = past.reshape(len(self.lags), len(here)), (step * self.substeps + number + stage) * h
+                return settled(self.field(time, self.set_point + here, self.set_point + past, control))
+
+            k1 = velocity(begin, first, None)
+            k2 = velocity(middle, second := first + length / 2 * k1, k1)
+            k3 = velocity(middle, third := first + length / 2 * k2, k2)
+            k4 = velocity(end, fourth := first + length * k3, k3)
+            change = length / 6 * (k1 + 2 * k2 + 2 * k3 + k4)
+            return change, length * k1, length * k4, jnp.stack([first, second, third, fourth])
+
+        shares: Array | np.ndarray
+        if switch is not None and self.cutting:
+            change, first, last, stages, shares = _pieces(piece, position, [switch[i] for i in self.cutting])
         else:
-            cubic = [position, change, 0 * change, 0 * change]
-        return position + change, jnp.stack(cubic), jnp.stack([position, second, third, fourth])
+            change, first, last, stages = piece(0.0, 1.0, position)
+            stages, shares = stages[None], np.ones(1)
+        slopes = (first, last) if self.hermite else (change, change)
+        return Substep(position + change, hermite(position, change, *slopes), stages, shares)
 
-    def cost(self, stages: Array, control: Array) -> Array:
+    def cost(self, stages: Array, shares: Array | np.ndarray, control: Array) -> Array:
         """Of one substep, integrated by the same rule as the state."""
-        state_cost = total(quadratic(self.state_cost, stages) * np.array([1, 2, 2, 1])) / 6
+        state_cost = total(total(quadratic(self.state_cost, stages) * WEIGHTS) * shares) / 6
         return self.dt / self.substeps * (state_cost + quadratic(self.control_cost, control))
 
 
@@ -144,19 +224,27 @@ def quadratic(matrix: Any, vector: Array) -> Array:
     return total(vector * total(matrix * vector[..., None, :]))
 
 
-def _snap(lag: float) -> float:
-    """0.3 / 0.1 is a whole number, whatever floating point says."""
-    return float(round(lag)) if abs(lag - round(lag)) < 1e-9 * max(1, lag) else float(lag)
+def _pieces(piece: Callable[..., Any], position: Array, cuts: list[Array]) -> tuple[Array, ...]:
+    """A substep cut at each θ of `cuts` that lies inside it.
 
-
-def _locate(lag: float, stage: float) -> tuple[int, float]:
-    """The segment and θ of the time `lag` before a stage.
-
-    On a boundary, the first stage takes the limit from the right and the last from the left.
+    Its slopes are those of the cubic with the same ends, mean and first moment as the pieces have together,
+    so that a delay passes on the right integral of a path with corners.
     """
-    time = stage - lag
-    index = min(math.ceil(time) - 1 if stage == 1 else math.floor(time), -1)
-    return -index, time - index
+
+    def following(carry: tuple[Array, ...], _: None) -> tuple[tuple[Array, ...], tuple[Array, Array]]:
+        begin, moved, mean, moment = carry
+        end = jnp.ones_like(begin)
+        for cut in cuts:
+            end = jnp.where((cut > begin) & (cut < end), cut, end)
+        share, (change, first, last, stages) = end - begin, piece(begin, end, position + moved)
+        area = share * (moved + change / 2 + (first - last) / 12)
+        moment += area * (begin + end - 1) / 2 + share**2 * (change / 10 - (first + last) / 120)
+        return (end, moved + change, mean + area, moment), (stages, share)
+
+    start = jnp.zeros((), position.dtype), *[jnp.zeros_like(position)] * 3
+    (_, change, mean, moment), (stages, shares) = jax.lax.scan(following, start, length=len(cuts) + 1)
+    both, difference = 6 * change - 60 * moment, 6 * mean - 3 * change
+    return change, both + difference, both - difference, stages, shares
 
 
 def _substeps(plant: DelaySystem) -> int:
@@ -174,18 +262,6 @@ def _substeps(plant: DelaySystem) -> int:
     jumps = not np.allclose(plant.start, plant.history(-1e-9 * plant.dt), atol=0)
     enough = FINEST if short or jumps else FINEST // 4
     for substeps in range(least, least + enough):
-        if all(_snap(delay * substeps / plant.dt).is_integer() for delay in plant.delays):
+        if all(snap(delay * substeps / plant.dt).is_integer() for delay in plant.delays):
             return substeps
     return max(least, enough)
-
-
-def _cubics(plant: DelaySystem, lag: float, h: float) -> np.ndarray:
-    """The history as cubics, each fitted inside its substep so that a jump between two stays sharp."""
-    count = max(1, math.ceil(lag))
-    if plant.history.constant:
-        return np.eye(4, 1)[None] * (plant.history(0.0) - plant.set_point)
-    nodes = (1 - np.cos(np.pi * (np.arange(4) + 0.5) / 4)) / 2
-    thetas = np.tile(nodes, (count, 1))
-    thetas[0] = 1 - (1 - nodes) * (1 - (count - lag) % 1)
-    values = [[plant.history((i - count + theta) * h) for theta in row] for i, row in enumerate(thetas)]
-    return np.linalg.solve(thetas[..., None] ** np.arange(4), np.array(values) - plant.set_point)

@@ -64,7 +64,7 @@ class Aids(eqx.Module):
         spread: the standard deviation, by state, of a shift to each episode's whole history.
         fence: the distance from the set point, by state, beyond which an episode is lost.
         reveal: whether an observation is a `Reading`, with the true state beside the measurements.
-        unbounded: whether the control bounds are lifted.
+        unbounded: whether the control's bounds and rate limits are lifted.
     """
 
     spread: Any = 0.0
@@ -103,7 +103,7 @@ class Plant(Simulator):
         return PlantState(motion, self._error(measurement), jnp.bool(False))
 
     def step(self, state: PlantState, action: Array, noise: Any) -> tuple[PlantState, Array, Array]:
-        action = action if self.aids.unbounded else jnp.clip(action, *self.integrator.control_bounds)
+        action = action if self.aids.unbounded else self.integrator.limited(state.motion, action)
         motion, cost = self.integrator.step(state.motion, action)
         cost = jnp.where(jnp.isfinite(motion.position).all(), cost, jnp.nan)
         escaped = ~(jnp.abs(motion.position) <= self.aids.fence).all() | ~jnp.isfinite(cost)

@@ -1,11 +1,12 @@
 """The natural units of a plant, from which every default of the signature learners follows.
 
-They are read off a rough sketch: the plant linearised, each delay replaced by a short chain of
-lags, under linear-quadratic control. Only magnitudes are kept, so no gain or value of the sketch
+They are read off a rough sketch: the plant linearised, each delay and dead time replaced by a short
+chain of lags, under linear-quadratic control. Only magnitudes are kept, so no gain or value of the sketch
 reaches a learner. Each magnitude changes with the plant's units as its own quantity does.
 """
 
 import functools
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -57,7 +58,7 @@ def scales(plant: DelaySystem) -> Scales:
         raise ValueError("state_cost is zero, so the best control is none")
     n, steps = plant.states, min(plant.steps, SKETCH_STEPS)
     dt, control_cost = plant.horizon / steps, plant.control_cost
-    flow, gain, start = _sketch(plant, dt)
+    flow, gain, start, earlier = _sketch(plant, dt)
     cost = np.pad(plant.state_cost, (0, len(flow) - n))
     value = _riccati(flow, gain, cost * dt, control_cost * dt, steps)
     bend = gain.T @ value @ gain
@@ -69,16 +70,19 @@ def scales(plant: DelaySystem) -> Scales:
     costly = np.where(worth > 0, 1 / np.sqrt(np.where(worth > 0, worth, 1)), 0)
     if not start @ value @ start > 1e-18:  # it starts at rest, so learn to undo a push of unit cost
         start[:n] += costly
-    path = _response(closed, start, steps)
+    # A mode that cannot be steered is followed until it has grown a hundredfold.
+    growth = np.log(max(np.abs(np.linalg.eigvals(closed)).max(), 1 + 1e-9))
+    steps = min(steps, 2 + int(np.log(100) / growth))
+    path = np.concatenate(list(_responses(closed, start[None], steps)))[:, 0]
     controls = path @ feedback.T
     rates = ((path @ cost) * path).sum(1) + ((controls @ control_cost) * controls).sum(1)
 
-    seen = np.abs(np.vstack([path[:, :n], start[:-1].reshape(-1, n)])).max(0)
+    seen = np.abs(np.vstack([path[:, :n], earlier])).max(0)
     state = _positive(np.maximum(seen, 0.3 * np.sqrt(rates.sum() * dt) * costly))
     moving = np.abs((path - path[-1])[:, :n] / state).max(1) ** 2
     time = max(dt, moving.sum() * dt / moving.max()) if moving.any() else plant.horizon
     persistence = min(time / 2, dt / max(np.diag(feedback @ gain).max(), 1e-12))
-    stirring = [_noise(closed, column, np.exp(-dt / persistence), steps, state) for column in gain.T]
+    stirring = _noise(closed, gain, np.exp(-dt / persistence), steps, state)
     noise = np.minimum(stirring, np.sqrt(rates.max() / np.diag(control_cost)))
 
     centre = plant.sensor.exact(plant.set_point)
@@ -93,25 +97,39 @@ def _positive(sizes: np.ndarray) -> np.ndarray:
     return np.where(sizes > 0, sizes, 1.0)
 
 
-def _sketch(plant: DelaySystem, dt: float) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """One step's flow and gain, and the start, on (x, the chain for each delay, 1)."""
+def _sketch(plant: DelaySystem, dt: float) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+    """One step's flow and gain, and the start, on (x, the chains, 1); and samples of the history.
+
+    There is a chain for each state that a delay reads, and for each control that has a dead time.
+    """
     n, m, linear = plant.states, plant.controls, plant.linearisation
-    delays = [(delay, slope) for delay, slope in zip(plant.delays, linear.delayed, strict=True) if delay > dt / 4]
-    size = n * (1 + CHAIN * len(delays)) + 1
-    rates, start = np.zeros((size + m, size + m)), [plant.start]
-    rates[:n, :n] = linear.current + linear.delayed[plant.delays <= dt / 4].sum(0)
+    long, late = plant.delays > dt / 4, plant.dead_time > dt / 4
+    ages = (np.arange(CHAIN) + 0.5) / CHAIN
+    earlier = np.array([plant.history(-delay * age) - plant.set_point for delay in plant.delays[long] for age in ages])
+    earlier = earlier.reshape(-1, CHAIN, n)
+    # Each chain has a source, counted from the end if it is a control, a length in time, an effect and a start.
+    chains = [
+        (i, delay, slope[:, i], samples[:, i])
+        for delay, slope, samples in zip(plant.delays[long], linear.delayed[long], earlier, strict=True)
+        for i in np.flatnonzero(slope.any(0))
+    ] + [(i - m, plant.dead_time[i], linear.gain[:, i], np.full(CHAIN, plant.rest[i])) for i in np.flatnonzero(late)]
+    size = n + CHAIN * len(chains) + 1
+    rates = np.zeros((size + m, size + m))
+    rates[:n, :n] = linear.current + linear.delayed[~long].sum(0)
     rates[:n, size - 1] = linear.offset[np.abs(linear.offset).argmax(0), np.arange(n)]
-    rates[:n, size:] = linear.gain
-    for delay, slope in delays:
-        source = slice(0, n)
-        for link in range(1, CHAIN + 1):
-            here = slice(n * len(start), n * (len(start) + 1))
-            rates[here, source], rates[here, here] = np.eye(n) * CHAIN / delay, -np.eye(n) * CHAIN / delay
-            start.append(plant.history(-delay * (link - 0.5) / CHAIN))
-            source = here
-        rates[:n, source] += slope
+    rates[:n, size:] = linear.gain * ~late
+    for number, (source, delay, effect, _) in enumerate(chains):
+        signal = np.zeros(size + m)
+        signal[source] = 1
+        for link in range(n + CHAIN * number, n + CHAIN * (number + 1)):
+            own = np.eye(1, size + m, link)[0]
+            # A control could be forced through mere lags, so its links are Padé's, which cannot be hurried.
+            rates[link] = (signal - own) * CHAIN / delay * (2 if source < 0 else 1)
+            signal = 2 * own - signal if source < 0 else own
+        rates[:n] += np.outer(effect, signal)
     step = expm(rates * dt)
-    return step[:size, :size], step[:size, size:], np.append(np.array(start) - plant.set_point, 1.0)
+    start = np.concatenate([plant.start - plant.set_point, *(chain[-1] for chain in chains), [1.0]])
+    return step[:size, :size], step[:size, size:], start, earlier.reshape(-1, n)
 
 
 def _riccati(flow: np.ndarray, gain: np.ndarray, cost: np.ndarray, control_cost: np.ndarray, steps: int) -> np.ndarray:
@@ -119,25 +137,28 @@ def _riccati(flow: np.ndarray, gain: np.ndarray, cost: np.ndarray, control_cost:
     reach, value = gain @ np.linalg.solve(control_cost, gain.T), cost
     for _ in range(steps.bit_length()):
         coupled = np.linalg.inv(np.eye(len(flow)) + reach @ value)
-        if np.abs(np.linalg.eigvals(flow @ coupled)).max() > 1e6:
+        ahead = flow @ coupled
+        if np.abs(ahead).sum(1).max() > 1e6 and np.abs(np.linalg.eigvals(ahead)).max() > 1e6:  # the norm is quicker
             break
-        value, reach = value + flow.T @ value @ coupled @ flow, reach + flow @ coupled @ reach @ flow.T
-        flow = flow @ coupled @ flow
+        value, reach = value + flow.T @ value @ coupled @ flow, reach + ahead @ reach @ flow.T
+        flow = ahead @ flow
     return value
 
 
-def _response(flow: np.ndarray, start: np.ndarray, steps: int) -> np.ndarray:
-    """The path from `start`, cut short if a mode that cannot be steered grows a hundredfold."""
-    growth = np.log(max(np.abs(np.linalg.eigvals(flow)).max(), 1 + 1e-9))
-    steps, path = min(steps, 2 + int(np.log(100) / growth)), start[None]
-    while len(path) < steps:
-        path, flow = np.vstack([path, path @ flow.T]), flow @ flow
-    return path[:steps]
+def _responses(flow: np.ndarray, starts: np.ndarray, steps: int) -> Iterator[np.ndarray]:
+    """The path from each row of `starts`, in stretches shaped (time, start, state)."""
+    rows, count = starts, len(starts)
+    while len(rows) < min(steps * count, 256):
+        rows, flow = np.vstack([rows, rows @ flow.T]), flow @ flow
+    for done in range(0, steps, len(rows) // count):
+        rows = rows @ flow.T if done else rows
+        yield rows.reshape(-1, *starts.shape)[: steps - done]
 
 
-def _noise(closed: np.ndarray, gain: np.ndarray, memory: float, steps: int, state: np.ndarray) -> float:
-    """The size of correlated noise on one control that stirs the states as much as `STIR` says."""
-    flow = np.block([[closed, gain[:, None]], [np.zeros(len(gain)), memory]])
-    impulse = _response(flow, np.append(np.zeros(len(gain)), np.sqrt(1 - memory**2)), steps)
-    stir = (np.sqrt((impulse[:, : len(state)] ** 2).sum(0)) / state).max()
-    return STIR / stir if stir > 0 else np.inf
+def _noise(closed: np.ndarray, gain: np.ndarray, memory: float, steps: int, state: np.ndarray) -> np.ndarray:
+    """The size of correlated noise on each control that stirs the states as much as `STIR` says."""
+    size, m = gain.shape
+    flow = np.block([[closed, gain], [np.zeros((m, size)), memory * np.eye(m)]])
+    impulses = _responses(flow, np.sqrt(1 - memory**2) * np.eye(m, size + m, size), steps)
+    stir = (np.sqrt(sum((stretch[..., : len(state)] ** 2).sum(0) for stretch in impulses)) / state).max(1)
+    return np.divide(STIR, stir, out=np.full(m, np.inf), where=stir > 0)

@@ -17,7 +17,10 @@ from systems.delay.system import DelaySystem
 
 @dataclass(frozen=True, repr=False)
 class Trajectory:
-    """`states` is shaped (steps + 1, n), `actions` (steps, m) and `costs` (steps,)."""
+    """`states` is shaped (steps + 1, n), `actions` (steps, m) and `costs` (steps,).
+
+    The actions are the controls as they were given, within their bounds and rate limits, before any dead time.
+    """
 
     times: np.ndarray
     states: np.ndarray
@@ -74,10 +77,8 @@ def _open_loop(plant: DelaySystem, times: np.ndarray, controls: Any) -> tuple[np
         given = given[:, None]
     if given.shape not in ((), shape[1:], shape) or not np.isfinite(given).all():
         raise ValueError(f"controls must be finite, and shaped {shape} or {shape[1:]}, found the shape {given.shape}")
-    actions = np.clip(np.broadcast_to(given, shape), *plant.control_bounds)
     with jax.enable_x64():
-        positions, costs = jax.device_get(Compiled(plant.integrator).call(_follow, actions))
-    return positions, actions, costs
+        return jax.device_get(Compiled(plant.integrator).call(_follow, np.broadcast_to(given, shape)))
 
 
 def _closed_loop(plant: DelaySystem, feedback: Any) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -96,19 +97,20 @@ def _closed_loop(plant: DelaySystem, feedback: Any) -> tuple[np.ndarray, np.ndar
             control = np.asarray(feedback(plant.sensor.exact(state)), float)
         if control.shape not in ((), (plant.controls,)):
             raise ValueError(f"feedback must give a control shaped ({plant.controls},), found {control.shape}")
-        actions[step] = np.clip(control, *plant.control_bounds)
         with jax.enable_x64():
-            motion, costs[step] = integrator.call(Integrator.step, motion, actions[step])
-        positions[step] = motion.position
+            motion, outcome = integrator.call(_step, motion, np.broadcast_to(control, plant.controls))
+        positions[step], actions[step], costs[step] = outcome
         state = plant.set_point + positions[step]
         if not np.isfinite([*state, costs[step]]).all():
             break
     return positions, actions, costs
 
 
-def _follow(integrator: Integrator, controls: Array) -> tuple[Array, Array]:
-    def step(motion: Motion, control: Array) -> tuple[Motion, tuple[Array, Array]]:
-        motion, cost = integrator.step(motion, control)
-        return motion, (motion.position, cost)
+def _step(integrator: Integrator, motion: Motion, control: Array) -> tuple[Motion, tuple[Array, Array, Array]]:
+    control = integrator.limited(motion, control)
+    motion, cost = integrator.step(motion, control)
+    return motion, (motion.position, control, cost)
 
-    return one_kernel(partial(jax.lax.scan, xs=controls), step, integrator.at_rest())[1]
+
+def _follow(integrator: Integrator, controls: Array) -> tuple[Array, Array, Array]:
+    return one_kernel(partial(jax.lax.scan, xs=controls), partial(_step, integrator), integrator.at_rest())[1]

@@ -15,7 +15,7 @@ from optics.counts import whole
 from optics.wording import counted
 from systems.arguments import cost_matrix, duration, vector
 from systems.delay.field import Field, Linearisation, traced
-from systems.delay.integrator import Integrator
+from systems.delay.integrator import MOST_SEGMENTS, Integrator
 from systems.delay.plant import Aids, Plant, Sensor
 from systems.environment import Environment
 
@@ -24,7 +24,7 @@ MOST_STEPS = 10**8
 
 
 class DelaySystem:
-    """The plant ẋ = drift(t, x, past) + input_gain · u, where past[i] is x(t − delays[i]).
+    """The plant ẋ = drift(t, x, past) + input_gain · u(t − dead_time), where past[i] is x(t − delays[i]).
 
     The cost is the integral over the horizon of (x − x*)ᵀ Q (x − x*) + uᵀ R u, and each control is
     held for one step of dt.
@@ -36,12 +36,16 @@ class DelaySystem:
     Args:
         drift: a function written with `jax.numpy`, which returns n numbers.
         input_gain: an (n, m) matrix, or a function of (t, x, past) that returns one.
+        dynamics, controls: in place of those two, ẋ as any function of (t, x, past, u); and m, 1 by default.
         delays: any number of them. They may be zero, and need not be multiples of dt.
+        dead_time: how late each control acts, as a number or m numbers. It need not be a multiple of dt.
+            Before t = 0 a control is 0, or the nearest value within its bounds.
         history: x(t) for t ≤ 0, as n numbers or as any Python function of t. It may jump at 0.
         initial_state: x(0), where that differs from the history.
         state_cost, control_cost: Q and R, each a number, a diagonal or a matrix.
         set_point: x*, the origin by default.
         control_bounds: (low, high), each a number or m numbers. The plant clips to them.
+        rate_limits: the most |du/dt|, as a number or m numbers. The plant clips each change to that times dt.
         observe: what a controller sees: the indices of some states, a matrix, or a function of x.
         measurement_noise: the standard deviation of the noise on each observed channel.
         interpolation: of the past between steps, "hermite" (cubic) or "linear".
@@ -51,9 +55,12 @@ class DelaySystem:
     def __init__(
         self,
         *,
-        drift: Callable[..., Any],
-        input_gain: Any,
-        delays: Any,
+        drift: Callable[..., Any] | None = None,
+        input_gain: Any = None,
+        dynamics: Callable[..., Any] | None = None,
+        controls: int | None = None,
+        delays: Any = (),
+        dead_time: Any = 0.0,
         history: Any,
         dt: float,
         horizon: float,
@@ -62,6 +69,7 @@ class DelaySystem:
         initial_state: Any = None,
         set_point: Any = 0.0,
         control_bounds: Any = (-math.inf, math.inf),
+        rate_limits: Any = math.inf,
         observe: Any = None,
         measurement_noise: Any = 0.0,
         interpolation: str = "hermite",
@@ -85,12 +93,34 @@ class DelaySystem:
         self.states = n = self.history.size
         self.start = self.history(0.0) if initial_state is None else vector(initial_state, "initial_state", n)
         self.set_point = vector(set_point, "set_point", n)
-        self.field = Field.of(drift, input_gain, n, len(self.delays))
-        self.controls = m = self.field.controls
+        if (dynamics is None) == (drift is None and input_gain is None) or (drift is None) != (input_gain is None):
+            raise TypeError("a DelaySystem takes either drift and input_gain, or dynamics")
+        self.controls = m = 1 if controls is None else whole(controls, "controls")
+        if dynamics is None:
+            self.field = Field.affine(drift, input_gain, n, len(self.delays))
+            self.controls = m = self.field.controls
+            if controls not in (None, m):
+                raise ValueError(f"controls must be {m}, as input_gain says, found {controls}")
         self.state_cost = cost_matrix(state_cost, "state_cost", n, definite=False)
         self.control_cost = cost_matrix(control_cost, "control_cost", m, definite=True)
         self.control_bounds = _bounds(control_bounds, m)
+        self.rest = np.clip(0, *self.control_bounds)
+        if dynamics is not None:
+            self.field = Field.general(dynamics, self._chord(), n, len(self.delays))
+        self.dead_time = vector(dead_time, "dead_time", m)
+        if not ((self.dead_time >= 0) & (self.dead_time <= MOST_SEGMENTS * self.dt)).all():
+            raise ValueError(f"dead_time must be from 0 to {MOST_SEGMENTS:,} steps of dt, found {dead_time}")
+        self.rate_limits = vector(rate_limits, "rate_limits", m, inf=True)
+        if (self.rate_limits <= 0).any():
+            raise ValueError(f"rate_limits must be positive, found {rate_limits}")
         self.sensor = _sensor(observe, measurement_noise, n)
+
+    def _chord(self) -> np.ndarray:
+        """The control at rest, and one that costs as much as the start does, on the side that has more room."""
+        error, (low, high) = self.start - self.set_point, self.control_bounds
+        size = np.sqrt((error @ self.state_cost @ error or 1.0) / np.diag(self.control_cost))
+        far = self.rest + np.where(high - self.rest >= self.rest - low, size, -size)
+        return np.stack([self.rest, np.clip(far, low, high)])
 
     def replace(self, **changes: Any) -> DelaySystem:
         """The same plant with some arguments changed."""
@@ -111,8 +141,9 @@ class DelaySystem:
 
     def __repr__(self) -> str:
         states, controls = counted(self.states, "state"), counted(self.controls, "control")
-        delays = ", ".join(f"{delay:g}" for delay in self.delays)
-        return f"DelaySystem({states}, {controls}, delays [{delays}], {self.steps:,} steps of {self.dt:g})"
+        delays, waits = (", ".join(f"{time:g}" for time in times) for times in (self.delays, self.dead_time))
+        late = f"delays [{delays}]" + f", dead time [{waits}]" * bool(self.dead_time.any())
+        return f"DelaySystem({states}, {controls}, {late}, {self.steps:,} steps of {self.dt:g})"
 
 
 class Past:

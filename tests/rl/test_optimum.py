@@ -1,7 +1,7 @@
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from scipy.optimize import lsq_linear
+from scipy.optimize import lsq_linear, minimize
 
 import rl
 import systems
@@ -81,3 +81,38 @@ def test_a_bound_that_leaves_no_way_to_stop_a_blow_up_has_no_optimum(capfd):
     with pytest.raises(ValueError, match="no optimum"):
         rl.optimal_control(doomed)
     assert capfd.readouterr() == ("", "")
+
+
+def test_the_optimum_with_a_dead_time_is_that_of_an_independent_transcription():
+    """IPOPT's, for an unstable lag and for a cart."""
+    late = {"dt": 0.1, "control_cost": 0.1}
+    lag = scalar(0.4, dead_time=1.0, control_bounds=(-1, 1), **late)
+    cart = scalar(0, dead_time=0.8, control_bounds=(-0.5, 0.5), **late).replace(
+        drift=lambda t, x, past: [x[1], 0], input_gain=[0, 1], history=[2, 0]
+    )
+    assert [rl.optimal_control(plant).cost for plant in (lag, cart)] == pytest.approx([3.8335, 10.682], rel=1e-4)
+
+
+def test_a_dead_time_off_the_grid_and_a_rate_limit_agree_with_bounded_least_squares():
+    """For ẋ = u(t − 0.437), x is a sum of ramps, one for each change of u."""
+    plant = scalar(0, dead_time=0.437, rate_limits=0.8, control_cost=0.2, dt=0.1, horizon=4)
+    ramps = np.maximum((np.arange(4000)[:, None] + 0.5) / 1000 - 0.1 * np.arange(40) - 0.437, 0)
+    matrix = np.vstack([ramps / np.sqrt(1000), np.sqrt(0.02) * np.tri(40)])
+    fit = lsq_linear(matrix, np.append(-np.ones(4000) / np.sqrt(1000), np.zeros(40)), (-0.08, 0.08), method="bvls")
+    best = rl.optimal_control(plant)
+    assert best.cost == pytest.approx(2 * fit.cost, rel=1e-6)
+    np.testing.assert_allclose(best.actions[:, 0], fit.x.cumsum(), atol=1e-3)
+
+
+def test_the_optimum_of_dynamics_that_are_not_affine():
+    """ẋ = −u² x with the cost x² + u² is best served by all of u at first; compare with SciPy on the closed form."""
+    plant = systems.DelaySystem(
+        dynamics=lambda t, x, past, u: -(u**2) * x, history=1, control_bounds=(-1, 2), dt=0.25, horizon=3, substeps=4
+    )
+
+    def cost(rates):
+        squares = np.exp(-0.5 * np.append(0, rates.cumsum()))
+        return (-np.diff(squares) / (2 * rates) + 0.25 * rates).sum()
+
+    fit = minimize(cost, np.ones(12), bounds=[(1e-6, 4)] * 12)
+    assert rl.optimal_control(plant).cost == pytest.approx(fit.fun, rel=1e-3)

@@ -13,6 +13,7 @@ from typing import Any, TypeVar
 import jax
 import jax.numpy as jnp
 from jax import Array
+from jax.custom_derivatives import SymbolicZero
 from jax.experimental.xla_metadata import set_xla_metadata
 from jax.extend.core import Jaxpr, jaxprs_in_params
 
@@ -23,6 +24,12 @@ T = TypeVar("T")
 
 LARGEST = 4000
 """Arrays with more elements than this are better left to XLA's threads and libraries."""
+
+INLINED = 10_000
+"""The bytes of the largest constant that XLA can put in a kernel's code."""
+
+WIDEST = 400
+"""The most inputs of a kernel. The work of compiling one grows with their square, and at 512 may never end."""
 
 _STRUCTURE = {"while", "scan", "cond", "jit", "closed_call", "custom_jvp_call", "custom_vmap_call"}
 _IN_PLACE = {"dynamic_slice", "dynamic_update_slice", "xla_metadata_value", "optimization_barrier"}
@@ -59,7 +66,10 @@ def _fits(jaxpr: Jaxpr) -> bool:
 
 
 def one_kernel(loop: Callable[[Callable[..., Any], C], T], body: Callable[..., Any], carry: C) -> T:
-    """`loop(body, carry)`, as a single kernel where that is possible. It must not be known to run just once."""
+    """`loop(body, carry)`, as a single kernel where that is possible. It must not be known to run just once.
+
+    Its batches and its derivatives are those of the plain loop.
+    """
     if jax.default_backend() != "cpu":
         return loop(body, carry)
     # JAX 0.12 declines a loop whose body could run in parallel, unless the body is one call.
@@ -68,29 +78,47 @@ def one_kernel(loop: Callable[[Callable[..., Any], C], T], body: Callable[..., A
         carry
     )
 
-    def plain(constants: list[Any], carried: list[Any]) -> list[Any]:
-        return jax.core.eval_jaxpr(closed.jaxpr, constants, *carried)
+    inputs = [jnp.asarray(x) for x in (*closed.consts, *jax.tree.leaves(carry))]
+    count = len(closed.consts)
 
-    def witnessed(constants: list[Any], carried: list[Any]) -> tuple[list[Any], Any]:
-        # JAX 0.10 aborts if the optimiser leaves an input of the kernel unused, so read them.
+    def plain(*inputs: Array) -> list[Array]:
+        return jax.core.eval_jaxpr(closed.jaxpr, inputs[:count], *inputs[count:])
+
+    possible = len(inputs) <= WIDEST and all(x.size for x in inputs) and _fits(closed.jaxpr)
+    outputs = (_kernel(plain, count) if possible else plain)(*inputs)
+    return jax.tree.unflatten(jax.tree.structure(shapes), outputs)
+
+
+def _kernel(plain: Callable[..., list[Array]], constants: int) -> Callable[..., list[Array]]:
+    """JAX 0.10 aborts if the optimiser leaves an input of a kernel unused, so each one is given a use."""
+
+    def witnessed(*inputs: Array) -> tuple[list[Array], Array | int]:
         # The loop itself uses what it carries, and reading a large buffer here would copy it.
-        unsure = map(keyless, constants + [x for x in carried if x.size <= LARGEST])
-        return plain(constants, carried), sum(x[(0,) * x.ndim].astype(jnp.float32) for x in unsure)
+        unsure = [keyless(x) for i, x in enumerate(inputs) if i < constants or x.size <= LARGEST]
+        return plain(*inputs), sum(x[(0,) * x.ndim].real.astype(jnp.float32) for x in unsure)
 
     @jax.custom_batching.custom_vmap
-    def fused(*inputs: list[Any]) -> list[Any]:
-        return _tagged(witnessed, *inputs)[0]
+    def fused(*inputs: Array) -> list[Array]:
+        # An input whose value XLA knows would be moved into the kernel, and so lose its use. A small one may.
+        hidden = (jax.lax.optimization_barrier(x) if x.size * x.dtype.itemsize > INLINED else x for x in inputs)
+        return _tagged(witnessed, *hidden)[0]
 
     @fused.def_vmap
-    def batched(size: int, mapped: list[Any], *inputs: list[Any]) -> tuple[list[Any], list[bool]]:
-        axes = tuple([0 if is_mapped else None for is_mapped in group] for group in mapped)
-        outputs = jax.vmap(plain, axes, axis_size=size)(*inputs)
+    def batched(size: int, mapped: list[bool], *inputs: Array) -> tuple[list[Array], list[bool]]:
+        outputs = jax.vmap(plain, [0 if is_mapped else None for is_mapped in mapped], axis_size=size)(*inputs)
         return outputs, [True] * len(outputs)
 
-    constants, carried = [jnp.asarray(x) for x in closed.consts], jax.tree.leaves(carry)
-    readable = all(x.size for x in constants + carried)
-    outputs = (fused if readable and _fits(closed.jaxpr) else plain)(constants, carried)
-    return jax.tree.unflatten(jax.tree.structure(shapes), outputs)
+    def derivative(inputs: tuple[Array, ...], changes: tuple[Array, ...]) -> tuple[list[Array], list[Array]]:
+        moving = {i: change for i, change in enumerate(changes) if not isinstance(change, SymbolicZero)}
+
+        def at(moved: dict[int, Array]) -> list[Array]:
+            return plain(*(moved.get(i, x) for i, x in enumerate(inputs)))
+
+        return jax.jvp(at, ({i: inputs[i] for i in moving},), (moving,))
+
+    differentiable = jax.custom_jvp(lambda *inputs: fused(*inputs))
+    differentiable.defjvp(derivative, symbolic_zeros=True)
+    return differentiable
 
 
 def _tagged(function: Callable[..., T], *inputs: Any) -> T:

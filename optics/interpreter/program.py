@@ -1,9 +1,10 @@
 """A closed diagram, compiled."""
 
 import operator
+import threading
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor, wait
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any
 from weakref import WeakSet
 
@@ -12,6 +13,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.extend.core import find_top_trace
 
 from optics.diagram import Diagram
 from optics.interpreter import fold, streams
@@ -19,7 +21,9 @@ from optics.interpreter.fingerprint import flatten
 from optics.interpreter.fold import Snapshot, Taps
 from optics.interpreter.initialisation import init
 from optics.interpreter.resolution import resolve
-from optics.wires import WireError
+from optics.interpreter.settings import inheriting, standard_promotion
+from optics.sources import Noise
+from optics.wires import WireError, describe
 from optics.xla.indexing import read
 from optics.xla.kernel import compiler_options, one_kernel
 
@@ -28,6 +32,17 @@ BLOCK_WORDS = 4096
 
 MOST_STEPS = 2**30
 """The most steps in one call of the compiled loop, which counts them in 32 bits."""
+
+KEPT = 64
+"""So many compiled functions are kept, and the one that was used longest ago makes room for the next."""
+
+with jax.core.eval_context():
+    _UNTRANSFORMED = find_top_trace(())
+
+
+def _transformed() -> bool:
+    """Whether the caller is inside `jax.jit`, `jax.vmap`, `jax.grad` or the like."""
+    return find_top_trace(()) is not _UNTRANSFORMED
 
 
 class Compiled:
@@ -42,7 +57,7 @@ class Compiled:
         numeric = [isinstance(leaf, float) or eqx.is_array(leaf) for leaf in leaves]
         self._numbers = jax.device_put([x if number else None for x, number in zip(leaves, numeric, strict=True)])
         rest = tuple(None if number else x for x, number in zip(leaves, numeric, strict=True))
-        self._skeleton = structure, rest, read
+        self._skeleton = structure, rest, read, tuple(map(np.shape, self._numbers))
 
     def __getstate__(self) -> dict[str, Any]:
         """The structure of a pytree does not survive a copy, so it is found again."""
@@ -52,39 +67,61 @@ class Compiled:
         vars(self).update(state)
         Compiled.__init__(self, self._tree)
 
-    def call(self, function: Callable[..., Any], *arguments: Any, **static: Any) -> Any:
-        """`function(tree, *arguments, **static)`, compiled."""
-        if _ahead and (compiling := _ahead.get((function, self._skeleton))):
+    def _jitted(self, function: Callable[..., Any], arguments: tuple[Any, ...], donate: bool, static: Any) -> Any:
+        shapes = tuple(getattr(argument, "shape", None) for argument in arguments)
+        with _looking:
+            return _jit(function, self._skeleton, tuple(static.items()), shapes, donate, _transformed())
+
+    def call(self, function: Callable[..., Any], *arguments: Any, donate: bool = False, **static: Any) -> Any:
+        """`function(tree, *arguments, **static)`, compiled. With `donate`, the first argument is used up."""
+        jitted = self._jitted(function, arguments, donate, static)
+        if compiling := _ahead.get(jitted):
             wait([compiling])
-        return _call(function, self._skeleton, tuple(static.items()), self._numbers, *arguments)
+        return jitted(self._numbers, *arguments)
 
-    def trace(self, function: Callable[..., Any], *arguments: Any, **static: Any) -> Any:
+    def trace(self, function: Callable[..., Any], *arguments: Any, donate: bool = False, **static: Any) -> Any:
         """The same call as JAX traces it, which raises any wire error. The arguments may be just types."""
-        return _call.trace(function, self._skeleton, tuple(static.items()), self._numbers, *arguments)
+        return self._jitted(function, arguments, donate, static).trace(self._numbers, *arguments)
 
-    def prepare(self, function: Callable[..., Any], *arguments: Any, **static: Any) -> None:
+    def prepare(self, function: Callable[..., Any], *arguments: Any, donate: bool = False, **static: Any) -> None:
         """Trace the call now, and compile it on another core, so that it is ready by the time it is made."""
-        traced, key = self.trace(function, *arguments, **static), (function, self._skeleton)
+        jitted = self._jitted(function, arguments, donate, static)
+        traced = jitted.trace(self._numbers, *arguments)
         if traced.jaxpr not in _prepared:
             _prepared.add(traced.jaxpr)
-            _ahead[key] = compiling = _compiler.submit(traced.lower().compile)
-            compiling.add_done_callback(lambda _: _ahead.pop(key, None))
+            _ahead[jitted] = compiling = _compiler.submit(inheriting(traced.lower().compile))
+            compiling.add_done_callback(lambda _: _ahead.pop(jitted, None))
 
 
-_compiler = ThreadPoolExecutor()
+_compiler, _looking = ThreadPoolExecutor(), threading.RLock()
 _ahead: dict[Any, Future[Any]] = {}
 _prepared: WeakSet[Any] = WeakSet()
 
 
-@partial(jax.jit, static_argnums=(0, 1, 2), compiler_options=compiler_options())
-def _call(function: Callable[..., Any], skeleton: Any, static: Any, numbers: list[Any], *arguments: Any) -> Any:
-    structure, rest, _ = skeleton
-    tree = structure.unflatten([other if x is None else x for x, other in zip(numbers, rest, strict=True)])
-    return function(tree, *arguments, **dict(static))
+@lru_cache(KEPT)
+def _jit(function: Callable[..., Any], skeleton: Any, static: Any, _shapes: Any, donate: bool, nested: bool) -> Any:
+    """JAX keeps what it traces and compiles for as long as the function lives, so each key has its own function."""
+    structure, rest, *_ = skeleton
+
+    @standard_promotion()
+    def call(numbers: list[Any], *arguments: Any) -> Any:
+        tree = structure.unflatten([other if x is None else x for x, other in zip(numbers, rest, strict=True)])
+        return function(tree, *arguments, **dict(static))
+
+    # Only the outermost `jit` may give options to the compiler.
+    return jax.jit(call, donate_argnums=(1,) if donate else (), compiler_options=None if nested else compiler_options())
 
 
 class Program(Compiled):
-    """A closed diagram as `init` and `run`."""
+    """A closed diagram as `init` and `run`, which are plain JAX: they work under `jit`, `vmap` and `grad`.
+
+    >>> import optics
+    >>> program = compile(optics.Iteration(1.0, name="x") >> optics.Continuation(lambda x: 2 * x))
+    >>> def end(x):
+    ...     return program.run(program.init()._replace(memory={"x": x}), steps=3).memory["x"]
+    >>> float(jax.grad(end)(1.0))
+    8.0
+    """
 
     def __init__(self, diagram: Diagram) -> None:
         if not isinstance(diagram, Diagram):
@@ -98,29 +135,49 @@ class Program(Compiled):
         super().__init__(self.diagram)
         self.shapes: Snapshot = self.trace(init, np.uint32(0)).out_info
 
-    def init(self, seed: int = 0) -> Snapshot:
+    def init(self, seed: int | Array = 0) -> Snapshot:
         """The snapshot before the first step."""
+        if isinstance(seed, jax.core.Tracer):
+            return self.call(init, _traced_count(seed, "seed").astype(jnp.uint32))
         if not 0 <= operator.index(seed) < 2**32:
             raise ValueError(f"seed must be from 0 to 2**32 - 1, found {seed}")
         return self.call(init, np.uint32(seed))
 
+    @standard_promotion()
     def step(self, snapshot: Snapshot) -> Snapshot:
         """One step without compiling, so that a box can print or stop in a debugger."""
         return fold.step(self.diagram, snapshot)[0]
 
-    def run(self, snapshot: Snapshot, steps: int, until: Callable[[dict[str, Any]], Array] | None = None) -> Snapshot:
-        """`steps` steps, or fewer if the memory meets `until`, which is a pytree or a function."""
-        if operator.index(steps) < 0:
-            raise ValueError(f"steps must not be negative, found {steps}")
+    def run(
+        self, snapshot: Snapshot, steps: int | Array, until: Callable[[dict[str, Any]], Array] | None = None
+    ) -> Snapshot:
+        """`steps` steps, or fewer if the memory meets `until`, which is a pytree or a function.
+
+        `jax.grad` needs a number of steps that is not traced, and no `until`.
+        """
         if until is not None and not isinstance(until, eqx.Module | jax.tree_util.Partial):
             until = jax.tree_util.Partial(until)
+        if isinstance(steps, jax.core.Tracer):
+            return self.call(advance, snapshot, _traced_count(steps, "steps"), until)
+        if (steps := operator.index(steps)) < 0:
+            raise ValueError(f"steps must not be negative, found {steps}")
         for done in range(0, steps, MOST_STEPS):
-            snapshot = self.call(advance, snapshot, np.int32(min(MOST_STEPS, steps - done)), until)
+            more = min(MOST_STEPS, steps - done)
+            if until is None and _transformed():
+                snapshot = self.call(_repeat, snapshot, steps=more)
+            else:
+                snapshot = self.call(advance, snapshot, np.int32(more), until)
         return snapshot
 
     def record(self, snapshot: Snapshot, steps: int, pick: Callable[[Taps], Any]) -> tuple[Snapshot, Any]:
         """`steps` steps, stacking what `pick` takes from the wires of each."""
         return self.call(_record, snapshot, steps=steps, pick=pick)
+
+
+def _traced_count(number: Any, name: str) -> Array:
+    if number.shape or not jnp.issubdtype(number.dtype, jnp.integer):
+        raise TypeError(f"{name} must be a whole number, found {describe(number)}")
+    return number
 
 
 def _one_step(diagram: Diagram, snapshot: Snapshot) -> None:
@@ -131,10 +188,27 @@ def _record(diagram: Diagram, snapshot: Snapshot, steps: int, pick: Callable[[Ta
     return fold.scan(diagram, snapshot, steps, lambda _, taps: pick(taps))
 
 
+def _block(noises: list[tuple[Noise, Array]]) -> int:
+    """The steps whose noise is drawn at once."""
+    return max(1, BLOCK_WORDS // max(4, sum(noise.words * key.size // 2 for noise, key in noises)))
+
+
+def _repeat(diagram: Diagram, snapshot: Snapshot, steps: int) -> Snapshot:
+    """`advance` by loops of known length, the only kind that JAX differentiates in reverse."""
+
+    def stretch(start: Snapshot, length: int) -> Snapshot:
+        return fold.scan(diagram, start, length, lambda *_: None)[0] if length else start
+
+    block = _block(streams.declared(diagram, snapshot.stream))
+    if steps >= block:
+        snapshot = jax.lax.fori_loop(0, steps // block, lambda _, start: stretch(start, block), snapshot)
+    return stretch(snapshot, steps % block)
+
+
 def advance(diagram: Diagram, snapshot: Snapshot, steps: Any, until: Callable[..., Array] | None = None) -> Snapshot:
     """The loop behind `Program.run`: draw a block of noise, step through it, and repeat."""
     noises = streams.declared(diagram, snapshot.stream)
-    block = max(1, BLOCK_WORDS // max(4, sum(noise.words * key.size // 2 for noise, key in noises)))
+    block = _block(noises)
 
     def unfinished(left: Array, memory: dict[str, Any]) -> Array:
         return left > 0 if until is None else (left > 0) & ~until(memory)

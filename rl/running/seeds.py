@@ -9,6 +9,8 @@ from typing import Any, TypeVar
 import jax
 from threadpoolctl import threadpool_limits
 
+from optics.interpreter.settings import inheriting
+
 T = TypeVar("T")
 
 
@@ -39,6 +41,6 @@ def in_parallel(work: Callable[[Any], T], items: Sequence[Any], threads: bool = 
             return list(map(work, items))
         pool = ThreadPoolExecutor(os.cpu_count())
         try:
-            return list(pool.map(work, items))
+            return list(pool.map(inheriting(work), items))
         finally:
             pool.shutdown(wait=False, cancel_futures=True)

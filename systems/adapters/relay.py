@@ -15,6 +15,8 @@ from typing import Any, TypeVar
 import jax
 import numpy as np
 
+from optics.interpreter.settings import inheriting
+
 T = TypeVar("T")
 
 
@@ -38,11 +40,11 @@ _lines: list[_Line] = []
 
 def relayed(function: Callable[[], T], host: Any) -> T:
     """Run a compiled function to its end, and meanwhile serve each request with `host`."""
-    line, double = _Line(), jax.enable_x64.value
+    line = _Line()
 
     def finish() -> T:
         try:
-            with jax.default_device(jax.devices("cpu")[0]), jax.enable_x64(double):
+            with jax.default_device(jax.devices("cpu")[0]):
                 return jax.block_until_ready(function())
         finally:
             line.requests.put(None)
@@ -50,7 +52,7 @@ def relayed(function: Callable[[], T], host: Any) -> T:
     with _turn, ThreadPoolExecutor(1) as pool:
         _lines.append(line)
         try:
-            running = pool.submit(finish)
+            running = pool.submit(inheriting(finish))
             while request := line.requests.get():
                 serve, source, asked, width = request
                 line.answers.put(serve(host, source, asked, width))

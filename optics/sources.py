@@ -62,6 +62,10 @@ class Schedule(eqx.Module):
         raise NotImplementedError
 
 
+def _number(value: Any) -> Any:
+    return value if isinstance(value, jax.core.Tracer) else float(value)
+
+
 class LinearSchedule(Schedule):
     """From `start` to `end` in a straight line over `steps` steps, and `end` from then on.
 
@@ -69,8 +73,8 @@ class LinearSchedule(Schedule):
     0.75
     """
 
-    start: float = eqx.field(converter=float)
-    end: float = eqx.field(converter=float)
+    start: float = eqx.field(converter=_number)
+    end: float = eqx.field(converter=_number)
     steps: float = eqx.field(converter=float)
 
     def __check_init__(self) -> None:
@@ -78,4 +82,5 @@ class LinearSchedule(Schedule):
             raise ValueError(f"steps must be positive, found {self.steps}")
 
     def at(self, step: Any) -> Array:
-        return self.start + (self.end - self.start) * jnp.minimum(step / self.steps, 1.0)
+        share = step / self.steps
+        return jnp.where(share < 1, self.start + (self.end - self.start) * share, self.end)

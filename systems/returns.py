@@ -10,6 +10,7 @@ import numpy as np
 from jax import Array
 
 from optics.xla.indexing import read, write
+from optics.xla.kernel import settled
 
 BITS = 9
 """The first 2 × 2**BITS episodes have a bin each. Every later doubling has 2**BITS wider bins."""
@@ -19,7 +20,10 @@ MOST_EPISODES = 2**31 - 1
 
 
 class Ledger(NamedTuple):
-    """`running` is the open episode's return, and `excess` what rounding has added to it (Kahan's summation)."""
+    """`running` is the open episode's return, and `excess` what rounding has added to it (Kahan's summation).
+
+    An episode starts with the excess of its bin's total, so that a wide bin loses no digits either.
+    """
 
     episodes: Array
     running: Array
@@ -37,8 +41,11 @@ class Ledger(NamedTuple):
         counted = over & (self.episodes < MOST_EPISODES)
         shift = jnp.maximum(31 - BITS - jax.lax.clz(self.episodes), 0)
         slot = (shift << BITS) + (self.episodes >> shift)
-        totals = write(self.totals, slot, read(self.totals, slot) + jnp.where(counted, running, 0))
-        return Ledger(self.episodes + counted, jnp.where(over, 0, running), jnp.where(over, 0, excess), totals)
+        before = settled(read(self.totals, slot))  # Read twice, the totals would be copied at every step.
+        after = before + jnp.where(counted, running, 0)
+        last_in_bin = ~self.episodes & ((1 << shift) - 1) == 0
+        excess = jnp.where(over, jnp.where(last_in_bin, 0, (after - before) - running), excess)
+        return Ledger(self.episodes + counted, jnp.where(over, 0, running), excess, write(self.totals, slot, after))
 
 
 def bin_edges() -> np.ndarray:
@@ -62,6 +69,7 @@ def curve(ledgers: list[Ledger]) -> Curve:
     edges = bin_edges()
     finished = np.array([np.ravel(ledger.episodes) for ledger in ledgers])
     used = int(np.searchsorted(edges, finished.max()))
-    totals = np.array([np.asarray(ledger.totals).reshape(finished.shape[1], -1)[:, :used].sum(0) for ledger in ledgers])
+    copies = (np.asarray(ledger.totals).reshape(finished.shape[1], -1) for ledger in ledgers)
+    totals = np.array([each[:, :used].sum(0, dtype=float) for each in copies])
     counts = np.clip(finished[..., None] - edges[:used], 0, np.diff(edges)[:used]).sum(1)
     return Curve(edges[:used] * finished.shape[1], totals / np.where(counts, counts, np.nan))

@@ -1,4 +1,4 @@
-"""When a run in progress is saved."""
+"""When a run in progress is copied, and when it is saved."""
 
 import threading
 import time
@@ -9,20 +9,36 @@ INTERVAL = 2.0
 """The fewest seconds between checkpoints."""
 
 RESPITE = 20
-"""The next checkpoint waits at least this many times as long as the last one took."""
+"""The next copy or checkpoint waits at least this many times as long as the last one took."""
+
+
+class Respite:
+    """Spaces out a chore, so that it takes a small share of the time."""
+
+    def __init__(self, interval: float = 0.0) -> None:
+        self._interval, self._end = interval, 0.0
+
+    @property
+    def over(self) -> bool:
+        return time.monotonic() >= self._end
+
+    @contextmanager
+    def chore(self) -> Iterator[None]:
+        began = time.monotonic()
+        yield
+        self._end = time.monotonic() + max(self._interval, RESPITE * (time.monotonic() - began))
 
 
 @contextmanager
 def checkpoints(save: Callable[[], None] | None) -> Iterator[Callable[[], None]]:
     """Saves on entering and on leaving, and gives a function for any thread that saves if it is time to."""
-    lock, due = threading.Lock(), [0.0]
+    lock, respite = threading.Lock(), Respite(INTERVAL)
 
     def if_due() -> None:
-        if save is not None and time.monotonic() >= due[0] and lock.acquire(blocking=False):
+        if save is not None and respite.over and lock.acquire(blocking=False):
             try:
-                began = time.monotonic()
-                save()
-                due[0] = time.monotonic() + max(INTERVAL, RESPITE * (time.monotonic() - began))
+                with respite.chore():
+                    save()
             finally:
                 lock.release()
 

@@ -1,4 +1,8 @@
-"""Taking one seed to its goal, a chunk at a time."""
+"""Taking one seed to its goal, a chunk at a time.
+
+A chunk uses up the snapshot that it is given, so that a large state is updated in place. Whatever
+anybody else holds is therefore a copy, and a failure is traced by starting again from the last copy.
+"""
 
 from __future__ import annotations
 
@@ -19,8 +23,14 @@ from optics import Diagram, Snapshot
 from optics.interpreter.program import advance
 from rl.running.anatomy import Anatomy
 from rl.running.budget import Goal, Seed, moved_on, ticks_left
+from rl.running.checkpoints import Respite
 from rl.running.progress import Pace
-from systems.adapters.host import serving
+from rl.running.seeds import size_of
+from systems.adapters.host import Host, serving
+from systems.returns import MOST_EPISODES
+
+SMALL = 2**25
+"""A state of more bytes than this is copied on its way only for checkpoints."""
 
 
 class Enough(eqx.Module):
@@ -34,8 +44,14 @@ class Enough(eqx.Module):
 
 
 def _finished(memory: dict[str, Any], paths: tuple[str, ...]) -> Array:
-    counts = [memory[path].ledger.episodes.sum(dtype=jnp.int32) for path in paths]
-    return jnp.stack(counts or [jnp.int32(0)]).min()
+    counts = [memory[path].ledger.episodes for path in paths]
+    return jnp.stack([_total(count) if count.ndim else count for count in counts] or [jnp.int32(0)]).min()
+
+
+def _total(counts: Array) -> Array:
+    """Over the copies of an environment. It stops where each copy's count does."""
+    exact = jnp.minimum(counts.sum(dtype=jnp.uint32), MOST_EPISODES).astype(jnp.int32)
+    return jnp.where(counts.sum(dtype=float) > 1.5 * MOST_EPISODES, MOST_EPISODES, exact)
 
 
 def chunk(diagram: Diagram, snapshot: Snapshot, ticks: Any, enough: Enough, watched: tuple[str, ...]) -> Any:
@@ -54,37 +70,82 @@ def enough(anatomy: Anatomy, goal: Goal) -> Enough:
 def check(anatomy: Anatomy, compile_ahead: bool = False) -> None:
     """Trace the training loop, which is where a wire that does not fit is refused."""
     look = anatomy.program.prepare if compile_ahead else anatomy.program.trace
-    look(chunk, anatomy.program.shapes, np.int32(0), enough(anatomy, Goal()), watched=anatomy.watched)
+    look(chunk, anatomy.program.shapes, np.int32(0), enough(anatomy, Goal()), donate=True, watched=anatomy.watched)
 
 
-def spend(anatomy: Anatomy, state: Seed, pace: Pace, stop: Event) -> Iterator[Seed]:
-    """The seed after each chunk on the way to its goal."""
-    if not ticks_left(anatomy, state):
+def unmade(anatomy: Anatomy, seed: int) -> Snapshot:
+    """The snapshot before the first step, as just its types and its seed."""
+    return anatomy.program.shapes._replace(stream=np.array([seed, 0], np.uint32))  # type: ignore[arg-type]
+
+
+def made(anatomy: Anatomy, snapshot: Snapshot, private: bool = False) -> Snapshot:
+    """The snapshot with all of its arrays. Nobody else holds those of a `private` one."""
+    if isinstance(snapshot.clock.low, jax.ShapeDtypeStruct):
+        return anatomy.program.init(snapshot.stream[0])
+    return jax.block_until_ready(jax.tree.map(_copy, snapshot)) if private else snapshot
+
+
+def _copy(leaf: Any) -> Array:
+    return jax.device_put(leaf, may_alias=False) if isinstance(leaf, Array) else jax.device_put(np.array(leaf))
+
+
+def spend(anatomy: Anatomy, state: Seed, pace: Pace, stop: Event, saving: bool) -> Iterator[tuple[Seed, bool]]:
+    """The seed after each chunk on the way to its goal, and whether its snapshot lasts beyond the next chunk."""
+    if not ticks_left(anatomy, state) or stop.is_set():
         return
-    until = enough(anatomy, state.goal)
-
-    def run(ticks: int) -> tuple[Snapshot, int, int, bool]:
-        call = partial(anatomy.program.call, chunk, state.snapshot, np.int32(ticks), until, watched=anatomy.watched)
-        after, summary = host.call(call)
-        return after, *np.asarray(summary).tolist()
-
-    def again(ticks: int) -> tuple[Snapshot, int, int, bool]:
-        host.restore(state.open)
-        return run(ticks)
-
+    copying, respite = saving or size_of(anatomy.program.shapes) <= SMALL, Respite()
     with serving(tuple(anatomy.environments.values())) as host:
         if not host.restore(state.open):
             state = _abandoned(anatomy, state)
-        while (left := ticks_left(anatomy, state)) and not stop.is_set():
-            ticks = min(pace.size, left)
+        kept, state = state, state._replace(snapshot=made(anatomy, state.snapshot, private=True))
+        while left := ticks_left(anatomy, state):
+            ticks, before = min(pace.size, left), state.ticks
             with pace.timing(ticks):
-                snapshot, taken, finished, finite = run(ticks)
+                state, finite = _after(anatomy, host, state, ticks)
             if not finite:
-                taken = bisect_left(range(taken), True, key=lambda ticks: not again(ticks)[3])
-                snapshot, _, finished, _ = again(taken)
-            state = moved_on(anatomy, state, snapshot, taken, finished)._replace(open=host.position())
-            state = state if finite else state._replace(failed_at=state.ticks * anatomy.steps_per_tick)
-            yield state
+                taken = state.ticks - before
+                del state
+                yield from _failure(anatomy, host, kept, before, taken, pace, stop)
+                return
+            if stop.is_set() or not ticks_left(anatomy, state):
+                yield state, True
+                return
+            if not pace.overhead:
+                with pace.timing(0):
+                    state = state._replace(snapshot=_after(anatomy, host, state, 0)[0].snapshot)
+            if copying and respite.over:
+                with respite.chore():
+                    kept = state._replace(snapshot=made(anatomy, state.snapshot, private=True))
+                yield kept, True
+            else:
+                yield state, False
+
+
+def _after(anatomy: Anatomy, host: Host, state: Seed, ticks: int) -> tuple[Seed, bool]:
+    """The seed after a chunk, which uses up its snapshot, and whether it is still finite."""
+    call = partial(anatomy.program.call, chunk, state.snapshot, np.int32(ticks), enough(anatomy, state.goal))
+    snapshot, summary = host.call(partial(call, donate=True, watched=anatomy.watched))
+    taken, finished, finite = np.asarray(summary).tolist()
+    return moved_on(anatomy, state, snapshot, taken, finished)._replace(open=host.position()), finite
+
+
+def _failure(
+    anatomy: Anatomy, host: Host, kept: Seed, sound: int, doubtful: int, pace: Pace, stop: Event
+) -> Iterator[tuple[Seed, bool]]:
+    """The seed where it failed, which was after `sound` ticks, and within the `doubtful` ticks that follow."""
+
+    def again(state: Seed) -> Seed:
+        host.restore(state.open)
+        return state._replace(snapshot=made(anatomy, state.snapshot, private=True))
+
+    start = again(kept)
+    while start.ticks < sound and ticks_left(anatomy, start):
+        if stop.is_set():
+            return
+        start, _ = _after(anatomy, host, start, min(pace.size, sound - start.ticks))
+    taken = bisect_left(range(doubtful), True, key=lambda ticks: not _after(anatomy, host, again(start), ticks)[1])
+    failed, _ = _after(anatomy, host, again(start), taken)
+    yield failed._replace(failed_at=failed.ticks * anatomy.steps_per_tick), True
 
 
 def _abandoned(anatomy: Anatomy, state: Seed) -> Seed:

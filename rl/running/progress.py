@@ -63,16 +63,20 @@ def closing_in(advance: Callable[[float], None]) -> Callable[[float, float], Non
 class Pace:
     """Sizes the chunks of a long loop so that each takes about `seconds`.
 
-    That keeps the progress bar and Ctrl-C alive. No result may depend on the size.
+    That keeps the progress bar and Ctrl-C alive. No result may depend on the size. The time of a chunk of
+    size 0 is the `overhead` of every chunk, and they grow until it is at most a tenth of their time.
     """
 
     def __init__(self, first: int, seconds: float = 0.2) -> None:
-        self.size, self._seconds = first, seconds
+        self.size, self._seconds, self.overhead = first, seconds, 0.0
 
     @contextmanager
     def timing(self, size: int) -> Iterator[None]:
         began = time.perf_counter()
         yield
-        if size >= self.size:
-            growth = min(32.0, max(0.5, self._seconds / (time.perf_counter() - began)))
+        seconds = time.perf_counter() - began
+        if not size:
+            self.overhead = seconds
+        elif size >= self.size:
+            growth = min(32.0, max(0.5, max(self._seconds, 10 * self.overhead) / seconds))
             self.size = min(2**30, max(1, round(size * growth)))

@@ -15,7 +15,8 @@ from optics.wires import is_key
 from rl.parts.values import Table
 from rl.running.anatomy import Anatomy
 from rl.running.budget import Goal, Seed, moved_on, ticks_left
-from rl.running.chunks import Enough, chunk, enough
+from rl.running.checkpoints import Respite
+from rl.running.chunks import SMALL, Enough, chunk, enough, made
 from rl.running.progress import Pace
 from rl.running.seeds import size_of
 from systems.adapters.host import Host, serving
@@ -46,8 +47,12 @@ def _together(diagram: Diagram, snapshots: Snapshot, ticks: Any, until: Enough, 
     return jax.vmap(lambda snapshot: chunk(diagram, snapshot, ticks, until, watched))(snapshots)
 
 
-def march(anatomy: Anatomy, states: Sequence[Seed]) -> Iterator[tuple[int, Seed]]:
-    """The number and the state of each seed after each chunk. One that fails is left just before it does."""
+def march(anatomy: Anatomy, states: Sequence[Seed], saving: bool) -> Iterator[tuple[int, Seed, bool]]:
+    """After each chunk, each seed's number, its state, and whether its snapshot is up to date.
+
+    A seed that fails is left at its last such snapshot.
+    """
+    copying = saving or size_of(anatomy.program.shapes) <= SMALL
     devices, alike = jax.devices("cpu")[:1] if anatomy.hosted else jax.local_devices(), defaultdict(list)
     room = (devices[0].memory_stats() or {}).get("bytes_limit", ROOM)
     size = len(devices) * max(1, room // (WORKSPACE * size_of(anatomy.program.shapes)))
@@ -60,33 +65,55 @@ def march(anatomy: Anatomy, states: Sequence[Seed]) -> Iterator[tuple[int, Seed]
             cohort = {number: states[number] for number in numbers[first : first + size]}
             with serving(tuple(anatomy.environments.values())) as host:
                 if host.restore(sum((state.open for state in cohort.values()), ())):
-                    yield from _cohort(anatomy, cohort, devices, host)
+                    yield from _cohort(anatomy, cohort, devices, host, copying)
 
 
-def _cohort(anatomy: Anatomy, states: dict[int, Seed], devices: list[Any], host: Host) -> Iterator[tuple[int, Seed]]:
+def _cohort(
+    anatomy: Anatomy, states: dict[int, Seed], devices: list[Any], host: Host, copying: bool
+) -> Iterator[tuple[int, Seed, bool]]:
     members = list(states.values())
     members += members[:1] * (-len(members) % len(devices))
-    stacked = jax.tree.map(_stacked, *(state.snapshot for state in members))
-    snapshots = jax.device_put(stacked, NamedSharding(Mesh(np.array(devices), ("seeds",)), PartitionSpec("seeds")))
+    sharding = NamedSharding(Mesh(np.array(devices), ("seeds",)), PartitionSpec("seeds"))
+    snapshots = jax.device_put(jax.tree.map(_stacked, *(made(anatomy, x.snapshot) for x in members)), sharding)
     rows, pace, goal = {number: row for row, number in enumerate(states)}, Pace(16, 1.0), members[0].goal
     until = Enough(None, tuple(anatomy.environments)) if goal.episodes is None else enough(anatomy, goal)
-    while states:
-        ticks = min(pace.size, *(ticks_left(anatomy, state) for state in states.values()))
-        call = partial(anatomy.program.call, _together, snapshots, np.int32(ticks), until, watched=anatomy.watched)
+    respite = Respite()
+
+    def advanced(snapshots: Snapshot, ticks: int) -> tuple[Snapshot, list[list[int]]]:
+        call = partial(anatomy.program.call, _together, snapshots, np.int32(ticks), until)
         with pace.timing(ticks):
-            snapshots, summaries = host.call(call)
-            fetched, summaries = jax.device_get((snapshots, summaries))
+            snapshots, summaries = host.call(partial(call, donate=True, watched=anatomy.watched))
+            return snapshots, np.asarray(summaries).tolist()
+
+    while states:
+        snapshots, summaries = advanced(snapshots, min(pace.size, *(ticks_left(anatomy, x) for x in states.values())))
+        states = {
+            number: moved_on(anatomy, state, state.snapshot, *summaries[rows[number]][:2])
+            for number, state in states.items()
+            if summaries[rows[number]][2]
+        }
+        going = {number: state for number, state in states.items() if ticks_left(anatomy, state)}
+        due = copying and respite.over
+        fetched = {}
+        if wanted := [number for number in states if due or number not in going]:
+            with respite.chore():
+                everything = jax.device_get(snapshots)
+                fetched = {number: _row(everything, rows[number], shared=not going) for number in wanted}
+                del everything
         position = host.position()
-        for number in list(states):
-            taken, finished, finite = summaries[rows[number]].tolist()
-            if finite:
-                snapshot = jax.tree.map(lambda leaf, row=rows[number]: leaf[row], fetched)
-                own = among(position, snapshot.memory)
-                states[number] = moved_on(anatomy, states[number], snapshot, taken, finished)._replace(open=own)
-                yield number, states[number]
-            if not finite or not ticks_left(anatomy, states[number]):
-                del states[number]
+        for number, state in states.items():
+            if number in fetched:
+                state = state._replace(snapshot=fetched[number], open=among(position, fetched[number].memory))
+            yield number, state, number in fetched
+        states = going
+        if states and not pace.overhead:
+            snapshots, _ = advanced(snapshots, 0)
 
 
 def _stacked(*leaves: Any) -> Any:
     return (jnp if is_key(leaves[0]) else np).stack(leaves)
+
+
+def _row(snapshots: Snapshot, row: int, shared: bool) -> Snapshot:
+    """A chunk cannot write in place to an array whose memory is `shared`."""
+    return jax.tree.map(lambda leaf: leaf[row] if shared else leaf[row].copy(), snapshots)

@@ -12,7 +12,7 @@ from optics.counts import seed_list
 from rl.running.anatomy import Anatomy
 from rl.running.budget import Goal, Seed, budget, extended, ticks_left
 from rl.running.checkpoints import checkpoints
-from rl.running.chunks import check, spend
+from rl.running.chunks import check, made, spend, unmade
 from rl.running.progress import Pace, progress_bar
 from rl.running.run import Location, Run
 from rl.running.seeds import check_room, in_parallel
@@ -56,7 +56,7 @@ def start(
     record: str | Iterable[str] = (),
     out: Location | None = None,
 ) -> Run:
-    """A run that has its budget, and has not taken a step."""
+    """A run that has its budget, and has not taken a step. Its snapshots take no memory until `complete`."""
     if out is not None:
         from rl.running.storage import check_vacant
 
@@ -66,7 +66,7 @@ def start(
     more = budget(anatomy, steps, episodes)
     check_room(anatomy.program.shapes, len(listed))
     check(anatomy, compile_ahead=not batched(anatomy, len(listed), Goal(*more)))
-    states = tuple(extended(anatomy, Seed(anatomy.program.init(seed)), *more) for seed in listed)
+    states = tuple(extended(anatomy, Seed(unmade(anatomy, seed)), *more) for seed in listed)
     return Run(anatomy, listed, states, time.perf_counter() - began)
 
 
@@ -76,29 +76,34 @@ def complete(run: Run, progress: bool | None, out: Location | None) -> Run:
     pace = Pace(max(1, 4096 // anatomy.steps_per_tick) if anatomy.environments and not anatomy.hosted else 1)
 
     def current() -> Run:
-        return replace(run, states=tuple(states), seconds=run.seconds + time.perf_counter() - began)
+        whole = tuple(state._replace(snapshot=made(anatomy, state.snapshot)) for state in states)
+        return replace(run, states=whole, seconds=run.seconds + time.perf_counter() - began)
 
     def done(first: Seed, state: Seed) -> float:
         if first.goal.episodes is None:
             return (state.ticks - first.ticks) / ticks_left(anatomy, first)
         return (state.episodes - first.episodes) / (first.goal.episodes - first.episodes)
 
-    def publish(number: int, state: Seed) -> None:
-        report((done(run.states[number], state) - done(run.states[number], states[number])) / len(waiting))
-        states[number] = state
-        checkpoint()
+    def publish(number: int, state: Seed, lasting: bool) -> None:
+        share = done(run.states[number], state)
+        report((share - shown[number]) / len(waiting))
+        shown[number] = share
+        if lasting:
+            states[number] = state
+            checkpoint()
 
     def work(number: int) -> None:
-        for state in spend(anatomy, states[number], pace, stop):
-            publish(number, state)
+        for state, lasting in spend(anatomy, states[number], pace, stop, out is not None):
+            publish(number, state, lasting)
 
+    shown = [0.0] * len(states)
     waiting = [number for number, state in enumerate(states) if ticks_left(anatomy, state)]
     save = None if out is None else lambda: current().save(out)
     with progress_bar("Training", progress) as report, checkpoints(save) as checkpoint:
         try:
             if batched(anatomy, len(states), states[0].goal):
-                for number, state in march(anatomy, run.states):
-                    publish(number, state)
+                for number, state, lasting in march(anatomy, run.states, out is not None):
+                    publish(number, state, lasting)
             in_parallel(work, waiting, threads=not anatomy.hosted)
         finally:
             stop.set()

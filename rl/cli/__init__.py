@@ -1,5 +1,6 @@
 """The command line, with a file for each command. JAX is imported only by the commands that need it."""
 
+import io
 import re
 import sys
 
@@ -23,6 +24,8 @@ for command in run, solve, ablate, draw, list_, demo:
 
 
 def main(arguments: list[str] | None = None) -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8", errors=sys.stdout.errors)
     try:
         sys.exit(app(arguments or sys.argv[1:] or ["--help"], prog_name="optics-rl", standalone_mode=False) or 0)
     except (ValueError, TypeError, OSError, ModuleNotFoundError, typer.TyperException) as error:

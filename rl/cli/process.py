@@ -15,8 +15,11 @@ CACHE_BYTES = 2**26
 
 
 def _cache_compilations() -> None:
-    """Compiled code suits one processor, so machines that share a home folder each have their own."""
-    if "JAX_COMPILATION_CACHE_DIR" in os.environ or "JAX_ENABLE_COMPILATION_CACHE" in os.environ:
+    """Compiled code suits one processor, so machines that share a home folder each have their own.
+
+    JAX itself heeds JAX_ENABLE_COMPILATION_CACHE.
+    """
+    if "JAX_COMPILATION_CACHE_DIR" in os.environ:
         return
     folder = user_cache_path("optics-rl") / f"compiled-{platform.node()}"
     with contextlib.suppress(OSError):

@@ -1,7 +1,5 @@
 """Systems by name."""
 
-import difflib
-import importlib
 import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -42,6 +40,11 @@ TABLES = {
     "Taxi-v4": "Fetch a passenger and deliver them.",
 }
 
+COMPILED = {"CartPole-v1": ["sutton_barto_reward"], "Pendulum-v1": []}
+"""Gymnasium's ids that are built in, with the settings that only Gymnasium's own versions have."""
+
+GYMNASIUM = ["max_episode_steps", "render_mode", "disable_env_checker"]
+
 
 def _maker(name: str) -> Callable[..., Any]:
     return resolve_name(f"systems.{BUILT_IN[name]}")
@@ -53,25 +56,12 @@ def names() -> dict[str, str]:
 
 
 def _is_file(name: str) -> bool:
-    path = Path(name)
-    return name not in BUILT_IN | TABLES and (path.suffix.lower() in (".csv", ".tsv", ".txt", ".npz") or path.exists())
-
-
-def registered(name: str) -> Any:
-    """The specification of a Gymnasium id, which may start with a module to import, as `module:Name-v0`."""
-    import gymnasium
-
-    module, _, short = name.rpartition(":")
-    if module:
-        importlib.import_module(module)
-    if short not in gymnasium.registry:
-        known = {other.lower(): other for other in [*gymnasium.registry, *BUILT_IN]}
-        close = [known[match] for match in difflib.get_close_matches(short.lower(), known)]
-        raise ValueError(
-            f"no system is named {name!r}; {f'did you mean {close[0]}? ' if close else ''}"
-            f"a system is a Gymnasium id, a data file, FILE.py:NAME or one of: {', '.join(names())}"
-        )
-    return gymnasium.registry[short]
+    """An id comes before a folder of the same name, which is then written as ./NAME."""
+    if name in BUILT_IN | TABLES:
+        return False
+    if Path(name).suffix.lower() in (".csv", ".tsv", ".txt", ".xlsx", ".npz"):
+        return True
+    return Path(name).exists() and name not in resolve_name("gymnasium:registry")
 
 
 @contextmanager
@@ -86,6 +76,8 @@ def _installed(name: str) -> Iterator[None]:
 
 def settings(name: str) -> list[str]:
     """The keywords that `make` takes for this system."""
+    if name in COMPILED:
+        return list(dict.fromkeys(keywords(_maker(name)) + COMPILED[name] + GYMNASIUM))
     if name in BUILT_IN:
         return keywords(_maker(name)) + keywords(DelaySystem) * BUILT_IN[name].startswith("builtin.delay_equations:")
     if is_reference(name):
@@ -96,10 +88,12 @@ def settings(name: str) -> list[str]:
         return reading.settings(name)
     from gymnasium.envs.registration import load_env_creator
 
-    spec = registered(name)
+    from systems.adapters.gym import registered
+
+    spec: Any = registered(name, TABLES | BUILT_IN)
     with _installed(name):
         creator = load_env_creator(spec.entry_point) if isinstance(spec.entry_point, str) else spec.entry_point
-    return list(dict.fromkeys([*keywords(creator), *spec.kwargs, "max_episode_steps"]))
+    return list(dict.fromkeys([*keywords(creator), *spec.kwargs, *GYMNASIUM]))
 
 
 def _is_maker(found: Any) -> bool:
@@ -132,28 +126,43 @@ def make(name: str | os.PathLike[str], **given: Any) -> Any:
     DelaySystem(1 state, 1 control, delays [30], 1,000 steps of 0.1)
     """
     name = os.fspath(name)
-    known = settings(name)
-    for keyword in given:
-        if keyword not in known:
-            raise ValueError(f"{name} has no setting {keyword!r}; its settings are: {', '.join(known) or 'none'}")
+    if name in COMPILED:
+        effective = {key: x for key, x in given.items() if not (key in GYMNASIUM and x is None)}
+        effective.pop("disable_env_checker", None)
+        if effective.keys() <= set(keywords(_maker(name))) and effective.get("max_episode_steps") != -1:
+            return _maker(name)(**effective)
+    if name in COMPILED or not (name in BUILT_IN or is_reference(name) or _is_file(name)):
+        return _gymnasium(name, given)
+    _check(name, given)
     if name in BUILT_IN:
         return _maker(name)(**given)
     if is_reference(name):
         return _own(name, given)
-    if _is_file(name):
-        from systems.data import reading
+    from systems.data import reading
 
-        return reading.read(name, **given)
+    return reading.read(name, **given)
+
+
+def _check(name: str, given: dict[str, Any]) -> None:
+    known = settings(name)
+    for keyword in given:
+        if keyword not in known:
+            raise ValueError(f"{name} has no setting {keyword!r}; its settings are: {', '.join(known) or 'none'}")
+
+
+def _gymnasium(name: str, given: dict[str, Any]) -> Any:
+    """An environment may take keywords that its signature does not show, so it is asked first."""
     import gymnasium
 
-    from systems.adapters.gym import system_of
+    from systems.adapters.gym import registered, system_of
 
-    maker = partial(gymnasium.make, registered(name), **given)
+    maker = partial(gymnasium.make, registered(name, TABLES | BUILT_IN), **given)
     try:
         with _installed(name):
             env = maker()
     except (KeyError, AssertionError, ValueError, TypeError) as error:
         if not given:
             raise
+        _check(name, given)
         raise ValueError(f"{name} does not take {given}: {error!r}") from error
     return system_of(env, maker)

@@ -19,8 +19,8 @@ from rl.running.checkpoints import Respite
 from rl.running.chunks import SMALL, Enough, chunk, enough, made
 from rl.running.progress import Pace
 from rl.running.seeds import size_of
+from systems.adapters.callback import among
 from systems.adapters.host import Host, serving
-from systems.adapters.hosted import among
 
 ROOM = 2**30
 """The bytes that a device is taken to have if it does not say."""

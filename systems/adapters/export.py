@@ -1,5 +1,7 @@
 """Any system as a Gymnasium environment, for other libraries."""
 
+import os
+from functools import cached_property
 from typing import Any
 
 import gymnasium
@@ -7,14 +9,21 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax._src.xla_bridge import backends_are_initialized
 
 from optics import Noise
 from optics.interpreter.program import Compiled
-from systems.adapters.hosted import Hosted
+from systems.adapters.callback import Hosted
 from systems.delay.plant import Plant
 from systems.environment import Simulator, System, environment
 from systems.masks import Masked, bare
 from systems.spaces import Discrete
+
+_forked: list[bool] = []
+"""For each fork that led to this process, whether JAX had started by then. Its threads do not come along."""
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=lambda: _forked.append(backends_are_initialized()))
 
 
 def to_gymnasium(system: System) -> gymnasium.Env:
@@ -58,7 +67,7 @@ def _step(simulator: Simulator, episode: Any, action: Array, words: Array) -> An
 
 class Exported(gymnasium.Env):
     def __init__(self, simulator: Simulator) -> None:
-        self._simulator, self._compiled = simulator, Compiled(simulator)
+        self._simulator = simulator
         self._sizes = [sum(x.words for x in _noises(noise)) for noise in simulator.noises]
         self._episode: Any = None
         self._available: np.ndarray | None = None
@@ -69,7 +78,15 @@ class Exported(gymnasium.Env):
             )
         self.observation_space, self.action_space = _space(observation), _space(action)
 
+    @cached_property
+    def _compiled(self) -> Compiled:
+        return Compiled(self._simulator)
+
     def _words(self, count: int) -> np.ndarray:
+        if any(_forked):
+            raise RuntimeError(
+                'JAX hangs in a forked process; use spawn, as in AsyncVectorEnv(..., context="spawn"), or SyncVectorEnv'
+            )
         return self.np_random.bit_generator.random_raw(count).astype(np.uint32)
 
     def _shown(self, observation: Any) -> tuple[Any, dict[str, Any]]:
@@ -79,7 +96,8 @@ class Exported(gymnasium.Env):
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
         super().reset(seed=seed)
-        self._episode, observation = self._compiled.call(_reset, self._words(self._sizes[0]))
+        words = self._words(self._sizes[0])
+        self._episode, observation = self._compiled.call(_reset, words)
         return self._shown(observation)
 
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
@@ -97,8 +115,7 @@ class Exported(gymnasium.Env):
             raise ValueError(f"the action must be finite and shaped {space.shape}, found {action!r}")
         else:
             given = given.astype(float).ravel()
-        self._episode, observation, outcome = self._compiled.call(
-            _step, self._episode, given, self._words(self._sizes[1])
-        )
+        words = self._words(self._sizes[1])
+        self._episode, observation, outcome = self._compiled.call(_step, self._episode, given, words)
         (reward, terminated, truncated), (seen, info) = np.asarray(outcome).tolist(), self._shown(observation)
-        return seen, reward, bool(terminated), bool(truncated), info
+        return seen, reward, bool(terminated), bool(truncated and not terminated), info

@@ -1,19 +1,19 @@
 """Any Gymnasium environment as a system: its transition table where that is faithful, and otherwise itself."""
 
-import copy
-import inspect
-from collections.abc import Callable
+import difflib
+import importlib
+from collections.abc import Callable, Collection
 from functools import partial
-from types import FunctionType
 from typing import Any
 
-import cloudpickle
 import gymnasium
 import numpy as np
+from gymnasium.envs.registration import EnvSpec
 from gymnasium.wrappers import OrderEnforcing, PassiveEnvChecker, TimeLimit
 
-from systems.adapters.hosted import Hosted
-from systems.adapters.source import Source, layers, time_limit
+from systems.adapters.callback import Hosted
+from systems.adapters.copying import copier
+from systems.adapters.factory import Factory, layers, time_limit
 from systems.finite.mdp import MDP
 from systems.loading import own_code
 
@@ -34,8 +34,6 @@ def from_gymnasium(env: Any, *, masks: bool = True) -> Any:
         masks: whether to keep to the actions that a Python environment says are available.
     """
     if isinstance(env, str):
-        from systems.catalogue import registered
-
         env = partial(gymnasium.make, registered(env))
     if callable(env) and not isinstance(env, gymnasium.Env):
         make: Callable[[], Any] = env
@@ -44,14 +42,30 @@ def from_gymnasium(env: Any, *, masks: bool = True) -> Any:
         return system_of(env, make, masks)
     if not (opaque := _opaque(env)):
         return _table(env)
-    make = _copier(env)
-    return Hosted(Source(make, make(), masks, opaque))
+    make = copier(env)
+    return Hosted(Factory(make, make(), masks, opaque, copied=True))
+
+
+def registered(name: str, others: Collection[str] = ()) -> EnvSpec:
+    """The specification of an id, which may start with a module to import, as `module:Name-v0`.
+
+    A refusal also offers the names of `others`.
+    """
+    module, _, short = name.rpartition(":")
+    if module:
+        importlib.import_module(module)
+    if short not in gymnasium.registry:
+        known = {other.lower(): other for other in [*gymnasium.registry, *others]}
+        close = "".join(f"; did you mean {known[x]}?" for x in difflib.get_close_matches(short.lower(), known, 1))
+        kinds = f" A system is a Gymnasium id, a data file, FILE.py:NAME or one of: {', '.join(others)}" * bool(others)
+        raise ValueError(f"no system is named {name!r}{close or '.'}{kinds}")
+    return gymnasium.registry[short]
 
 
 def system_of(env: Any, make: Callable[[], Any], masks: bool = True) -> MDP | Hosted:
     """The system of an environment that `make` has made. That one is closed."""
     if opaque := _opaque(env):
-        return Hosted(Source(make, env, masks, opaque))
+        return Hosted(Factory(make, env, masks, opaque))
     with env:
         return _table(env)
 
@@ -76,16 +90,3 @@ def _table(env: Any) -> MDP:
     rows, probabilities, successors, rewards, terminated = np.array(outcomes, float).T
     columns = rows.astype(int), probabilities, successors.astype(int), rewards, terminated.astype(bool)
     return MDP.from_outcomes(states, actions, *columns, start, time_limit(env))
-
-
-def _copier(env: Any) -> Callable[[], Any]:
-    """`deepcopy` would leave a function that refers to the environment looking at the original."""
-    stack = layers(env)
-    functions = [x for layer in stack for x in vars(layer).values() if isinstance(x, FunctionType)]
-    read = [x for function in functions for names in inspect.getclosurevars(function)[:2] for x in names.values()]
-    try:
-        if any(x is layer or getattr(x, "__self__", None) is layer for x in read for layer in stack):
-            return partial(cloudpickle.loads, cloudpickle.dumps(env))
-        return partial(copy.deepcopy, copy.deepcopy(env))
-    except Exception as error:
-        raise TypeError(f"{env} cannot be copied ({error}); pass a function that makes it instead") from error

@@ -14,7 +14,7 @@ from systems.loading import own_code
 from systems.spaces import Discrete
 
 if TYPE_CHECKING:
-    from systems.adapters.source import Source
+    from systems.adapters.factory import Factory
 
 T = TypeVar("T")
 
@@ -34,20 +34,20 @@ class OpenEpisode(NamedTuple):
 
 @dataclass(slots=True)
 class _Live:
-    source: Source
+    source: Factory
     env: Any
     answer: bytes
     actions: bytearray
 
 
 class Host:
-    def __init__(self, sources: list[Source]) -> None:
+    def __init__(self, sources: list[Factory]) -> None:
         self._sources = sources
-        self._spare: dict[Source, list[Any]] = {source: [] for source in sources}
+        self._spare: dict[Factory, list[Any]] = {source: [] for source in sources}
         self._live: dict[bytes, _Live] = {}
         self.closing = ExitStack()
 
-    def _begin(self, source: Source, seed: bytes) -> _Live:
+    def _begin(self, source: Factory, seed: bytes) -> _Live:
         if not self._spare[source]:
             with own_code("the environment"):
                 self._spare[source].append(source.make())
@@ -65,7 +65,7 @@ class Host:
         for live in filter(None, (self._live.pop(seed, None) for seed in seeds)):
             self._spare[live.source].append(live.env)
 
-    def reset(self, source: Source, requests: bytes, width: int) -> bytes:
+    def reset(self, source: Factory, requests: bytes, width: int) -> bytes:
         """A request is the new seed, whether the last episode is over, whether it was alone, and its seed."""
         answers = [bytes(4 * source.width)] * (len(requests) // width)
         for row, over in enumerate(requests[8::width]):
@@ -75,7 +75,7 @@ class Host:
                 answers[row] = self._begin(source, request[:8]).answer
         return b"".join(answers)
 
-    def step(self, source: Source, requests: bytes, width: int) -> bytes:
+    def step(self, source: Factory, requests: bytes, width: int) -> bytes:
         """A request is the episode's seed, a word that is not read, and the action."""
         answers = b""
         for start in range(0, len(requests), width):

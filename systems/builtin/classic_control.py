@@ -1,6 +1,7 @@
 """The cart-pole and the pendulum, with Gymnasium's constants, as compiled simulators."""
 
 import math
+from functools import partial
 from typing import Any
 
 import equinox as eqx
@@ -8,18 +9,10 @@ import jax.numpy as jnp
 from jax import Array
 
 from optics import Uniform
-from optics.counts import whole
+from optics.numbers import count
 from systems.arguments import real
 from systems.environment import Simulator
 from systems.spaces import Continuous, Discrete, Spaces
-
-
-def _time_limit(steps: Any) -> int:
-    return whole(steps, "max_episode_steps")
-
-
-def _gravity(g: Any) -> float:
-    return real(g, "g")
 
 
 class CartPole(Simulator):
@@ -32,7 +25,7 @@ class CartPole(Simulator):
     500
     """
 
-    max_episode_steps: int = eqx.field(static=True, default=500, converter=_time_limit)
+    max_episode_steps: int = eqx.field(static=True, default=500, converter=count("max_episode_steps"))
     spaces = Spaces(Continuous(4), Discrete(2))
     terminates = True
 
@@ -70,8 +63,8 @@ class Pendulum(Simulator):
     Continuous(size=1, low=(-2.0,), high=(2.0,))
     """
 
-    g: float = eqx.field(default=10.0, converter=_gravity)
-    max_episode_steps: int = eqx.field(static=True, default=200, converter=_time_limit)
+    g: float = eqx.field(default=10.0, converter=partial(real, argument="g"))
+    max_episode_steps: int = eqx.field(static=True, default=200, converter=count("max_episode_steps"))
     spaces = Spaces(Continuous(3, (-1.0, -1.0, -8.0), (1.0, 1.0, 8.0)), Continuous(1, (-2.0,), (2.0,)))
     terminates = False
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import struct
 from collections.abc import Callable
 from contextlib import closing
+from functools import cached_property
 from typing import Any
 
 import gymnasium
@@ -42,9 +43,9 @@ def time_limit(env: Any) -> int | None:
     return min(limits, default=None)
 
 
-def _traits(stack: list[Any]) -> dict[str, str]:
+def _traits(env: Any) -> dict[str, str]:
     """The classes, arguments, attributes and methods of an environment and its wrappers."""
-    stack = [layer for layer in stack if not isinstance(layer, OrderEnforcing | PassiveEnvChecker)]
+    stack = [layer for layer in layers(env) if not isinstance(layer, OrderEnforcing | PassiveEnvChecker)]
     found = {"layers": epitome([type(layer) for layer in stack])}
     for depth, layer in enumerate(stack[::-1]):
         known = vars(layer)
@@ -58,32 +59,31 @@ def _traits(stack: list[Any]) -> dict[str, str]:
     return found
 
 
-class Source(Outside):
+class Factory(Outside):
     """An answer is the reward, the flags terminated + 2 × truncated, the observation's code, and any mask.
-
-    `traits` tell it from other environments. What a reset changes is state, and is none of them.
 
     Args:
         env: a copy to look at, which is then closed.
         opaque: why the environment's dynamics cannot be read.
+        copied: whether `make` only copies an object, so that the `traits` can wait until they are needed.
     """
 
-    def __init__(self, make: Callable[[], Any], env: Any, masks: bool, opaque: str) -> None:
+    def __init__(self, make: Callable[[], Any], env: Any, masks: bool, opaque: str, copied: bool = False) -> None:
         self.make, self.opaque = make, opaque
         self._plain: dict[bytes, int] = {}
         with closing(env):
-            stack = layers(env)
             self.name = getattr(env.unwrapped.spec, "id", type(env.unwrapped).__name__)
             self.time_limit = time_limit(env)
             self.observations, self.actions = coding(env.observation_space), action_coding(env.action_space)
-            before = _traits(stack)
+            before = None if copied else _traits(env)
             self._method = masks and env.has_wrapper_attr("action_masks")
             with own_code("the environment"):
                 first = env.reset(seed=0)
             if not (isinstance(first, tuple) and len(first) == 2 and isinstance(first[1], dict)):
                 raise TypeError(f"the environment's reset must return (observation, info), found {first!r}")
-            self.traits = dict(before.items() & _traits(stack).items())
             self.masked = masks and self._mask(env, *first) is not None
+            if before is not None:
+                self.traits = self._lasting(before, env)
             self._unwanted = SIGNS_OF_RESETTING | ({MASK} if masks and not self.masked else set())
             if self.masked and not isinstance(self.actions, Index):
                 raise TypeError(
@@ -92,7 +92,17 @@ class Source(Outside):
             action = self.actions.space._replace(masked=True) if self.masked else self.actions.space
             self.spaces, self._finite = Spaces(self.observations.space, action), isinstance(self.observations, Index)
             self.width = len(self._answer(env, first[0], 0.0, 0, first[1])) // 4
-        self.traits = dict(sorted(self.traits.items())) | {"name": self.name, "masked": str(self.masked)}
+
+    @cached_property
+    def traits(self) -> dict[str, str]:
+        """What tells it from other environments. What a reset changes is state, and is none of them."""
+        with closing(self.make()) as env:
+            before = _traits(env)
+            self.reset(env, 0)
+            return self._lasting(before, env)
+
+    def _lasting(self, before: dict[str, str], env: Any) -> dict[str, str]:
+        return dict(sorted(before.items() & _traits(env).items())) | {"name": self.name, "masked": str(self.masked)}
 
     def _mask(self, env: Any, observation: Any, info: dict[str, Any]) -> Any:
         if self._method:

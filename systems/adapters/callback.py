@@ -19,7 +19,7 @@ from systems.masks import Masked
 from systems.spaces import Discrete, Spaces
 
 if TYPE_CHECKING:
-    from systems.adapters.source import Source
+    from systems.adapters.factory import Factory
 
 
 class Words(Noise):
@@ -30,7 +30,7 @@ class Words(Noise):
 
 
 class Reply(NamedTuple):
-    """The seed of the open episode, in two words, and the environment's latest answer. See `Source`."""
+    """The seed of the open episode, in two words, and the environment's latest answer. See `Factory`."""
 
     seed: Array
     answer: Array
@@ -59,7 +59,7 @@ def _real(words: Array) -> Array:
 class Hosted(Simulator):
     """A Gymnasium environment. If it is `alone`, no copy of it runs beside it."""
 
-    source: Source
+    source: Factory
     alone: bool = eqx.field(static=True, default=False)
     terminates = True
 

@@ -57,10 +57,14 @@ def numeric(given: Any, argument: str, rows: int | None = None) -> np.ndarray:
     return array
 
 
+def are_indices(array: np.ndarray) -> bool:
+    return bool(array.min() >= 0 and array.max() < MOST_PAIRS and not (array % 1).any())
+
+
 def smallest_space(names: Any, *arrays: np.ndarray) -> Discrete | Continuous:
     if hasattr(names, "__len__"):
         return Discrete(len(names))
-    if all(array.ndim == 1 and array.dtype.kind != "f" for array in arrays):
+    if all(array.ndim == 1 and (array.dtype.kind != "f" or are_indices(array)) for array in arrays):
         return Discrete(min(max(0, *(int(array.max()) for array in arrays)) + 1, MOST_PAIRS))
     return Continuous(arrays[0][0].size)
 

@@ -11,7 +11,7 @@ import numpy as np
 
 from optics.wording import counted
 from systems.arguments import real
-from systems.data.columns import agreed, as_flags, check_length, coded, numeric, smallest_space, within
+from systems.data.columns import agreed, are_indices, as_flags, check_length, coded, numeric, smallest_space, within
 from systems.data.playback import Log, Logged, Playback
 from systems.environment import Environment, Feedback, Simulator, System, environment
 from systems.finite.outcomes import check_size
@@ -33,14 +33,20 @@ class Dataset:
     action_names: Names = None
     dead_end: float | None = None
     codings: tuple[Any, Any] | None = None
-    advice = "logged transitions have no probabilities; to learn from them, use fitted_q, q_learning or dqn"
+
+    @property
+    def advice(self) -> str:
+        if not isinstance(self.spaces.action, Discrete):
+            return "to learn from logged transitions, number their actions from 0, in bins if they are real"
+        learners = "fitted_q, q_learning or dqn" if isinstance(self.spaces.observation, Discrete) else "fitted_q or dqn"
+        return f"logged transitions have no probabilities; to learn from them, use {learners}"
 
     @staticmethod
     def from_arrays(
         observations: Any,
         actions: Any,
         rewards: Any,
-        next_observations: Any,
+        next_observations: Any = None,
         terminated: Any = False,
         truncated: Any = False,
         *,
@@ -56,9 +62,10 @@ class Dataset:
         Dataset(2 transitions; an observation is one of 3, and an action is one of 2)
 
         Args:
-            observations, actions, next_observations: integers shaped (N,), or reals shaped (N, size).
-            terminated, truncated: a flag for each row, or one for all. A row is also truncated
-                where the next row does not start from its next observation.
+            observations, actions, next_observations: whole numbers shaped (N,), or reals shaped (N, size).
+                Without `next_observations`, each row leads to the next, and one that is cut short is left out.
+            terminated, truncated: a flag for each row, or one for all, as `terminated=True` for a bandit.
+                A row is also truncated where the next row does not start from its next observation.
             spaces: by default those of `system`, or else the smallest that hold the data. Given them,
                 integers count from 0, whatever names or first number the system has.
             system: the system that the data came from, or its name. It is used only to evaluate.
@@ -69,6 +76,13 @@ class Dataset:
         if rewards.ndim != 1 or not rewards.size:
             raise ValueError(f"rewards must be shaped (N,) with N at least 1, found {rewards.shape}")
         size = len(rewards)
+        if consecutive := next_observations is None:
+            if terminated is False and truncated is False:
+                raise ValueError(
+                    "with no next_observations, terminated must say where episodes end: a flag for each row, "
+                    "or True for a bandit"
+                )
+            next_observations = observations
         system = evaluated_on(system)
         if system is not None and spaces is None:
             observations = coded(observations, system, 0, "observations")
@@ -79,14 +93,22 @@ class Dataset:
         check_length(size, (before.size + taken.size + after.size) // size)
         known = None if system is None else environment(system).simulator.spaces
         if spaces is None:
+            if known is None and taken.shape[1:] == (1,) and are_indices(taken):
+                taken = taken.ravel()
             spaces = known or Spaces(smallest_space(state_names, before, after), smallest_space(action_names, taken))
         spaces = agreed(spaces, known)
         before, taken = within(before, spaces.observation, "observations"), within(taken, spaces.action, "actions")
         after = within(after, spaces.observation, "next_observations")
         check_size(*(space.size if isinstance(space, Discrete) else 1 for space in spaces))
         ended, cut = as_flags(terminated, "terminated", size), as_flags(truncated, "truncated", size)
+        if consecutive:
+            kept = ended | np.append(~cut[:-1], False)
+            if not kept.any():
+                raise ValueError("with no next_observations, a row must terminate or be followed in its episode")
+            after, cut = before[np.minimum(np.arange(size) + ~ended, size - 1)], ~ended & np.append(~kept[1:], True)
+            before, taken, rewards, after, ended, cut = (x[kept] for x in (before, taken, rewards, after, ended, cut))
         jumps = np.append((after[:-1] != before[1:]).any(tuple(range(1, before.ndim))), True)
-        feedback = Feedback(rewards.astype(float), after, ended, cut | (jumps & ~ended), np.ones(size, bool))
+        feedback = Feedback(rewards.astype(float), after, ended, cut | (jumps & ~ended), np.ones_like(ended))
         names = [
             named(getattr(system, argument, None) if given is None else given, space.size, argument)
             for given, space, argument in zip((state_names, action_names), spaces, NAMES, strict=True)
@@ -98,14 +120,14 @@ class Dataset:
 
     @staticmethod
     def from_csv(path: str | os.PathLike[str], **settings: Any) -> Dataset:
-        """A dataset from a table with the columns state, action, reward and next state.
+        """A dataset from a CSV file or a workbook, with the columns state, action, reward and next state.
 
         States and actions are names, numbers, or vectors with a column for each entry. The columns
-        terminated, truncated and episode are optional.
+        terminated, truncated and episode are optional, and with any of them so is the next state.
 
         Args:
             settings: `system`, `dead_end` and the states that are `terminal`; and for the reading,
-                `columns`, `decimal`, `encoding` and `exact_names`.
+                `columns`, `decimal`, `encoding`, `exact_names` and `sheet`.
         """
         from systems.data.reading import read_as
 
@@ -127,12 +149,8 @@ class Dataset:
     def _source(self) -> Simulator | None:
         return None if self.system is None else environment(self.system).simulator
 
-    @property
-    def _allowed(self) -> np.ndarray | None:
-        return None if (source := self._source) is None else source.available
-
     def _check_allowed(self) -> None:
-        if (allowed := self._allowed) is None:
+        if (allowed := getattr(self._source, "available", None)) is None:
             return
         states, actions, _ = self.log
         wrong = ~(allowed[states, actions] if allowed.ndim == 2 else allowed[actions])
@@ -149,7 +167,7 @@ class Dataset:
 
         In a state that the data never leaves, they are those that it takes anywhere.
         """
-        (observations, actions), allowed = self.spaces, self._allowed
+        (observations, actions), allowed = self.spaces, getattr(self._source, "available", None)
         if not isinstance(actions, Discrete):
             return None
         flags = anywhere = np.bincount(self.log.action, minlength=actions.size) > 0

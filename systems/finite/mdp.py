@@ -14,6 +14,7 @@ from optics.wording import counted
 from systems.environment import Environment, advice
 from systems.finite import ragged
 from systems.finite.dynamics import Dynamics
+from systems.finite.layouts import by_pair, by_state_and_action
 from systems.finite.outcomes import Outcomes, absorbing, check_size
 from systems.finite.sampling import Sampler
 from systems.naming import Names, named, start_distribution, states_in
@@ -57,8 +58,6 @@ class MDP:
                 −inf marks an action as unavailable, and its transitions are then ignored.
             settings: `start`, `terminal`, `time_limit`, `state_names` and `action_names`, as in `from_outcomes`.
         """
-        from systems.finite.layouts import by_state_and_action
-
         return _assembled(by_state_and_action(transitions, rewards), **settings)
 
     @staticmethod
@@ -73,8 +72,6 @@ class MDP:
             transitions: shaped (L, S), dense or sparse.
             settings: as in `from_arrays`.
         """
-        from systems.finite.layouts import by_pair
-
         return _assembled(by_pair(rewards, transitions, s_indices, a_indices), **settings)
 
     @staticmethod
@@ -89,14 +86,14 @@ class MDP:
 
     @staticmethod
     def from_csv(path: str | os.PathLike[str], **settings: Any) -> MDP:
-        """An MDP from a table with the columns state, action, next state, probability and reward.
+        """An MDP from a CSV file or a workbook, with the columns state, action, next state, probability and reward.
 
         States and actions are names or numbers. An action with no row in a state is unavailable
         there, and a state with no rows is terminal.
 
         Args:
             settings: `start`, `terminal` and `time_limit`; and for the reading, `columns`, `decimal`,
-                `encoding` and `exact_names`.
+                `encoding`, `exact_names` and `sheet`.
         """
         from systems.data.reading import read_as
 

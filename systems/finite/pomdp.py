@@ -12,21 +12,24 @@ from optics.xla.indexing import read
 from systems.arguments import distributions, indices, reals
 from systems.environment import Environment, Wrapped
 from systems.finite.mdp import MDP, finite
-from systems.finite.sampling import Lottery, Sampler
+from systems.finite.sampling import CategoricalRows, Sampler
 from systems.masks import beneath
 from systems.spaces import Discrete, Spaces
 
 
-class Glimpse(NamedTuple):
+class Observed(NamedTuple):
     state: Array
     observation: Array
 
 
 class PartialSampler(Wrapped):
+    """`emissions` has a row for each state; or if `by_action`, for each state and action, and then for the start."""
+
     inner: Sampler
-    glimpses: Lottery
+    emissions: CategoricalRows
     observations: np.ndarray
     size: int = eqx.field(static=True)
+    by_action: bool = eqx.field(static=True, default=False)
 
     @property
     def spaces(self) -> Spaces:
@@ -35,25 +38,26 @@ class PartialSampler(Wrapped):
     @property
     def noises(self) -> tuple[Any, Any]:
         start, step = self.inner.noises
-        return (start, self.glimpses.noise), (step, self.glimpses.noise)
+        return (start, self.emissions.noise), (step, self.emissions.noise)
 
-    def _glimpse(self, state: Array, noise: Any) -> Glimpse:
-        return Glimpse(state, read(self.observations, self.glimpses.draw(state, noise)))
+    def _observed(self, state: Array, action: Array | int, noise: Any) -> Observed:
+        row = state * (self.inner.shape[1] + 1) + action if self.by_action else state
+        return Observed(state, read(self.observations, self.emissions.draw(row, noise)))
 
-    def blank(self) -> Glimpse:
-        return Glimpse(jnp.int32(0), jnp.int32(0))
+    def blank(self) -> Observed:
+        return Observed(jnp.int32(0), jnp.int32(0))
 
-    def reset(self, state: Glimpse, noise: Any) -> Glimpse:
-        return self._glimpse(self.inner.reset(state.state, noise[0]), noise[1])
+    def reset(self, state: Observed, noise: Any) -> Observed:
+        return self._observed(self.inner.reset(state.state, noise[0]), self.inner.shape[1], noise[1])
 
-    def step(self, state: Glimpse, action: Array, noise: Any) -> tuple[Glimpse, Array, Array]:
+    def step(self, state: Observed, action: Array, noise: Any) -> tuple[Observed, Array, Array]:
         following, reward, terminated = self.inner.step(state.state, action, noise[0])
-        return self._glimpse(following, noise[1]), reward, terminated
+        return self._observed(following, action, noise[1]), reward, terminated
 
-    def observe(self, state: Glimpse) -> Any:
+    def observe(self, state: Observed) -> Any:
         return beneath(lambda _: state.observation, self.inner.observe(state.state))
 
-    def true_state(self, state: Glimpse) -> Array:
+    def true_state(self, state: Observed) -> Array:
         return state.state
 
 
@@ -64,25 +68,35 @@ class POMDP:
     POMDP(2 states, 2 observations)
 
     Args:
-        observations: the observation of each state, or probabilities shaped (S, O).
+        observations: the observation of each state, or probabilities shaped (S, O). Or probabilities shaped
+            (S, A, O), for the state that is entered and the action that led there. No action leads to the
+            start, so an episode then begins with one more observation, numbered O, which tells nothing.
     """
 
     advice = "where the state is hidden, use memory_q_learning; its .mdp is the problem with the state in view"
 
     def __init__(self, mdp: MDP, observations: Any) -> None:
         self.mdp = finite(mdp, "POMDP")
-        expected = f"{mdp.states} integers, or probabilities shaped ({mdp.states}, O)"
-        given = reals(observations, "observations", expected, 1, 2)
-        if len(given) != mdp.states:
+        states, actions = mdp.states, mdp.actions
+        expected = f"{states} integers, or probabilities shaped ({states}, O) or ({states}, {actions}, O)"
+        given = reals(observations, "observations", expected, 1, 2, 3)
+        if len(given) != states or given.shape[1:-1] not in ((), (actions,)):
             raise ValueError(f"observations must be {expected}, found the shape {given.shape}")
+        if by_action := given.ndim == 3:
+            table = np.zeros((states, actions + 1, given.shape[2] + 1))
+            for action in range(actions):
+                table[:, action, :-1] = distributions(given[:, action], f"observations after action {action}")
+            table[:, -1, -1] = 1
+            given = table.reshape(-1, table.shape[2])
         if given.ndim == 1:
             seen = indices(given, "observations", 2**31 - 1)
-            size, probabilities, offsets = int(seen.max()) + 1, np.ones(mdp.states), np.arange(mdp.states + 1)
+            size, probabilities, offsets = int(seen.max()) + 1, np.ones(states), np.arange(states + 1)
         else:
-            states, seen = given.nonzero()
-            size, probabilities = given.shape[1], distributions(given, "observations")[states, seen]
-            offsets = np.searchsorted(states, np.arange(mdp.states + 1))
-        self.sampler = PartialSampler(mdp.sampler, Lottery.of(probabilities, offsets), seen.astype(np.int32), size)
+            rows, seen = given.nonzero()
+            size, probabilities = given.shape[1], distributions(given, "observations")[rows, seen]
+            offsets = np.searchsorted(rows, np.arange(len(given) + 1))
+        emissions = CategoricalRows.of(probabilities, offsets)
+        self.sampler = PartialSampler(mdp.sampler, emissions, seen.astype(np.int32), size, by_action)
 
     def environment(self) -> Environment:
         return Environment(self.sampler)

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from systems.finite.mdp import MDP
 
 
-class Lottery(eqx.Module):
+class CategoricalRows(eqx.Module):
     """Rows of probabilities laid end to end. A draw is a binary search within one row.
 
     Where the entries of each row are equally likely, `cumulative` is None and there is no search.
@@ -31,14 +31,16 @@ class Lottery(eqx.Module):
     width: int = eqx.field(static=True)
 
     @staticmethod
-    def of(probabilities: np.ndarray, offsets: np.ndarray) -> Lottery:
+    def of(probabilities: np.ndarray, offsets: np.ndarray) -> CategoricalRows:
         lengths = np.diff(offsets)
         running = np.concatenate([[0], probabilities.cumsum()])
         cumulative = (running[1:] - np.repeat(running[offsets[:-1]], lengths)).astype(np.float32)
         cumulative[offsets[1:] - 1] = 1
         even = lengths.min() == lengths.max()
         fair = np.allclose(probabilities * np.repeat(lengths, lengths), 1, rtol=1e-9)
-        return Lottery(None if fair else cumulative, None if even else offsets.astype(np.int32), int(lengths.max()))
+        return CategoricalRows(
+            None if fair else cumulative, None if even else offsets.astype(np.int32), int(lengths.max())
+        )
 
     @property
     def noise(self) -> Uniform | None:
@@ -61,11 +63,11 @@ class Lottery(eqx.Module):
 class Sampler(Simulator):
     """An agent that takes an unavailable action all the same stays where it is, and earns `UNAVAILABLE`."""
 
-    outcomes: Lottery
+    outcomes: CategoricalRows
     successors: np.ndarray
     rewards: np.ndarray
     terminated: np.ndarray
-    starts: Lottery
+    starts: CategoricalRows
     start_states: np.ndarray
     shape: tuple[int, int] = eqx.field(static=True)
     time_limit: int | None = eqx.field(static=True, default=None)
@@ -77,11 +79,11 @@ class Sampler(Simulator):
     def of(mdp: MDP) -> Sampler:
         start_states = np.flatnonzero(mdp.start).astype(np.int32)
         return Sampler(
-            Lottery.of(mdp.probabilities, mdp.offsets),
+            CategoricalRows.of(mdp.probabilities, mdp.offsets),
             mdp.successors,
             mdp.rewards,
             mdp.terminated,
-            Lottery.of(mdp.start[start_states], np.array([0, len(start_states)])),
+            CategoricalRows.of(mdp.start[start_states], np.array([0, len(start_states)])),
             start_states,
             (mdp.states, mdp.actions),
             mdp.time_limit,

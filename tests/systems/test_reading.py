@@ -267,8 +267,8 @@ def test_other_files_are_refused_with_what_would_work(tmp_path):
     (tmp_path / "cut.npz").write_bytes(b"PK\x03\x04")
     with pytest.raises(ValueError, match="not a whole .npz file"):
         reading.read(tmp_path / "cut.npz")
-    with pytest.raises(ValueError, match="save a spreadsheet as CSV"):
-        reading.read(tmp_path / "model.xlsx")
+    with pytest.raises(ValueError, match="save another kind of spreadsheet as .xlsx or CSV"):
+        reading.read(tmp_path / "model.ods")
     with pytest.raises(FileNotFoundError, match="no file"):
         reading.read(tmp_path / "absent.csv")
 

@@ -15,7 +15,7 @@ from numpy.lib import format as npy
 from optics.wording import some
 from systems.data.columns import endings
 from systems.data.dataset import Dataset
-from systems.data.reading.headings import roles
+from systems.data.reading.headings import roles, words
 from systems.finite.mdp import MDP
 from systems.finite.outcomes import check_size
 from systems.naming import NAMES
@@ -75,7 +75,9 @@ def opened(path: Path) -> Iterator[Archive]:
 
 
 def is_model(archive: Archive) -> bool:
-    return "next state" not in roles(archive.names, {}) and not archive.find("observations")
+    found = roles(archive.names, {}).keys()
+    logged = {"state", "action"} <= found and not archive.find(*TRANSITIONS, "data")
+    return not (logged or "next state" in found or archive.find("observations"))
 
 
 def model(archive: Archive, given: dict[str, Any]) -> MDP:
@@ -117,9 +119,11 @@ def _sparse(archive: Archive) -> Any:
 
 def log(archive: Archive, given: dict[str, Any]) -> Dataset:
     found = {role: archive.names[places[0]] for role, places in roles(archive.names, {}).items() if len(places) == 1}
-    needed = {"state": "observations", "action": "actions", "reward": "rewards", "next state": "next_observations"}
-    arrays = [archive.array(found.get(role, name)) for role, name in needed.items()]
+    needed = {"state": "observations", "action": "actions", "reward": "rewards"}
     flags = {role: archive.array(found[role]) for role in ("terminated", "truncated", "done") if role in found}
-    names: dict[str, Any] = {name: archive.array(name) for name in NAMES if archive.find(name)}
-    arrays += endings(len(np.atleast_1d(arrays[2])), **flags)
-    return Dataset.from_arrays(*arrays, **names | given)
+    if "next state" in found or not flags or any("next" in words(name) for name in archive.names):
+        needed["next state"] = "next_observations"
+    arrays = [archive.array(found.get(role, name)) for role, name in needed.items()]
+    settings: dict[str, Any] = {name: archive.array(name) for name in NAMES if archive.find(name)}
+    settings["terminated"], settings["truncated"] = endings(len(np.atleast_1d(arrays[2])), **flags)
+    return Dataset.from_arrays(*arrays, **settings | given)

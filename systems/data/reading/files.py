@@ -1,17 +1,15 @@
 """Which reader a path needs, and what that reader takes."""
 
 import os
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 from systems.data.dataset import Dataset
 from systems.finite.mdp import MDP
 
-TABLES = ".csv", ".tsv", ".txt"
+TABLES = ".csv", ".tsv", ".txt", ".xlsx"
 
-READING = ["columns", "decimal", "encoding", "exact_names"]
+READING = ["columns", "decimal", "encoding", "exact_names", "sheet"]
 
 SETTINGS = {
     (MDP, ".csv"): ["start", "terminal", "time_limit", *READING],
@@ -43,7 +41,7 @@ def read_as(kind: Any, form: str, path: str | os.PathLike[str], given: dict[str,
     file = Path(path).expanduser()
     if form != "minari" and not file.is_file():
         raise FileNotFoundError(f"there is no file {str(path)!r}")
-    with _within(path):
+    try:
         if form == ".csv":
             from systems.data.reading import tables
 
@@ -61,6 +59,8 @@ def read_as(kind: Any, form: str, path: str | os.PathLike[str], given: dict[str,
                 return (archives.model if kind is MDP else archives.log)(archive, given)
         _check(Dataset, form, given)
         return Dataset.from_minari(file, **given)
+    except (ValueError, TypeError) as error:
+        raise (ValueError if isinstance(error, ValueError) else TypeError)(f"{os.fspath(path)}: {error}") from None
 
 
 def _form(path: str | os.PathLike[str]) -> str:
@@ -70,7 +70,7 @@ def _form(path: str | os.PathLike[str]) -> str:
     if file.suffix.lower() not in (*TABLES, ".npz"):
         raise ValueError(
             f"a data file must end in {', '.join(TABLES)} or .npz, or be the folder of a Minari dataset, "
-            f"found {str(path)!r}; save a spreadsheet as CSV UTF-8"
+            f"found {str(path)!r}; save another kind of spreadsheet as .xlsx or CSV"
         )
     return ".npz" if file.suffix.lower() == ".npz" else ".csv"
 
@@ -80,11 +80,3 @@ def _check(kind: Any, form: str, given: dict[str, Any]) -> None:
         if name not in SETTINGS[kind, form]:
             what = "an MDP" if kind is MDP else "logged experience"
             raise ValueError(f"{what} has no setting {name!r}; its settings are: {', '.join(SETTINGS[kind, form])}")
-
-
-@contextmanager
-def _within(path: str | os.PathLike[str]) -> Iterator[None]:
-    try:
-        yield
-    except (ValueError, TypeError) as error:
-        raise (ValueError if isinstance(error, ValueError) else TypeError)(f"{os.fspath(path)}: {error}") from None

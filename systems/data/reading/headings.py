@@ -53,7 +53,7 @@ def roles(headings: Sequence[str], chosen: Mapping[str, Sequence[str]]) -> Roles
         if columns := [column for column in free if keys[column] in known]:
             found[role] = [min(columns, key=lambda column: known.index(keys[column]))]
     if "state" not in found or "next state" not in found:
-        found |= _vector_states({tuple(split[column]): column for column in free})
+        found |= _vector_states({tuple(split[column]): column for column in free}, "state" not in found)
     if "action" not in found:
         found["action"] = [c for c in free if re.fullmatch(r"(actions?|act|a|u) (\d+|[xyz])", " ".join(split[c]))]
     if all(split[column][-1].isdecimal() for column in found.get("action", ())):
@@ -62,8 +62,11 @@ def roles(headings: Sequence[str], chosen: Mapping[str, Sequence[str]]) -> Roles
     return {role: columns for role, columns in found.items() if columns}
 
 
-def _vector_states(columns: dict[tuple[str, ...], int]) -> Roles:
-    """A column is an entry of the state if another has the same heading with "next". Numbered ones go by number."""
+def _vector_states(columns: dict[tuple[str, ...], int], alone: bool) -> Roles:
+    """A column is an entry of the state if another has the same heading with "next". Numbered ones go by number.
+
+    If they are `alone`, with no column for a whole state, numbered ones need no "next".
+    """
     later = {
         parts[:place] + parts[place + 1 :]: column
         for parts, column in columns.items()
@@ -72,7 +75,13 @@ def _vector_states(columns: dict[tuple[str, ...], int]) -> Roles:
     }
     entries = [parts for parts in columns if parts and parts in later and _may_be_state(parts)]
     if not entries:
-        return {}
+        numbered = [
+            x for x in columns if len(x) == 2 and x[0] != "s" and ROLES.get(x[0]) == "state" and x[1].isdecimal()
+        ]
+        numbered.sort(key=lambda parts: int(parts[1]))
+        # Just state 1 and state 2 are likelier to be a state and the next.
+        vector = len(numbered) > 2 or (numbered and numbered[0][1] == "0")
+        return {"state": [columns[parts] for parts in numbered], "next state": []} if vector and alone else {}
     if all(parts[-1].isdecimal() and parts[:-1] == entries[0][:-1] for parts in entries):
         entries.sort(key=lambda parts: int(parts[-1]))
     stems = {parts[0] for parts in entries if ROLES.get(parts[0]) == "state"}

@@ -1,8 +1,10 @@
-"""A delimited text file as columns of text, with its rows numbered as a spreadsheet numbers them."""
+"""A delimited text file or a worksheet as columns of text, with its rows numbered as a spreadsheet numbers them."""
 
 import csv
 import io
 import re
+import zipfile
+import zlib
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
@@ -39,12 +41,17 @@ class Header(NamedTuple):
 class Sheet:
     """The header is found at once, and the rest is read when it is first asked for."""
 
-    def __init__(self, path: Path, encoding: str, chosen: Mapping[str, Sequence[str]], decimal: str | None) -> None:
+    def __init__(
+        self, path: Path, encoding: str, chosen: Mapping[str, Sequence[str]], decimal: str | None, name: object = None
+    ) -> None:
         if path.stat().st_size > MOST_BYTES:
             raise ValueError(f"a table may have {MOST_BYTES:,} bytes, found {path.stat().st_size:,}; use a .npz file")
         if decimal not in (None, ".", ","):
             raise ValueError(f"decimal must be '.' or ',', found {decimal!r}")
         self._path, self._encoding, self.decimal = path, encoding, decimal
+        self._exported = _worksheet(path, name, chosen, decimal or ".") if path.suffix.lower() == ".xlsx" else None
+        if name is not None and self._exported is None:
+            raise ValueError("the setting sheet is for an .xlsx workbook")
         with self._text() as file:
             top = file.read(2**20).removeprefix("\ufeff")
         if not top.strip():
@@ -77,7 +84,11 @@ class Sheet:
     @contextmanager
     def _text(self) -> Iterator[TextIO]:
         try:
-            with self._path.open(encoding=self._encoding) as file:
+            with (
+                self._path.open(encoding=self._encoding)
+                if self._exported is None
+                else io.StringIO(self._exported) as file
+            ):
                 yield file
         except UnicodeError:
             raise ValueError(
@@ -173,15 +184,46 @@ class Sheet:
         for role in needed:
             if role not in self.roles and not (role == "reward" and "cost" in self.roles):
                 vector = " entry by entry" * (role == "next state" and len(self.roles.get("state", ())) > 1)
+                bandit = ", with None for a bandit's log" * (role == "next state" and len(needed) == 1)
                 raise ValueError(
                     f"no column gives the {role}{vector}; the headings in row {self._row} are "
-                    f"{some(self.headings, 20)}. Rename one, or pass columns={{{role!r}: HEADING}}"
+                    f"{some(self.headings, 20)}. Rename one, or pass columns={{{role!r}: HEADING}}{bandit}"
                 )
 
     def refusal(self, column: int, index: Any, expected: str) -> ValueError:
         text = self.cells(column)[index].strip()
         found = repr(text[:60]) if text else "an empty cell"
         return ValueError(f"row {self.rows[index]}, column {self.headings[column]!r}: found {found}, but {expected}")
+
+
+def _worksheet(path: Path, name: object, chosen: Mapping[str, Sequence[str]], decimal: str) -> str:
+    """As CSV, the sheet of this name, or else the only one that has headings."""
+
+    def spelt(cell: object) -> object:
+        return str(cell).replace(".", decimal) if isinstance(cell, float) and not np.isnan(cell) else cell
+
+    def exported(sheet: str, rows: int | None = None) -> str:
+        cells = pd.read_excel(book, sheet, header=None, dtype=object, na_filter=False, nrows=rows)
+        texts = np.frompyfunc(spelt, 1, 1)(cells.to_numpy())
+        return pd.DataFrame(texts, dtype=object).to_csv(header=False, index=False, na_rep="#N/A", lineterminator="\n")
+
+    def is_table(sheet: str) -> bool:
+        return any({"state", "action"} <= x.roles.keys() for x in _candidates(exported(sheet, TITLE_ROWS), chosen))
+
+    try:
+        with zipfile.ZipFile(path) as zipped:
+            if (size := sum(member.file_size for member in zipped.infolist())) > MOST_BYTES:
+                raise ValueError(f"a workbook may unpack to {MOST_BYTES:,} bytes, found {size:,}; use a .npz file")
+        with pd.ExcelFile(path, engine="openpyxl") as book:
+            sheets = book.sheet_names
+            if name is not None and str(name) not in sheets:
+                raise ValueError(f"sheet must be one of {some(sheets, 20)}, found {name!r}")
+            found = [str(name)] if name is not None else list(filter(is_table, sheets)) or sheets[:1]
+            if len(found) > 1:
+                raise ValueError(f"the sheets {some(found)} each hold a table; pick one, as in sheet={found[0]!r}")
+            return exported(found[0])
+    except (zipfile.BadZipFile, zlib.error, KeyError, SyntaxError) as error:
+        raise ValueError(f"this is not a whole .xlsx workbook without a password: {error}") from None
 
 
 def _candidates(top: str, chosen: Mapping[str, Sequence[str]]) -> Iterator[Header]:

@@ -11,10 +11,10 @@ from optics.wording import some
 from systems.data.columns import endings, first_number
 from systems.data.dataset import Dataset, evaluated_on
 from systems.data.reading import cells
-from systems.data.reading.doubts import check_spare
 from systems.data.reading.headings import choices
-from systems.data.reading.names import Labels, labelled, slips
+from systems.data.reading.labels import Labels, labelled, slips
 from systems.data.reading.sheet import Sheet
+from systems.data.reading.unused import check_spare
 from systems.environment import environment
 from systems.finite.mdp import MDP
 from systems.finite.outcomes import MOST_PAIRS, check_size
@@ -23,12 +23,14 @@ from systems.spaces import Continuous, Discrete, Spaces
 
 
 def opened(path: Path, given: Mapping[str, Any]) -> Sheet:
-    return Sheet(path, str(given.get("encoding", "utf-8")), choices(given.get("columns") or {}), given.get("decimal"))
+    chosen = choices(given.get("columns") or {})
+    return Sheet(path, str(given.get("encoding", "utf-8")), chosen, given.get("decimal"), given.get("sheet"))
 
 
 def is_model(sheet: Sheet) -> bool:
     """A log may have the probability with which each action was picked, so its episodes give it away."""
-    return "probability" in sheet.roles and not {"episode", "truncated"} & set(sheet.roles)
+    logged = {"episode", "truncated"} & sheet.roles.keys() or "next state" in sheet.chosen - sheet.roles.keys()
+    return "probability" in sheet.roles and not logged
 
 
 def model(sheet: Sheet, exact: bool, start: Any = None, terminal: Any = None, time_limit: Any = None) -> MDP:
@@ -91,13 +93,17 @@ def _refuse_slips(sheet: Sheet, column: int, successors: np.ndarray, names: list
 
 
 def log(sheet: Sheet, exact: bool, system: Any = None, terminal: Any = None, dead_end: Any = None) -> Dataset:
-    sheet.need("state", "action", "next state", "reward")
+    """With no next state, each row leads to the next; or if nothing says where episodes end, each is one."""
+    roles, episodic = sheet.roles, bool({"terminated", "truncated", "done", "episode"} & sheet.roles.keys())
+    sheet.need("state", "action", "reward")
+    if terminal is not None or not (episodic or "next state" in sheet.chosen):
+        sheet.need("next state")
     check_spare(sheet)
-    system, roles = evaluated_on(system), sheet.roles
-    if len(roles["state"]) != len(roles["next state"]):
-        raise ValueError(f"the state has {len(roles['state'])} columns, but the next state {len(roles['next state'])}")
+    system, following = evaluated_on(system), roles.get("next state", [])
+    if following and len(roles["state"]) != len(following):
+        raise ValueError(f"the state has {len(roles['state'])} columns, but the next state {len(following)}")
     known = Spaces(None, None) if system is None else environment(system).simulator.spaces
-    seen, taken = roles["state"] + roles["next state"], roles["action"]
+    seen, taken = roles["state"] + following, roles["action"]
     real_states = _is_real(sheet, seen, len(roles["state"]), known.observation, exact)
     real_actions = _is_real(sheet, taken, len(taken), known.action, exact)
     measured = seen * real_states + taken * real_actions
@@ -107,15 +113,16 @@ def log(sheet: Sheet, exact: bool, system: Any = None, terminal: Any = None, dea
             raise sheet.refusal(column, wrong.argmax(), "it must be finite in single precision")
 
     terminated, truncated = _endings(sheet)
+    terminated |= not (following or episodic)
     state_names = action_names = None
     if real_states:
-        before, after = np.split(np.column_stack(vectors[: len(seen)]), 2, axis=1)
+        before, *after = np.split(np.column_stack(vectors[: len(seen)]), 2 if following else 1, axis=1)
         if terminal is not None:
             raise ValueError("terminal is for named or numbered states; give the table a column 'terminated'")
     else:
         states = labelled(sheet, seen, exact, terminated)
-        terminated |= np.isin(states.codes[1], _listed(terminal, states.names, "terminal"))
-        (before, after), state_names = _indices(sheet, seen, states, system, 0)
+        terminated |= np.isin(states.codes[-1], _listed(terminal, states.names, "terminal"))
+        (before, *after), state_names = _indices(sheet, seen, states, system, 0)
     if real_actions:
         actions = np.column_stack(vectors[-len(taken) :])
     else:
@@ -125,7 +132,7 @@ def log(sheet: Sheet, exact: bool, system: Any = None, terminal: Any = None, dea
         episodes = sheet.cells(roles["episode"][0])
         truncated[:-1] |= (episodes[1:] != episodes[:-1]) & (episodes[1:] != "") & ~terminated[:-1]
     return Dataset.from_arrays(
-        *(before, actions, rewards, after, terminated, truncated),
+        *(before, actions, rewards, after[0] if after else None, terminated, truncated),
         spaces=None if system is None else known,
         system=system,
         state_names=state_names,

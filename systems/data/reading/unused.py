@@ -7,6 +7,7 @@ import pandas as pd
 
 from optics.wording import some
 from systems.data.reading import cells
+from systems.data.reading.headings import words
 from systems.data.reading.sheet import Sheet
 
 
@@ -20,6 +21,8 @@ def check_spare(sheet: Sheet) -> None:
             f"columns={{'reward': {reward!r}, 'cost': {cost!r}}} to subtract"
         )
     for column in sheet.spare:
+        if "next state" not in roles.keys() | sheet.chosen and _are_states(sheet, column):
+            raise _doubt("next state", headings[column], "the next state")
         if not {"terminated", "done"} & (roles.keys() | sheet.chosen) and _are_flags(sheet, column):
             raise _doubt("terminated", headings[column], "whether the episode terminates")
         if "probability" not in roles.keys() | sheet.chosen and _are_probabilities(sheet, column):
@@ -33,6 +36,12 @@ def _doubt(role: str, heading: str, meaning: str) -> ValueError:
         f"the column {heading!r} may give {meaning}; pass columns={{{role!r}: {heading!r}}} if it does, "
         f"or columns={{{role!r}: None}}"
     )
+
+
+def _are_states(sheet: Sheet, column: int) -> bool:
+    if {"next", "new"} & set(words(sheet.headings[column])):
+        return True
+    return any(pd.Series(sheet.cells(column)).isin(sheet.cells(own)).mean() >= 0.5 for own in sheet.roles["state"])
 
 
 def _are_flags(sheet: Sheet, column: int) -> bool:

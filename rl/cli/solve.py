@@ -13,7 +13,9 @@ from rl.cli.options import Json, Settings, System, configure, console
 def solve(
     system: System,
     discount: Annotated[float | None, typer.Option(help="From 0 to 1.  [default: 0.99]")] = None,
-    tol: Annotated[float | None, typer.Option(help="The largest error in any value.  [default: 1e-6]")] = None,
+    tol: Annotated[
+        float | None, typer.Option(help="The largest error in any value.  [default: 1e-6, or less for small rewards]")
+    ] = None,
     settings: Settings = None,
     out: Annotated[Path | None, typer.Option(help="Write the values and policy to a .csv file.")] = None,
     as_json: Json = False,
@@ -38,8 +40,6 @@ def _check_out(out: Path, source: Path) -> None:
 
     if out.suffix.lower() != ".csv" or not out.parent.is_dir():
         raise ValueError(f"--out must be a .csv file in a folder that exists, found {str(out)!r}")
-    if not out.exists():
-        return
-    if source.exists() and out.samefile(source):
+    if out.exists() and source.exists() and out.samefile(source):
         raise ValueError(f"--out must not be the input, found {str(out)!r}")
     check_replaceable(out)

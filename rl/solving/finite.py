@@ -14,11 +14,15 @@ from rl.running.progress import closing_in, progress_bar
 from rl.solving.solution import Solution
 from rl.solving.sweeping import iterates
 from systems.finite import ragged
+from systems.finite.dynamics import Dynamics
 from systems.finite.mdp import MDP, finite
 
 LEAST_CHANCE = 1e-9
 """If every action ends the episode with at least this probability, that serves as a discount."""
 
+TOLERANCE = 1e-6
+
+TIE = 1e-14
 
 OVERFLOW = "the values overflow double precision; scale the rewards down"
 
@@ -35,28 +39,43 @@ class Problem(NamedTuple):
 _problems: WeakKeyDictionary[MDP, Problem] = WeakKeyDictionary()
 
 
-def solve(mdp: MDP, discount: float = 0.99, tol: float = 1e-6, progress: bool | None = None) -> Solution:
+def solve(mdp: MDP, discount: float = 0.99, tol: float | None = None, progress: bool | None = None) -> Solution:
     """The optimal values to within `tol`, and a policy. Time limits are ignored.
 
+    By default `tol` is 1e-6, times the typical size of a reward if that is below 1.
     At discount 1, ties are broken toward a policy that terminates, and unbounded values are an error.
 
     >>> solve(MDP.from_arrays([[[0.5, 0.5]], [[0.5, 0.5]]], [[1], [3]]), discount=0.9).values.round(6)
     array([19., 21.])
     """
     mdp, discount = finite(mdp, "solve"), constant(fraction("discount")(discount), "discount")
-    tol = constant(positive("tol")(tol), "tol")
+    bound = TOLERANCE * _unit(mdp) if tol is None else constant(positive("tol")(tol), "tol")
     with jax.enable_x64(), progress_bar("Solving", progress) as report:
         if mdp not in _problems:
             terms, scale = int(np.diff(mdp.offsets).max()) + 4, float(max(mdp.payoffs.max(), -mdp.payoffs.min()))
             _problems[mdp] = Problem(Compiled(mdp.dynamics), terms, scale, bool(mdp.terminated.any()))
-        problem = _problems[mdp]
-        if discount < 1:
-            return _contracting(mdp, problem, discount, 1 - discount, tol, report)
-        chances = ragged.sums(mdp.probabilities * mdp.terminated, mdp.offsets)
-        loss = chances.min(where=True if mdp.available is None else mdp.available.ravel(), initial=1)
-        if loss >= LEAST_CHANCE:
-            return _contracting(mdp, problem, 1.0, float(loss), tol, report)
-        return _undiscounted(mdp, problem, tol)
+        problem, loss = _problems[mdp], 1 - discount
+        if discount == 1:
+            chances = ragged.sums(mdp.probabilities * mdp.terminated, mdp.offsets)
+            loss = float(chances.min(where=True if mdp.available is None else mdp.available.ravel(), initial=1))
+            if loss < LEAST_CHANCE:
+                return _undiscounted(mdp, problem, bound)
+        solution = _contracting(mdp, problem, discount, loss, bound, report)
+        if tol is None:
+            solution.policy[:] = problem.dynamics.call(_first_best, solution.values, discount)
+        return solution
+
+
+def _first_best(dynamics: Dynamics, values: jax.Array, discount: float) -> jax.Array:
+    """In each state, the first action that is best but for rounding, which falls otherwise in other units."""
+    worth = dynamics.rewards + discount * dynamics.expect(values)
+    return (worth + TIE * (abs(worth) + abs(dynamics.rewards)) >= worth.max(1, keepdims=True)).argmax(1)
+
+
+def _unit(mdp: MDP) -> float:
+    """Penalties may be the largest rewards in size, or the commonest, but are seldom the best in a state."""
+    groups = (x[x != 0] for x in (mdp.payoffs, mdp.dynamics.rewards.max(1)))
+    return min([1.0, *(float(np.median(np.abs(x[:: 1 + len(x) // 10_000]))) for x in groups if len(x))])
 
 
 def _contracting(

@@ -1,4 +1,6 @@
 import csv
+import dataclasses
+import itertools
 import json
 
 import jax
@@ -209,3 +211,30 @@ def test_a_solution_never_replaces_a_model(cliff, tmp_path):
     with pytest.raises(ValueError, match="not an earlier solution"):
         rl.solve(cliff).to_csv(path)
     assert path.read_text().startswith("state,action")
+
+
+@pytest.mark.parametrize("penalty", [None, -1e8])
+@pytest.mark.parametrize("discount", [0.95, 1.0])
+def test_the_units_of_the_rewards_do_not_matter(discount, penalty):
+    rng = np.random.default_rng(0)
+    transitions, rewards = rng.dirichlet(np.full(20, 0.1), (20, 5)), -rng.random((20, 5))
+
+    def solved(unit):
+        scaled = unit * rewards
+        scaled[:, 2:] = scaled[:, 2:] if penalty is None else penalty * unit
+        return MDP.from_arrays(transitions, scaled, terminal=[0])
+
+    policy = rl.solve(mdp := solved(1), discount, tol=1e-10).policy
+    truth = policy_values(mdp, policy, discount)
+    for unit in 1e-8, 3e-20, 1e6:
+        solution = rl.solve(solved(unit), discount)
+        np.testing.assert_array_equal(solution.policy[1:], policy[1:])
+        np.testing.assert_allclose(solution.values / unit, truth, atol=1e-5)
+
+
+@pytest.mark.parametrize("name", ["FrozenLake8x8-v1", "Taxi-v4", "CliffWalkingSlippery-v1"])
+def test_ties_fall_alike_in_any_units(name):
+    mdp = systems.make(name)
+    for discount, unit in itertools.product([0.9, 0.99], [1e-8, 3e-13, 0.7, 1e5]):
+        scaled = dataclasses.replace(mdp, payoffs=unit * mdp.payoffs)
+        np.testing.assert_array_equal(rl.solve(scaled, discount).policy, rl.solve(mdp, discount).policy)

@@ -26,7 +26,7 @@ FILES = "summary.csv", "seeds.csv", "curves.csv", "results.json", "report.html"
 
 
 class Summary(NamedTuple):
-    """One variant on one measure. `difference` is the mean over seeds of its score less the base's."""
+    """One variant on one measure. `difference` is the mean over seeds of its score less its baseline's."""
 
     mean: Estimate
     iqm: Estimate
@@ -47,6 +47,7 @@ class Ablation:
 
     A score is a return, or for a delay system a cost. The measure "final" is that of the final
     policy, as `rl.evaluate` gives it, and "learning" is the mean over the episodes of training.
+    A variant's baseline is the first on its system: the base, unless `baselines` names another.
     """
 
     diagrams: dict[str, Diagram]
@@ -55,6 +56,10 @@ class Ablation:
     wires: tuple[str, ...] = ()
     title: str = "Ablation"
     yardsticks: dict[str, float] = field(default_factory=dict)
+    baselines: dict[str, str] = field(default_factory=dict)
+
+    def baseline(self, variant: str) -> str:
+        return self.baselines.get(variant, BASE)
 
     @property
     def seeds(self) -> tuple[int, ...]:
@@ -90,7 +95,8 @@ class Ablation:
         def summary(name: str, scores: dict[str, np.ndarray]) -> Summary:
             own, failed = scores[name], len(failures[name])
             iqm = interquartile_mean(own, worst) if np.isnan(own).sum() == failed else Estimate()
-            return Summary(mean(own), iqm, Estimate() if name == BASE else mean(own - scores[BASE]), failed)
+            base = self.baseline(name)
+            return Summary(mean(own), iqm, Estimate() if name == base else mean(own - scores[base]), failed)
 
         scores = {measure: self.scores(measure) for measure in MEASURES}
         return {measure: {name: summary(name, scores[measure]) for name in self.outcomes} for measure in MEASURES}
@@ -115,6 +121,7 @@ class Ablation:
         variants = {
             name: {
                 "diagram": repr(self.diagrams[name]),
+                "baseline": self.baseline(name),
                 "returns": [outcome.final for outcome in row],
                 **{m: {"scores": scores[m][name], **self.summary(m)[name]._asdict()} for m in MEASURES},
                 **{count: [getattr(outcome, count) for outcome in row] for count in ("steps", "episodes", "cut")},

@@ -11,7 +11,7 @@ from rl.ablation.folder import Folder
 from rl.ablation.jobs import check_executor, run_jobs
 from rl.ablation.outcomes import Outcome
 from rl.ablation.results import Ablation
-from rl.ablation.variants import BASE, Recipe, blaming, expand
+from rl.ablation.variants import Recipe, baselines, blaming, expand
 from rl.running.anatomy import Anatomy
 from rl.running.budget import budget
 from rl.running.chunks import check
@@ -66,6 +66,7 @@ def ablate(
         raise ValueError(f"variants × seeds must be at most {MOST_RUNS:,}, found {len(diagrams) * len(listed):,}")
     checked = {name: _checked(name, variant, steps, episodes, wires) for name, variant in diagrams.items()}
     budgets = {name: list(spent) for name, (_, spent, _) in checked.items()}
+    bases = baselines({name: Anatomy(variant).simulator for name, variant in diagrams.items()})
     folder = (
         None if out is None else Folder(out, diagrams, {"seeds": [*listed], "record": [*wires], "budgets": budgets})
     )
@@ -84,7 +85,7 @@ def ablate(
 
         run_jobs({name: probed for name, (probed, *_) in checked.items()}, missing, steps, episodes, executor, keep)
     ordered = {name: tuple(done[name][seed] for seed in listed) for name in diagrams}
-    result = Ablation(diagrams, ordered, checked[BASE][2], wires, str(title), known)
+    result = Ablation(diagrams, ordered, all(cost for *_, cost in checked.values()), wires, str(title), known, bases)
     if folder:
         result.save(folder.path)
     return result

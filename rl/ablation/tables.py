@@ -49,7 +49,8 @@ def summaries(study: Ablation) -> Iterator[Listing]:
             continue
         for name, row in summary.items():
             failed, worst = row.failed > 0, scores[name].max() if study.is_cost else scores[name].min()
-            difference = "" if name == BASE else _cell(row.difference, failed or summary[BASE].failed > 0, True)
+            base = study.baseline(name)
+            difference = "" if name == base else _cell(row.difference, failed or summary[base].failed > 0, True)
             cells = _cell(row.mean, failed), _cell(row.iqm, failed), difference, number(worst, failed)
             rows.append([name, *cells, str(row.failed)])
         if measure == "final":
@@ -72,6 +73,8 @@ def notes(study: Ablation) -> Iterator[str]:
     if any(failures.values()):
         yield "A failed seed leaves no mean. The interquartile mean ranks it as the worst, and then has no interval."
     for name, row in study.outcomes.items():
+        if (base := study.baseline(name)) != BASE:
+            yield f"{name}: on another system, so {'it has no difference' if name == base else f'its base is {base}'}."
         if failed := [f"seed {seed} failed {where}" for seed, where in failures[name].items()]:
             more = f"; and {len(failed) - MOST_LISTED} more" * (len(failed) > MOST_LISTED)
             yield f"{name}: {'; '.join(failed[:MOST_LISTED])}{more}."
@@ -93,10 +96,11 @@ def text(study: Ablation) -> str:
 
 def _summary_rows(study: Ablation) -> Iterator[list[Any]]:
     estimates = [f"{name}{end}" for name in ("mean", "iqm", "difference") for end in ("", "_low", "_high")]
-    yield ["variant", "measure", "unit", "seeds", "failed", *estimates]
+    yield ["variant", "measure", "unit", "seeds", "failed", *estimates, "baseline"]
     for measure in "final", "learning":
         for name, row in study.summary(measure).items():
-            yield [name, measure, study.unit, len(study.seeds), row.failed, *row.mean, *row.iqm, *row.difference]
+            numbers = len(study.seeds), row.failed, *row.mean, *row.iqm, *row.difference
+            yield [name, measure, study.unit, *numbers, study.baseline(name)]
 
 
 def _seed_rows(study: Ablation) -> Iterator[list[Any]]:

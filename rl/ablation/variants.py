@@ -9,9 +9,14 @@ from contextlib import contextmanager
 from numbers import Real
 from typing import Any
 
+import jax
+
 from optics import Diagram, Part, Schedule
+from optics.interpreter.fingerprint import fingerprint
 from rl.ablation.changes import changed
 from systems.arguments import keywords
+from systems.data.playback import Covered
+from systems.environment import Simulator
 from systems.loading import from_own_code
 
 BASE = "base"
@@ -112,6 +117,21 @@ def expand(base: Recipe, variants: Any, grid: Any) -> dict[str, Diagram]:
         if len(errors) > len(variants):
             raise ValueError(f"in the grid: {errors[-1]}")
     return diagrams
+
+
+def baselines(simulators: Mapping[str, Simulator]) -> dict[str, str]:
+    """For each variant, the first that is evaluated on the same system. Only from that has it a difference."""
+    firsts: dict[object, str] = {}
+    found = {}
+    for name, simulator in simulators.items():
+        leaves, structure = jax.tree.flatten(simulator)
+        # Most variants hold the very same arrays, which are then hashed once.
+        if (held := (structure, *map(id, leaves))) not in firsts:
+            system = simulator.nominal()
+            described = fingerprint(system.inner if isinstance(system, Covered) else system)
+            firsts[held] = firsts.setdefault(frozenset(described.items()), name)
+        found[name] = firsts[held]
+    return found
 
 
 def _lack(recipe: Recipe, changes: Mapping[str, Any], key: str, value: Any) -> Exception | None:

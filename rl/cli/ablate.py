@@ -9,17 +9,7 @@ from typing import Annotated, Any
 import typer
 
 import rl
-from rl.cli.options import (
-    Algorithm,
-    Episodes,
-    Json,
-    Record,
-    Seeds,
-    Settings,
-    Steps,
-    System,
-    literal,
-)
+from rl.cli.options import Algorithm, Episodes, Json, Record, Seeds, Settings, Steps, System, literal
 from rl.cli.recipes import Recipes
 
 

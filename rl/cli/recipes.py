@@ -5,11 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 import systems
-from rl.cli.options import (
-    configure,
-    literal,
-    own_settings,
-)
+from rl.cli.options import configure, literal, own_settings
 
 
 class Recipes:

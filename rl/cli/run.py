@@ -30,7 +30,7 @@ def run(
     plot: Annotated[Path | None, typer.Option(help="Save a plot, as .png, .svg or .pdf.")] = None,
     as_json: Json = False,
 ) -> None:
-    """Train an algorithm on a system, and evaluate its final policy."""
+    """Train an algorithm on a system, and evaluate its final policy. The exit status is 1 if any seed fails."""
     from rl.reporting.numerals import plain
     from rl.reporting.results import Unevaluated, prepare, recordings, result
     from rl.running import storage, training
@@ -39,6 +39,8 @@ def run(
     if resume and out is None:
         raise ValueError("--resume needs --out, the folder of the run")
     saved = out is not None and (out / storage.ARCHIVE).exists()
+    if resume and not saved:
+        raise ValueError(f"there is no saved run in {str(out)!r}; correct --out, or leave out --resume to start one")
     if saved and not resume:
         raise ValueError(f"{str(out)!r} already holds a run; add --resume to go on with it, or choose another --out")
     problem, diagram = build(algorithm, system, settings)
@@ -78,6 +80,8 @@ def run(
             console().print(recordings(trained))
     if plot:
         rl.plot({algorithm: found.evaluation, **found.yardsticks} if found.is_cost else {algorithm: trained}, plot)
+    if trained.failures if isinstance(found, Unevaluated) else found.evaluation.failures:
+        raise typer.Exit(1)
 
 
 def _reopened(saved: Run, seeds: int | None, steps: int | None, episodes: int | None, record: list[str] | None) -> Run:

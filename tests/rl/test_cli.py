@@ -126,3 +126,15 @@ def test_own_code_is_named_by_file(tmp_path, monkeypatch, capsys):
     assert "a file that exists" in run("q-learning", "yours.py:plant")
     with pytest.raises(ValueError, match="jammed"):
         run("q-learning", "my.py:broken")
+
+
+def test_there_must_be_a_run_to_resume(command, tmp_path):
+    for folder in tmp_path, tmp_path / "mistyped":
+        status, _, err = command(f"run sarsa Taxi-v4 --steps 10 --out {folder} --resume")
+        assert status == 2 and "no saved run" in err and not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("form", ["", "--json"])
+def test_a_failed_seed_is_reported_with_status_1(command, form):
+    status, out, _ = command(f"run q-learning CliffWalking-v1 --steps 3000 --set step_size=1e6 {form}")
+    assert status == 1 and "at step" in out

@@ -16,6 +16,7 @@ import optics
 import rl
 import systems
 from rl.ablation import jobs
+from rl.ablation.outcomes import Outcome
 from rl.ablation.variants import expand
 from rl.cli import main
 
@@ -206,3 +207,29 @@ def test_the_command_refuses_a_mistake_in_one_line(capsys, untrained, arguments,
 def test_a_grid_applies_to_the_variants_that_have_its_number(cliff):
     variants = {"traces": rl.sarsa_lambda(cliff), "zero": {"choice": rl.Zero()}}
     assert list(expand(rl.q_learning(cliff), variants, {"decay": [0.5]})) == ["base", "traces, decay=0.5", "zero"]
+
+
+@pytest.mark.slow
+def test_no_difference_is_taken_across_systems(cliff, lake):
+    def planner(name="CliffWalking-v1", discount=0.9):
+        return rl.value_iteration(systems.make(name), discount)
+
+    variants = {"short": {"discount": 0.5}}
+    study = rl.ablate(planner, variants, grid={"name": ["CliffWalking-v1", "FrozenLake-v1"]}, steps=100, seeds=2)
+    summary, scores, other = study.summary(), study.scores(), "name=FrozenLake-v1"
+    assert summary["name=CliffWalking-v1"].difference.value == 0 and np.isnan(summary[other].difference.value)
+    assert summary[f"short, {other}"].difference.value == (scores[f"short, {other}"] - scores[other]).mean()
+    assert f"{other}: on another system" in repr(study)
+
+
+@pytest.mark.slow
+def test_learners_on_one_system_share_a_baseline_and_costs_are_not_taken_for_returns(lake, reactor, monkeypatch):
+    def scored(diagram, seeds, *_):
+        return [Outcome(seed, -1.0, -1.0, 1, 1, 0.0, None, {}) for seed in seeds]
+
+    monkeypatch.setattr(jobs, "outcomes", scored)
+    variants = {"ctac": rl.ctac(reactor), "late": rl.ctac(systems.make("reactor", delay=0.5))}
+    variants |= {"q": rl.q_learning(lake), "fitted": rl.fitted_q(lake, samples=100), "plan": rl.value_iteration(lake)}
+    study = rl.ablate(rl.value_gradient(reactor), variants, seeds=1)
+    assert list(map(study.baseline, variants)) == ["base", "late", "q", "q", "q"]
+    assert study.unit == "return" and study.scores()["q"] == -1

@@ -19,7 +19,7 @@ class Clock(NamedTuple):
 
     def plus(self, steps: Any) -> Clock:
         low = self.low + jnp.asarray(steps, jnp.uint32)
-        return Clock(self.high + (low < self.low), low)
+        return Clock(self.high + (low < self.low).astype(jnp.uint32), low)
 
     def times(self, factor: int) -> Clock:
         by = jnp.uint32(factor)

@@ -25,9 +25,6 @@ T = TypeVar("T")
 LARGEST = 4000
 """Arrays with more elements than this are better left to XLA's threads and libraries."""
 
-INLINED = 10_000
-"""The bytes of the largest constant that XLA can put in a kernel's code."""
-
 WIDEST = 400
 """The most inputs of a kernel. The work of compiling one grows with their square, and at 512 may never end."""
 
@@ -73,19 +70,19 @@ def one_kernel(loop: Callable[[Callable[..., Any], C], T], body: Callable[..., A
     if jax.default_backend() != "cpu":
         return loop(body, carry)
     # JAX 0.12 declines a loop whose body could run in parallel, unless the body is one call.
-    tag_body = jax.__version_info__ >= (0, 12)
-    closed, shapes = jax.make_jaxpr(partial(loop, partial(_tagged, body) if tag_body else body), return_shape=True)(
-        carry
-    )
-
-    inputs = [jnp.asarray(x) for x in (*closed.consts, *jax.tree.leaves(carry))]
-    count = len(closed.consts)
+    step = partial(_one_call, body) if jax.__version_info__ >= (0, 12) else body
+    closed, shapes = jax.make_jaxpr(partial(loop, step), return_shape=True)(carry)
+    traced = [i for i, constant in enumerate(closed.consts) if isinstance(constant, jax.core.Tracer)]
+    inputs = [closed.consts[i] for i in traced] + [jnp.asarray(x) for x in jax.tree.leaves(carry)]
+    # The other constants stay in the kernel's code.
+    jaxpr, known = closed.jaxpr, [None if i in traced else constant for i, constant in enumerate(closed.consts)]
 
     def plain(*inputs: Array) -> list[Array]:
-        return jax.core.eval_jaxpr(closed.jaxpr, inputs[:count], *inputs[count:])
+        given = iter(inputs)
+        return jax.core.eval_jaxpr(jaxpr, [next(given) if x is None else x for x in known], *given)
 
-    possible = len(inputs) <= WIDEST and all(x.size for x in inputs) and _fits(closed.jaxpr)
-    outputs = (_kernel(plain, count) if possible else plain)(*inputs)
+    possible = len(inputs) <= WIDEST and all(x.size for x in inputs) and _fits(jaxpr)
+    outputs = (_kernel(plain, len(traced)) if possible else plain)(*inputs)
     return jax.tree.unflatten(jax.tree.structure(shapes), outputs)
 
 
@@ -99,9 +96,8 @@ def _kernel(plain: Callable[..., list[Array]], constants: int) -> Callable[..., 
 
     @jax.custom_batching.custom_vmap
     def fused(*inputs: Array) -> list[Array]:
-        # An input whose value XLA knows would be moved into the kernel, and so lose its use. A small one may.
-        hidden = (jax.lax.optimization_barrier(x) if x.size * x.dtype.itemsize > INLINED else x for x in inputs)
-        return _tagged(witnessed, *hidden)[0]
+        # An input whose value XLA knows would be moved into the kernel, and so lose its use.
+        return _tagged(witnessed, *map(jax.lax.optimization_barrier, inputs))[0]
 
     @fused.def_vmap
     def batched(size: int, mapped: list[bool], *inputs: Array) -> tuple[list[Array], list[bool]]:
@@ -119,6 +115,19 @@ def _kernel(plain: Callable[..., list[Array]], constants: int) -> Callable[..., 
     differentiable = jax.custom_jvp(lambda *inputs: fused(*inputs))
     differentiable.defjvp(derivative, symbolic_zeros=True)
     return differentiable
+
+
+def _one_call(body: Callable[..., Any], *inputs: Any) -> Any:
+    """XLA takes a call whose results are the loop's carry, in order, for one that changes nothing. So reverse them."""
+    structures = []
+
+    def step(*inputs: Any) -> list[Array]:
+        leaves, structure = jax.tree.flatten(body(*inputs))
+        structures.append(structure)
+        return leaves[::-1]
+
+    leaves = _tagged(step, *inputs)[::-1]
+    return structures[0].unflatten(leaves)
 
 
 def _tagged(function: Callable[..., T], *inputs: Any) -> T:

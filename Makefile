@@ -3,13 +3,16 @@ VENV ?= .venv
 PINS ?=
 BIN = $(VENV)/bin
 
-.PHONY: demo test lint
+.PHONY: demo test slow lint
 
 demo: $(VENV)/installed
 	$(BIN)/optics-rl demo
 
 test: $(VENV)/installed
-	$(BIN)/pytest -q -n auto --dist worksteal
+	$(BIN)/pytest -q -n auto --dist worksteal -m "not slow"
+
+slow: $(VENV)/installed
+	$(BIN)/pytest -q -n auto --dist worksteal -m slow
 
 lint: $(VENV)/installed
 	$(BIN)/ruff check .

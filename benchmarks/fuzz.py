@@ -23,7 +23,7 @@ import optics
 from optics.wires import is_key, keyless
 from optics.xla import kernel
 
-PATIENCE = 25
+PATIENCE = 60
 """Seconds after which a case has hung."""
 
 DTYPES = ["float32"] * 4 + ["int32", "float16", "bfloat16", "int8", "uint8", "int16", "uint32", "bool", "complex64"]

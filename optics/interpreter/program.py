@@ -2,6 +2,7 @@
 
 import operator
 import threading
+import uuid
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from functools import lru_cache, partial
@@ -53,7 +54,12 @@ class Compiled:
     """
 
     def __init__(self, tree: Any) -> None:
-        self._tree, (leaves, structure, read) = tree, flatten(tree)
+        self._tree = tree
+        try:
+            leaves, structure, read = flatten(tree)
+        except jax.errors.TracerArrayConversionError:
+            # A function in the tree closes over a traced value, so no other tree computes the same.
+            (leaves, structure), read = jax.tree.flatten(tree), (uuid.uuid4().hex,)
         numeric = [isinstance(leaf, float) or eqx.is_array(leaf) for leaf in leaves]
         self._numbers = jax.device_put([x if number else None for x, number in zip(leaves, numeric, strict=True)])
         rest = tuple(None if number else x for x, number in zip(leaves, numeric, strict=True))

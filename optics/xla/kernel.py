@@ -127,7 +127,7 @@ def _one_call(body: Callable[..., Any], *inputs: Any) -> Any:
         return leaves[::-1]
 
     leaves = _tagged(step, *inputs)[::-1]
-    return structures[0].unflatten(leaves)
+    return jax.tree.unflatten(structures[0], leaves)
 
 
 def _tagged(function: Callable[..., T], *inputs: Any) -> T:

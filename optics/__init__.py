@@ -7,7 +7,7 @@ from optics.context import Comb, Context
 from optics.diagram import Box, Diagram, braid, identity
 from optics.interpreter.fold import Snapshot, Taps
 from optics.interpreter.program import Program, compile
-from optics.iteration import Iteration, Stateful
+from optics.iteration import Blank, Iteration, Stateful
 from optics.optic import Continuation, Discard, K, Lens, Optic, State
 from optics.para import Para
 from optics.part import Part
@@ -16,6 +16,7 @@ from optics.wires import WireError
 from optics.xla.indexing import read, write
 
 __all__ = [
+    "Blank",
     "Box",
     "Comb",
     "Context",

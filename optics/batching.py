@@ -1,8 +1,10 @@
 """Batching, as combinators on continuations: many copies side by side, and n steps as one."""
 
 import operator
+from typing import Any, ClassVar
 
 import equinox as eqx
+import jax
 
 from optics.diagram import Wrapper
 from optics.part import Part, children
@@ -10,8 +12,22 @@ from optics.sources import Schedule
 from optics.wires import WireError
 
 
+@jax.tree_util.register_static
+class Axes(tuple[str, ...]):
+    """The names of the leading axes of the value that holds it. A batch puts its own in front."""
+
+
+def stacked(value: Any, axis: str) -> Any:
+    """`value`, whose arrays have gained a leading axis, with that axis named."""
+    return jax.tree.map(
+        lambda x: Axes((axis, *x)) if isinstance(x, Axes) else x, value, is_leaf=lambda x: isinstance(x, Axes)
+    )
+
+
 class Batch(Wrapper):
     """Runs a continuation `size` times on the same inputs, and stacks what it sends back."""
+
+    axis: ClassVar[str]
 
     @property
     def size(self) -> int:
@@ -32,6 +48,7 @@ class Unroll(Batch):
     """`steps` steps as one. Memory and noise inside run on just as they would step by step."""
 
     steps: int = eqx.field(static=True, converter=operator.index)
+    axis = "time"
 
     @property
     def size(self) -> int:
@@ -42,6 +59,7 @@ class Copies(Batch):
     """`copies` copies side by side, each with memory and noise of its own."""
 
     copies: int = eqx.field(static=True, converter=operator.index)
+    axis = "copies"
 
     @property
     def size(self) -> int:

@@ -12,7 +12,7 @@ from optics.diagram import Diagram, braid, identity
 from optics.iteration import Iteration
 from optics.optic import Continuation
 from optics.para import Para
-from optics.part import Part
+from optics.part import Part, replace
 from optics.wires import WireError, Wires
 
 
@@ -142,6 +142,7 @@ class Context(Comb):
         initial: the first (m, x), or a function from a random key to it.
         respond: (m, y) → (m', y'). With `noise`, it gets the sample as `noise=`.
         iterate: (m', x') → the next (m, x).
+        request: what the hole is asked for at the start, such as an environment's spaces. See `Box.request`.
 
     >>> import optics
     >>> total = Context((0, 1), lambda m, y: (m + y, y), lambda m, x: (m, x + 1), name="sum")
@@ -154,6 +155,7 @@ class Context(Comb):
     respond: Callable[..., Any]
     iterate: Callable[..., Any]
     noise: Any
+    request: Any = eqx.field(static=True)
     role = "context"
 
     def __init__(
@@ -164,13 +166,25 @@ class Context(Comb):
         *,
         name: str | None = None,
         noise: Any = None,
+        request: Any = None,
     ) -> None:
         self.initial, self.respond, self.iterate, self.noise, self.label = initial, respond, iterate, noise, name
+        self.request = request
 
     def sides(self) -> tuple[Diagram, Diagram, int]:
         before = Iteration(self.initial, _flip, _Iterate(self.iterate), cod=["x", "m"], name="iterate")
-        after = Continuation(_Respond(self.respond), dom=["y", "m"], name="respond", noise=self.noise)
-        return before, after, 1
+        after = _Answer(_Respond(self.respond), dom=["y", "m"], name="respond", noise=self.noise)
+        return before, replace(after, asked=self.request), 1
+
+
+class _Answer(Continuation):
+    asked: Any = eqx.field(static=True, default=None)
+
+    def __init__(self, function: Callable[..., Any], **options: Any) -> None:
+        super().__init__(function, **options)
+
+    def request(self) -> tuple[Any, None]:
+        return self.asked, None
 
 
 def _flip(pair: tuple[Any, Any]) -> tuple[Any, Any]:

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable
-from typing import Any
+from typing import Any, ClassVar
 
 import equinox as eqx
 
 from optics.part import Part, replace
-from optics.wires import WireError, WireNames, Wires, wires
+from optics.wires import WireError, WireNames, Wires, misfit, wires
 
 
 class Diagram(Part):
@@ -31,8 +31,10 @@ class Diagram(Part):
         if not isinstance(other, Diagram):
             return NotImplemented
         first, second = _factors(self, Sequential), _factors(other, Sequential)
-        if len(self.cod) != len(other.dom):
-            raise WireError(f"{first[-1]} gives the wires {list(self.cod)}, but {second[0]} takes {list(other.dom)}")
+        if (advice := misfit(self.cod, other.dom)) is not None:
+            raise WireError(
+                f"{first[-1]} gives the wires {list(self.cod)}, but {second[0]} takes {list(other.dom)}{advice}"
+            )
         return replace(Sequential(), factors=first + second)
 
     def __matmul__(self, other: Diagram) -> Diagram:
@@ -43,10 +45,19 @@ class Diagram(Part):
     def named(self, name: str) -> Diagram:
         return Part.named(self if self.name else Group(self), name)  # type: ignore[return-value]
 
+    def insert(self, **following: Diagram) -> Diagram:
+        """A copy with a diagram put on the outputs of each named part. No part changes its path.
+
+        >>> from optics import Lens, State
+        >>> (State(3) >> Lens(lambda x: 2 * x, name="double")).insert(state=Lens(lambda x: x + 1)).get()
+        8
+        """
+        return self.edit(following, lambda part, new: part >> new)
+
     def admit(self, other: Any) -> None:
         if not isinstance(other, Diagram):
             raise TypeError(f"{self.name!r} must be swapped for a diagram, found {type(other).__name__}")
-        if (len(other.dom), len(other.cod)) != (len(self.dom), len(self.cod)):
+        if misfit(self.dom, other.dom) is not None or misfit(other.cod, self.cod) is not None:
             raise WireError(
                 f"the slot {self.name!r} maps {list(self.dom)} to {list(self.cod)}, "
                 f"but {other} maps {list(other.dom)} to {list(other.cod)}"
@@ -83,6 +94,9 @@ class Box(Diagram):
     `Schedule` holds its value for the current step by the time that a pass reads it. A field
     may hold a diagram without memory, which the box runs itself.
     """
+
+    rowwise: ClassVar[bool] = False
+    """Whether it runs what it holds on each row of a batch. Noise there reaches it as `Drawn`, for `in_row`."""
 
     @property
     def name(self) -> str:

@@ -1,12 +1,35 @@
 """Iterations, and boxes with memory."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, ClassVar
 
+import jax
 from jax import Array
 
 from optics.diagram import Box
 from optics.optic import FromFunctions
+
+
+@jax.tree_util.register_static
+class Blank:
+    """A first memory, or part of one, that is zeros of whatever type the box writes there.
+
+    To find that type, one step is traced in which the box is given the `Blank` itself.
+    """
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Blank)
+
+    def __hash__(self) -> int:
+        return 0
+
+
+def is_blank(node: Any) -> bool:
+    return isinstance(node, Blank)
+
+
+def has_blank(memory: Any) -> bool:
+    return any(map(is_blank, jax.tree.leaves(memory, is_leaf=is_blank)))
 
 
 class Stateful(Box):
@@ -15,6 +38,12 @@ class Stateful(Box):
     `forward(memory, *x)` gives (residual, y), and `backward(residual, *y')` gives
     (new memory, x'). With no input wires it is an iteration.
     """
+
+    episodic: ClassVar[bool | None] = None
+    """Whether the memory is of one episode alone, and not learnt. By default, that is found by trying the box."""
+
+    delegates: ClassVar[bool] = False
+    """Whether it may hold a box with memory, and then keeps that memory as its own."""
 
     def initial(self, *key_and_requests: Any, **_: Any) -> Any:
         """(key, *requests) → the memory at the start; see `Box.request`."""

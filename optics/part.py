@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 import os
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import FrozenInstanceError
 from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeVar
 
@@ -28,6 +28,9 @@ class Part(eqx.Module):
     label: str | None = eqx.field(static=True, kw_only=True, default=None)
     role: ClassVar[str] = ""
     """The name that a part of this class has until it is given another."""
+
+    scopes: ClassVar[bool] = True
+    """Whether its name goes into the paths of what it holds. That of a box which only lifts a part does not."""
 
     def __setattr__(self, name: str, value: Any) -> None:
         try:
@@ -65,25 +68,32 @@ class Part(eqx.Module):
         >>> (State(3) >> double).swap(map=negate).get()
         -3
         """
+
+        def swapped(part: Part, new: Part) -> Part:
+            part.admit(new)
+            return new.named(part.name)
+
+        return self.edit(replacements, swapped)
+
+    def edit(self, given: Mapping[str, Any], rule: Callable[[Any, Any], Part]) -> Self:
+        """A copy with `rule(part, new)` in place of each part that `given` names."""
         keys = _keys([path for path, _ in walk(self)])
         paths = {path: path for path in keys} | {key: path for path, key in keys.items()}
-        for key in replacements:
+        for key, new in given.items():
             if key not in paths:
                 raise ValueError(f"no part is named {key!r}; the parts are: {', '.join(keys.values())}")
-            if isinstance(new := replacements[key], type):
+            if isinstance(new, type):
                 raise TypeError(f"{key!r} must be swapped for a part, found the class {new.__name__}; call it")
-        slots = {paths[key]: new for key, new in replacements.items()}
+        slots = {paths[key]: new for key, new in given.items()}
         for path in slots:
             for outer in slots:
                 if path.startswith(outer + "/"):
                     raise ValueError(f"{path!r} lies inside {outer!r}; swap one and then the other")
 
         def visit(part: Part, scope: str) -> Part:
-            path = join(scope, part.name)
-            if part.name and path in slots:
-                part.admit(slots[path])
-                return slots[path].named(part.name)
-            return rebuild(part, lambda child: visit(child, path))
+            if part.name and (path := join(scope, part.name)) in slots:
+                return rule(part, slots[path])
+            return rebuild(part, lambda child: visit(child, inside(scope, part)))
 
         return visit(self, "")  # type: ignore[return-value]
 
@@ -135,6 +145,11 @@ def join(scope: str, name: str) -> str:
     return f"{scope}/{name}" if scope and name else scope or name
 
 
+def inside(scope: str, part: Part) -> str:
+    """The scope of what `part` holds."""
+    return join(scope, part.name) if part.scopes else scope
+
+
 def replace(node: Any, **fields: Any) -> Any:
     """A copy with other fields. Equinox's constructor would search every leaf, in time O(size)."""
     changed = copy.copy(node)
@@ -165,8 +180,7 @@ def rewrite(part: Part, rule: Callable[[Part], Part]) -> Any:
 
 def walk(part: Part, scope: str = "") -> Iterator[tuple[str, Part]]:
     """The named parts in and including `part`, with their paths."""
-    path = join(scope, part.name)
     if part.name:
-        yield path, part
+        yield join(scope, part.name), part
     for child in children(part):
-        yield from walk(child, path)
+        yield from walk(child, inside(scope, part))

@@ -16,6 +16,31 @@ class WireError(TypeError):
     """Two boxes were joined by a wire that one of them cannot use."""
 
 
+class Wire(str):
+    """The name of a wire that has a type. It joins a wire of the same type, or one with a plain name.
+
+    `source` says, for a refusal, which parts give such a wire.
+    """
+
+    source = ""
+
+    @staticmethod
+    def typed(name: str, source: str) -> "Wire":
+        wire = Wire(name)
+        wire.source = source
+        return wire
+
+
+def misfit(given: Wires, taken: Wires) -> str | None:
+    """None if the wires join. Otherwise, any advice on what would."""
+    if len(given) != len(taken):
+        return ""
+    for one, other in zip(given, taken, strict=True):
+        if isinstance(one, Wire) and isinstance(other, Wire) and one != other:
+            return f"; the wire {other!r} comes from {other.source}"
+    return None
+
+
 class Signal(NamedTuple):
     """A value in transit, with the path of the box that sent it."""
 

@@ -59,6 +59,26 @@ class Simulator(eqx.Module):
         return None
 
     @property
+    def dt(self) -> float | None:
+        """The time that a step takes, for a plant in continuous time."""
+        return None
+
+    @property
+    def costs(self) -> bool:
+        """Whether its scores are reported as costs, which are minus the returns."""
+        return False
+
+    @property
+    def default_budget(self) -> tuple[int | None, int | None]:
+        """The steps, or else the episodes, of a run that is given no budget."""
+        return 1_000_000, None
+
+    @property
+    def repeats(self) -> bool:
+        """Whether a policy that does not explore always plays the same episode, so that one evaluates it."""
+        return False
+
+    @property
     def codings(self) -> tuple[Any, Any] | None:
         """How observations and actions are written outside, if that is not as indices and vectors."""
         return None
@@ -152,6 +172,7 @@ class Observe(Stateful):
     simulator: Simulator
     noise: Any
     dom, cod = (), ("observation", "episode")
+    episodic = True
 
     def initial(self, *_: Any) -> Episode:
         return Episode(self.simulator.blank(), jnp.int32(0), jnp.bool(True), jnp.zeros(()), Ledger.empty())

@@ -3,9 +3,11 @@
 from typing import Any, NamedTuple
 
 import equinox as eqx
+import jax.numpy as jnp
 
 from optics import Box, Diagram
-from systems.environment import Environment
+from systems.environment import Environment, Feedback
+from systems.experience import Transition
 from systems.spaces import Spaces
 
 EVERY: Any = ...
@@ -45,5 +47,5 @@ class EveryState(Box):
     def forward(self, policy: Any) -> tuple[None, None]:
         return None, None
 
-    def backward(self, _: None) -> Situation:
-        return Situation(EVERY)
+    def backward(self, _: None) -> Transition:
+        return Transition(EVERY, None, Feedback(jnp.zeros(()), None, jnp.bool(False), jnp.bool(False)))

@@ -135,7 +135,7 @@ class Layout:
                 return self.frame(node, flow, self.block(node.inner[0], flow, above, depth - 1))
         return self.box(node, flow, above, depth)
 
-    def box(self, node: Node, flow: Flow, above: set[Wire], depth: float, height: int = 0) -> Elastic:
+    def box(self, node: Node, flow: Flow, above: set[Wire], depth: float) -> Elastic:
         """A box, with what it holds if that is open. A folded group is one too."""
         folded = bool(node.inner or node.held) and depth <= 0
         changed = node.changed or (folded and differs(node))
@@ -149,7 +149,7 @@ class Layout:
             content = _column([_heading(node), self.shelves(node, depth - 1)])
 
         def block(before: Ports, after: Ports) -> Block:
-            least = (max(content.size(0) + 4, 11 * memory), max(content.size(1) + 2, 5 * memory, height))
+            least = (max(content.size(0) + 4, 11 * memory), max(content.size(1) + 2, 5 * memory))
             result, (right, bottom) = self.plate(node.inputs, node.outputs, flow, above, least, before, after)
             result.add(rectangle(role, 0, 0, right, bottom, changed))
             x, y = (right - content.low[0] - content.high[0]) / 2, (bottom - content.low[1] - content.high[1]) / 2
@@ -189,9 +189,7 @@ class Layout:
 
     def shelves(self, node: Node, depth: float) -> Block:
         """What a node holds: single boxes side by side without their wires, and then the composites."""
-        singles = [replace(held, inputs=[], outputs=[]) for held in node.held if held.shape == "box"]
-        height = max((len(_lines(held)) + 2 for held in singles if not held.held), default=0)
-        rows = [_wrapped([self.box(held, self.right, set(), depth, height)({}, {}) for held in singles])]
+        rows = [_wrapped([self.whole(held, depth) for held in node.held if held.shape == "box"])]
         for held in node.held:
             named = bool(held.key[0])
             if held.shape == "group" and (depth > 0 or not named):

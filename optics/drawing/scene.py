@@ -260,7 +260,7 @@ class _Fold:
         for declared, _, parts in _fields(part):
             for held in parts:
                 if id(held) not in self.shown:
-                    inner = self.whole(held, path)
+                    inner = self.whole(held, path if part.scopes else path.rpartition("/")[0])
                     if inner.shape not in ("box", "group"):
                         inner = Node("group", inner.inputs, inner.outputs, [inner], name=declared.name)
                     node.held.append(inner)

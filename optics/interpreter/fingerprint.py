@@ -8,7 +8,7 @@ import jax
 import numpy as np
 
 from optics.interpreter.hashing import Unspoken, digest, epitome, in_library, members, shortened
-from optics.part import Part, join
+from optics.part import Part, inside, join
 from optics.wires import keyless
 
 
@@ -38,14 +38,16 @@ def fingerprint(diagram: Any) -> dict[str, str]:
     {'state': 'State', 'state.values': '(0.5)'}
     """
     found: dict[str, str] = {}
+    texts: dict[int, tuple[Any, str]] = {}
 
     def note(key: str, text: str) -> None:
-        found[key] = shortened(f"{found[key]}; {text}") if key in found else text
+        """A part that stands in two places has its class noted twice, and its settings once."""
+        repeated = "." in key and found.get(key) == text
+        found[key] = shortened(f"{found[key]}; {text}") if key in found and not repeated else text
 
     def visit(value: Any, scope: str, place: str) -> None:
         if isinstance(value, Part):
-            scope = join(scope, value.name)
-            place = scope or "diagram"
+            scope, place = inside(scope, value), join(scope, value.name) or "diagram"
             note(place, type(value).__name__)
         if isinstance(value, eqx.Module):
             if not isinstance(value, Part):
@@ -62,7 +64,9 @@ def fingerprint(diagram: Any) -> dict[str, str]:
             for name, text in value.traits.items():
                 note(f"{place}.{name}", text)
         else:
-            note(place, epitome(value))
+            if id(value) not in texts:
+                texts[id(value)] = value, epitome(value)
+            note(place, texts[id(value)][1])
 
     visit(diagram, "", "")
     return found

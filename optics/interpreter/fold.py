@@ -13,13 +13,14 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from optics.batching import Batch, Stride, Unroll, span
+from optics.batching import Batch, Stride, Unroll, span, stacked
 from optics.context import Filled
 from optics.diagram import Box, Diagram, Group, Parallel, Permutation, Sequential
 from optics.interpreter import streams
 from optics.interpreter.clock import Clock
 from optics.interpreter.resolution import remembered
-from optics.iteration import Stateful
+from optics.interpreter.rows import Drawn
+from optics.iteration import Stateful, has_blank
 from optics.sources import Noise, Schedule
 from optics.wires import Signal, WireError, check_types, describe, pack, same_type, unpack
 from optics.xla.indexing import read, write
@@ -105,7 +106,7 @@ def backward(diagram: Diagram, frame: Frame, residual: Any, feedback: list[Signa
         case Filled():
             return backward(diagram.expand(), frame, residual, feedback)
         case Batch():
-            return [Signal(x, repr(diagram)) for x in _batch(diagram, frame, residual)]
+            return [Signal(x, repr(diagram)) for x in stacked(_batch(diagram, frame, residual), diagram.axis)]
         case Box():
             name = diagram.name
             check_types(name, diagram.cod, diagram.accepts_back, feedback)
@@ -154,7 +155,7 @@ def _pair(name: str, result: Any, expected: str) -> tuple[Any, Any]:
 
 
 def _conform(name: str, old: Any, new: Any, feedback: list[Signal]) -> Any:
-    if not same_type(old, new):
+    if not has_blank(old) and not same_type(old, new):
         raise WireError(
             f"{name!r} remembers {describe(old)}, but would remember {describe(new)} after {_senders(feedback)}"
         )
@@ -170,6 +171,10 @@ def firm(leaf: Any) -> Array:
 def _batch(batch: Batch, frame: Frame, inputs: list[Signal]) -> list[Any]:
     memory, clock, stream = frame.running(batch)
     memory = {path: memory[path] for path in remembered(batch)}
+    if isinstance(batch, Unroll) and has_blank(memory):  # Only the types matter, and a loop's carry cannot change.
+        after, sent, _ = step(batch.inner, Snapshot(memory, clock, stream), None, inputs)
+        frame.written.update(after.memory)
+        return jax.tree.map(lambda x: jax.lax.broadcast(x, [batch.steps]), sent)
     if isinstance(batch, Unroll):
         start = Snapshot(memory, clock.times(batch.steps), stream)
         after, sent = scan(batch.inner, start, batch.steps, lambda sent, _: sent, inputs)
@@ -189,14 +194,22 @@ def _batch(batch: Batch, frame: Frame, inputs: list[Signal]) -> list[Any]:
 def bind(diagram: Diagram, clock: Clock, samples: dict[str, Array]) -> Diagram:
     """The diagram with each noise and schedule replaced by its value at this step."""
 
-    def value(leaf: Any) -> Any:
-        if isinstance(leaf, Stride):
-            return span(diagram)
-        if isinstance(leaf, Schedule):
-            return leaf.at(clock.approximately() * span(diagram))
-        return samples[leaf.label] if isinstance(leaf, Noise) else leaf
+    def bound(tree: Any, by_rows: bool) -> Any:
+        def value(leaf: Any) -> Any:
+            if isinstance(leaf, Stride):
+                return span(diagram)
+            if isinstance(leaf, Schedule):
+                return leaf.at(clock.approximately() * span(diagram))
+            if isinstance(leaf, Noise):
+                return Drawn(leaf, samples[leaf.label]) if by_rows else samples[leaf.label]
+            return bound(leaf, True) if isinstance(leaf, Box) else leaf
 
-    return jax.tree.map(value, diagram, is_leaf=lambda x: isinstance(x, Noise | Schedule | Batch))
+        def is_leaf(node: Any) -> bool:
+            return isinstance(node, Noise | Schedule | Batch) or (isinstance(node, Box) and node.rowwise > by_rows)
+
+        return jax.tree.map(value, tree, is_leaf=is_leaf)
+
+    return bound(diagram, False)
 
 
 def step(

@@ -5,7 +5,7 @@ from typing import Any
 from optics.context import Filled
 from optics.diagram import Box, Diagram
 from optics.iteration import Stateful
-from optics.part import Part, children, contents, join, replace
+from optics.part import Part, children, contents, inside, join, replace
 from optics.sources import Noise
 
 
@@ -30,8 +30,9 @@ def resolve(diagram: Diagram) -> Diagram:
             raise TypeError(f"{path!r} has memory, so {holder!r} cannot hold it; put it on a wire instead")
         for number, i in enumerate(noises):
             leaves[i] = replace(leaves[i], label=f"{path}#{number}")
-        holder = path if isinstance(part, Box) else holder
-        resolved = structure.unflatten([visit(x, path, holder) if isinstance(x, Part) else x for x in leaves])
+        holder, within = path if isinstance(part, Box) else holder, inside(scope, part)
+        holder = "" if isinstance(part, Stateful) and part.delegates else holder
+        resolved = structure.unflatten([visit(x, within, holder) if isinstance(x, Part) else x for x in leaves])
         return replace(resolved, label=path) if part.name else resolved
 
     return visit(diagram, "", "")

@@ -9,7 +9,7 @@ from typing import Any
 
 from optics import Diagram, Part, Schedule
 from optics.counts import whole
-from optics.part import join, rebuild, replace, walk
+from optics.part import inside, join, rebuild, replace, walk
 
 
 def numbers(diagram: Part) -> list[tuple[str, str]]:
@@ -81,7 +81,7 @@ def changed(diagram: Diagram, changes: Mapping[str, Any], settings: Iterable[str
 
     def visit(part: Part, scope: str) -> Part:
         path = join(scope, part.name)
-        part, arguments = rebuild(part, lambda child: visit(child, path)), _arguments(part)
+        part, arguments = rebuild(part, lambda child: visit(child, inside(scope, part))), _arguments(part)
         new = {f: _like(getattr(part, f), x, f) for f, x in fields[path].items() if part.name and f in arguments}
         if not new:
             return part

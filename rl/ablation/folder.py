@@ -13,8 +13,9 @@ from optics import Diagram
 from optics.files import atomically
 from optics.interpreter.fingerprint import fingerprint
 from rl.ablation.outcomes import Outcome
+from rl.running import migration
 
-FORMAT, VERSION = "optics-rl ablation", 1
+FORMAT, VERSION = "optics-rl ablation", 2
 
 
 def _write(path: Path, content: Any, indent: int | None = None) -> None:
@@ -30,6 +31,36 @@ def _difference(stored: Any, wanted: Any, place: str = "") -> str:
     return f"{place} is {str(stored):.80} there and {str(wanted):.80} here"
 
 
+def _variants(stored: Any) -> dict[str, dict[str, str]]:
+    """The parts of each variant, if this is a study of format 1."""
+    old = isinstance(stored, dict) and (stored.get("format"), stored.get("version")) == (FORMAT, 1)
+    return {name: variant["parts"] for name, variant in stored["variants"].items()} if old else {}
+
+
+def _current(stored: Any, study: dict[str, Any]) -> Any:
+    """A study of format 1 in today's terms. A setting that only one of the formats has is passed over."""
+    if not (old := _variants(stored)) or old.keys() != study["variants"].keys():
+        return stored | {"version": VERSION} if old else stored
+    variants = {}
+    for name, now in study["variants"].items():
+        parts = migration.description(old[name], now["parts"])
+        lone = {key for key in parts.keys() ^ now["parts"].keys() if "." in key}
+        variants[name] = now | {
+            "parts": {k: x for k, x in now["parts"].items() if k in lone}
+            | {k: x for k, x in parts.items() if k not in lone}
+        }
+    return stored | {"version": VERSION, "jax": study["jax"], "variants": variants}
+
+
+def as_stored(path: str | os.PathLike[str], diagrams: Mapping[str, Diagram]) -> dict[str, Diagram]:
+    """The diagrams with the settings of the study in `path`, if that is of an earlier release."""
+    manifest = Path(path) / "study.json"
+    old = _variants(Folder._read(manifest, "choose another folder")) if manifest.is_file() else {}
+    return {
+        name: migration.as_saved(diagram, old[name]) if name in old else diagram for name, diagram in diagrams.items()
+    }
+
+
 class Folder:
     """Claims `path` for this study, or opens it if it already holds this very study."""
 
@@ -38,11 +69,12 @@ class Folder:
         study = {"format": FORMAT, "version": VERSION, **settings}
         study |= {"jax": jax.__version__, "x64": jax.enable_x64.value, "names": self._names}
         study["variants"] = {name: {"diagram": repr(d), "parts": fingerprint(d)} for name, d in diagrams.items()}
-        self._id = hashlib.sha256(json.dumps(study, sort_keys=True).encode()).hexdigest()
         manifest = self.path / "study.json"
         if manifest.is_file():
-            if (stored := self._read(manifest, "choose another folder")) != study:
-                raise ValueError(f"out={str(path)!r} holds another study: {_difference(stored, study)}")
+            stored = self._read(manifest, "choose another folder")
+            if (current := _current(stored, study)) != study:
+                raise ValueError(f"out={str(path)!r} holds another study: {_difference(current, study)}")
+            study = stored
         elif self.path.is_file() or any(not x.match(".study.json.*.part") for x in self.path.glob("*")):
             raise ValueError(
                 f"out must be a new folder, an empty one or this study's, but {str(path)!r} has other data"
@@ -50,6 +82,7 @@ class Folder:
         else:
             self.path.mkdir(parents=True, exist_ok=True)
             _write(manifest, study, indent=1)
+        self._id = hashlib.sha256(json.dumps(study, sort_keys=True).encode()).hexdigest()
         (self.path / "jobs").mkdir(exist_ok=True)
 
     @staticmethod

@@ -7,7 +7,7 @@ from typing import Any
 
 from optics import Diagram
 from optics.counts import seed_list
-from rl.ablation.folder import Folder
+from rl.ablation.folder import Folder, as_stored
 from rl.ablation.jobs import check_executor, run_jobs
 from rl.ablation.outcomes import Outcome
 from rl.ablation.results import Ablation
@@ -18,7 +18,6 @@ from rl.running.chunks import check
 from rl.running.probes import probe
 from rl.running.progress import progress_bar
 from systems.arguments import real
-from systems.delay.plant import Plant
 
 MOST_RUNS = 10**6
 """Variants times seeds."""
@@ -62,6 +61,7 @@ def ablate(
     known = {str(k): real(x, f"yardsticks[{k!r}]") for k, x in dict(yardsticks or {}).items()}
     check_executor(executor)
     diagrams = expand(diagram, variants, grid)
+    diagrams = diagrams if out is None else as_stored(out, diagrams)
     if len(diagrams) * len(listed) > MOST_RUNS:
         raise ValueError(f"variants × seeds must be at most {MOST_RUNS:,}, found {len(diagrams) * len(listed):,}")
     checked = {name: _checked(name, variant, steps, episodes, wires) for name, variant in diagrams.items()}
@@ -98,5 +98,5 @@ def _checked(
     with blaming(name):
         anatomy = Anatomy(diagram)
         check(anatomy)
-        spent, is_cost = budget(anatomy, steps, episodes), isinstance(anatomy.simulator, Plant)
+        spent, is_cost = budget(anatomy, steps, episodes), anatomy.simulator.costs
         return probe(diagram, *wires) if wires else diagram, spent, is_cost

@@ -1,4 +1,4 @@
-"""Learning with networks. DQN is Q-learning behind boxes with memory. The other two differ in their update."""
+"""Learning with networks. DQN is Q-learning behind boxes with memory. The other two add an actor."""
 
 from typing import Any
 
@@ -6,22 +6,23 @@ import jax
 
 from optics import Diagram, LinearSchedule
 from optics.numbers import Number
-from rl.deep.advantages import GAE, ActorCritic
-from rl.deep.approximators import Perceptron
-from rl.deep.batches import rollout
-from rl.deep.epochs import Epochs
-from rl.deep.losses import Clipped, PolicyGradient
-from rl.deep.models import BatchModel
-from rl.deep.optimisers import Optimiser
-from rl.deep.policies import acting
-from rl.deep.replay import Replay
-from rl.deep.standardisation import Standardise
-from rl.deep.target import Greedy, TargetNetwork
-from rl.parts.agents import Agent
-from rl.parts.bellman import SampledStep, bellman
-from rl.parts.policies import EpsilonGreedy
+from rl.agents import Agent, BoundedAgent
+from rl.algorithms.batching import rollout
+from rl.heads.networks import Perceptron
+from rl.losses import Clipped, Loss, PolicyGradient
+from rl.memory.replay import Replay
+from rl.memory.standardisation import Standardise
+from rl.model import Model
+from rl.policies.greedy import EpsilonGreedy
+from rl.policies.stochastic import Gaussian, Softmax
+from rl.targets.bellman import Greedy, SampledStep, bellman
+from rl.targets.lags import TargetNetwork
+from rl.targets.returns import GAE
+from rl.updates.epochs import Epochs
+from rl.updates.optimiser import Optimiser
 from systems.data.playback import Logged
-from systems.environment import System, environment
+from systems.environment import System, advice, environment
+from systems.spaces import Discrete
 
 DQN_RATE = LinearSchedule(3e-3, 3e-5, 100_000)
 DQN_EPSILON = LinearSchedule(1.0, 0.3, 10_000)
@@ -49,16 +50,14 @@ def dqn(
 
     >>> from systems.builtin.classic_control import CartPole
     >>> dqn(CartPole())
-    update >> target >> model >> units >> replay >> Copies(environment(agent), 16)
+    update >> model >> units >> replay >> Copies(environment(agent), 16)
     """
     network = Perceptron(activation=jax.nn.relu, gain=0.1)
     target = bellman(SampledStep(discount), Greedy())
-    model = BatchModel(network, EpsilonGreedy(epsilon), target, default_steps=int(DQN_RATE.steps))
-    interaction = rollout(environment(system)(Agent()), rollout_steps, environments, timed=False)
-    update = Optimiser(optimiser, learning_rate)
-    return (
-        update >> TargetNetwork(target_period) >> model >> Standardise() >> Replay(capacity, batch_size) >> interaction
-    )
+    lag, budget = TargetNetwork(target_period), int(DQN_RATE.steps)
+    model = Model(network, EpsilonGreedy(epsilon), target, lag=lag, default_steps=budget)
+    interaction = rollout(environment(system)(Agent()), rollout_steps, environments)
+    return Optimiser(optimiser, learning_rate) >> model >> Standardise(1) >> Replay(capacity, batch_size) >> interaction
 
 
 def actor_critic(
@@ -72,8 +71,8 @@ def actor_critic(
     environments: int = 8,
 ) -> Diagram:
     """An actor follows the policy gradient, with advantages from a critic."""
-    model, interaction = _on_policy(system, GAE(SampledStep(discount), trace_decay), ACTOR_CRITIC_RATE)
-    update = Epochs(optimiser, learning_rate, 0.5, loss=PolicyGradient(entropy_bonus=entropy_bonus))
+    loss, update = PolicyGradient(entropy_bonus=entropy_bonus), Epochs(optimiser, learning_rate, 0.5)
+    model, interaction = _on_policy(system, GAE(SampledStep(discount), trace_decay), loss, ACTOR_CRITIC_RATE)
     return update >> model >> Standardise(0.5) >> rollout(interaction, rollout_steps, environments)
 
 
@@ -96,20 +95,20 @@ def ppo(
     >>> ppo(Pendulum())
     update >> model >> units >> Unroll(Copies(environment(agent), 8), 128)
     """
-    model, interaction = _on_policy(system, GAE(SampledStep(discount), trace_decay), PPO_RATE)
     loss = Clipped(clip, entropy_bonus=entropy_bonus)
-    update = Epochs(optimiser, learning_rate, 0.5, loss=loss, epochs=epochs, minibatches=minibatches, standardise=True)
+    model, interaction = _on_policy(system, GAE(SampledStep(discount), trace_decay), loss, PPO_RATE)
+    update = Epochs(optimiser, learning_rate, 0.5, epochs=epochs, minibatches=minibatches, standardise=True)
     return update >> model >> Standardise(0.1) >> rollout(interaction, rollout_steps, environments)
 
 
-def _on_policy(system: System, advantage: Diagram, rate: LinearSchedule) -> tuple[Diagram, Diagram]:
+def _on_policy(system: System, advantage: Diagram, loss: Loss, rate: LinearSchedule) -> tuple[Diagram, Diagram]:
     """An actor with its critic, whose default budget is the length of `rate`, and the agent in its environment."""
     world = environment(system)
     if isinstance(world, Logged):
         raise TypeError(
             "an actor-critic learns from the actions of its own policy, and a dataset holds those of another; "
-            "use fitted_q or dqn"
+            + advice(system)
         )
-    policy, agent = acting(world.simulator.spaces.action)
-    actor = Perceptron(gain=0.01).named("actor")
-    return ActorCritic(Perceptron(), actor, policy, advantage, default_steps=int(rate.steps)), world(agent)
+    actions, actor = world.simulator.spaces.action, Perceptron(gain=0.01)
+    policy, agent = (Softmax(), Agent()) if isinstance(actions, Discrete) else (Gaussian(), BoundedAgent(actions.size))
+    return Model(Perceptron(), policy, advantage, actor=actor, loss=loss, default_steps=int(rate.steps)), world(agent)

@@ -5,16 +5,16 @@ from typing import Any
 
 from optics import Diagram
 from optics.counts import whole
-from rl.parts.agents import Agent
-from rl.parts.bellman import Expectation, ExpectedStep, Max, bellman
-from rl.parts.memory import Timer
-from rl.parts.models import Model, StateModel
-from rl.parts.planning import ChainModel, Followed, PolicyModel, Sweeps
-from rl.parts.policies import EpsilonGreedy, Fixed
-from rl.parts.prompt import Prompt
-from rl.parts.quadratic import LinearFeedback, Quadratic, QuadraticMax
-from rl.parts.updates import StepSize
-from rl.parts.values import Table
+from rl.agents import Agent
+from rl.features.stacking import Timer
+from rl.heads.values import Table
+from rl.model import Model
+from rl.planning.quadratic import LinearFeedback, Quadratic, QuadraticMax
+from rl.planning.soonest import Soonest
+from rl.planning.sweeps import Followed, Induction, Lookahead, Stages, Sweeps
+from rl.policies.greedy import EpsilonGreedy, Fixed
+from rl.targets.bellman import Expectation, ExpectedStep, Max, bellman
+from rl.updates.steps import StepSize
 from systems.builtin.linear import LinearQuadratic, linear
 from systems.finite.mdp import MDP, finite
 from systems.sweep import Sweep
@@ -28,13 +28,18 @@ MOST_ACTION_VALUES = 2**31 - 1
 
 def _greedy(mdp: MDP, discount: Any) -> Diagram:
     """Without a discount, nothing in the values tells an action that gets on from one that dawdles."""
-    return Prompt(mdp.dynamics) if isinstance(discount, int | float) and discount == 1 else EpsilonGreedy(0)
+    return Soonest(mdp.dynamics) if isinstance(discount, int | float) and discount == 1 else EpsilonGreedy(0)
+
+
+def _by_state(values: Diagram, policy: Diagram, choice: Diagram, step: Diagram, evaluation: Any = None) -> Diagram:
+    """With a value for each state, the choice comes before the step, and the policy looks one step ahead."""
+    return Model(values, Lookahead(step) >> policy, choice >> step, evaluation=evaluation)
 
 
 def value_iteration(system: MDP, discount: float = 0.99) -> Diagram:
     """V(s) becomes max over a of E[r + γ V(s')], at every state."""
     mdp = finite(system, "value_iteration")
-    model = StateModel(Table(per_action=False), _greedy(mdp, discount), Max(), ExpectedStep(mdp.dynamics, discount))
+    model = _by_state(Table(per_action=False), _greedy(mdp, discount), Max(), ExpectedStep(mdp.dynamics, discount))
     return StepSize(1) >> model >> Sweep(mdp.sampler)(Agent())
 
 
@@ -53,7 +58,7 @@ def policy_evaluation(system: MDP, discount: float = 0.99, policy: Any = None) -
             available actions.
     """
     mdp = finite(system, "policy_evaluation")
-    model = StateModel(Table(per_action=False), Fixed(mdp, policy), Expectation(), ExpectedStep(mdp.dynamics, discount))
+    model = _by_state(Table(per_action=False), Fixed(mdp, policy), Expectation(), ExpectedStep(mdp.dynamics, discount))
     return StepSize(1) >> model >> Sweep(mdp.sampler)(Agent())
 
 
@@ -61,7 +66,7 @@ def modified_policy_iteration(system: MDP, discount: float = 0.99, sweeps: int =
     """The greedy policy is evaluated for a few sweeps, and then made greedy again."""
     mdp = finite(system, "modified_policy_iteration")
     step = ExpectedStep(mdp.dynamics, discount)
-    model = PolicyModel(Table(per_action=False), _greedy(mdp, discount), Followed(), step, Sweeps(sweeps))
+    model = _by_state(Table(per_action=False), _greedy(mdp, discount), Followed(), step, Sweeps(sweeps))
     return StepSize(1) >> model >> Sweep(mdp.sampler)(Agent())
 
 
@@ -82,7 +87,8 @@ def backward_induction(system: MDP, discount: float = 1.0, horizon: int | None =
     longest = MOST_ACTION_VALUES // (mdp.states * mdp.actions)
     timer = Timer(whole((mdp.time_limit or 100) if horizon is None else horizon, "horizon", most=longest))
     step, episodes = ExpectedStep(mdp.dynamics, discount), replace(mdp, time_limit=timer.horizon).sampler
-    model = ChainModel(Table(per_action=False), EpsilonGreedy(0), Max(), step, timer.horizon)
+    stages, policy = Stages(Table(per_action=False), timer.horizon), EpsilonGreedy(0)
+    model = _by_state(stages, policy, Max(), step, Induction(Lookahead(step) >> policy))
     return StepSize(1) >> model >> Sweep(episodes, default_steps=1)(timer(Agent()))
 
 
@@ -92,5 +98,5 @@ def lqr(system: LinearQuadratic, discount: float = 1.0) -> Diagram:
     The values are the matrix W of V(x) = xᵀWx, which is minus the Riccati equation's solution.
     """
     n = linear(system, "lqr").states
-    model = StateModel(Quadratic(), LinearFeedback(n), QuadraticMax(n), ExpectedStep(system.dynamics, discount))
+    model = _by_state(Quadratic(), LinearFeedback(n), QuadraticMax(n), ExpectedStep(system.dynamics, discount))
     return StepSize(1) >> model >> Sweep(system)(Agent())

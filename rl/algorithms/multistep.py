@@ -3,12 +3,13 @@
 from optics import Diagram
 from optics.counts import whole
 from optics.numbers import Number
-from rl.parts.agents import Agent, CommittedAgent
-from rl.parts.bellman import SampledStep, Taken, Zero
-from rl.parts.multistep import LONGEST, MultiStepModel, Traces, Window
-from rl.parts.policies import EpsilonGreedy
-from rl.parts.updates import StepSize
-from rl.parts.values import Table
+from rl.agents import Agent, CommittedAgent
+from rl.heads.values import Table
+from rl.memory.window import LONGEST, Traces, Window
+from rl.model import Model
+from rl.policies.greedy import EpsilonGreedy
+from rl.targets.bellman import SampledStep, Taken, Zero, bellman
+from rl.updates.steps import StepSize
 from systems.environment import System, environment
 
 
@@ -16,7 +17,7 @@ def n_step_sarsa(
     system: System, discount: Number = 0.99, step_size: Number = 0.025, epsilon: Number = 0.1, n: int = 4
 ) -> Diagram:
     """Q(s, a) moves toward the next n rewards, and the value of the action taken after them."""
-    model = MultiStepModel(Table(), EpsilonGreedy(epsilon), SampledStep(discount), Taken())
+    model = Model(Table(), EpsilonGreedy(epsilon), bellman(SampledStep(discount), Taken()))
     window = Window(whole(n, "n", most=LONGEST))
     return StepSize(step_size) >> model >> window >> environment(system)(CommittedAgent())
 
@@ -25,7 +26,7 @@ def sarsa_lambda(
     system: System, discount: Number = 0.99, step_size: Number = 0.025, epsilon: Number = 0.1, trace_decay: Number = 0.8
 ) -> Diagram:
     """SARSA's error also moves the episode's earlier pairs, by γλ less for each step back."""
-    model = MultiStepModel(Table(), EpsilonGreedy(epsilon), SampledStep(discount), Taken())
+    model = Model(Table(), EpsilonGreedy(epsilon), bellman(SampledStep(discount), Taken()))
     return StepSize(step_size) >> model >> Traces(trace_decay) >> environment(system)(CommittedAgent())
 
 
@@ -39,6 +40,6 @@ def monte_carlo(
     Args:
         horizon: in an episode of 2 × horizon steps or more, a return may stop after this many rewards.
     """
-    model = MultiStepModel(Table(), EpsilonGreedy(epsilon), SampledStep(discount), Zero())
+    model = Model(Table(), EpsilonGreedy(epsilon), bellman(SampledStep(discount), Zero()))
     window = Window(whole(horizon, "horizon", most=LONGEST), stride=horizon)
     return StepSize(step_size) >> model >> window >> environment(system)(Agent())

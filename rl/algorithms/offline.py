@@ -2,14 +2,15 @@
 
 from optics import Diagram
 from optics.numbers import constant, fraction
-from rl.deep.approximators import LinearValues
-from rl.deep.census import DataSweep
-from rl.deep.recording import record
-from rl.deep.regression import FittedModel, Refit
-from rl.parts.agents import Agent
-from rl.parts.bellman import Max, SampledStep, bellman
-from rl.parts.policies import EpsilonGreedy
-from rl.parts.values import Table
+from rl.agents import Agent
+from rl.algorithms.recording import record
+from rl.heads.networks import LinearValues
+from rl.heads.values import Table
+from rl.memory.dataset import DataSweep
+from rl.model import Model
+from rl.policies.greedy import EpsilonGreedy
+from rl.targets.bellman import Max, SampledStep, bellman
+from rl.updates.newton import Newton
 from systems.data.dataset import Dataset
 from systems.environment import System
 from systems.spaces import Discrete
@@ -29,5 +30,5 @@ def fitted_q(system: System, discount: float = 0.99, samples: int = 100_000, dat
     discount = constant(fraction("discount")(discount), "discount")
     data = system if isinstance(system, Dataset) else record(system, samples, data_seed)
     values = Table() if isinstance(data.spaces.observation, Discrete) else LinearValues()
-    model = FittedModel(values, EpsilonGreedy(0), bellman(SampledStep(discount), Max()))
-    return Refit() >> model >> DataSweep(data.playback(discount))(Agent())
+    model = Model(values, EpsilonGreedy(0), bellman(SampledStep(discount), Max()))
+    return Newton() >> model >> DataSweep(data.playback(discount))(Agent())

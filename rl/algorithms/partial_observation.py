@@ -1,31 +1,53 @@
 """Learning where an observation does not tell the whole state."""
 
+from typing import Any
+
 from optics import Diagram
-from optics.context import Filled
 from optics.numbers import Number
-from optics.part import Part, rewrite
+from optics.part import Part, rewrite, walk
 from rl.algorithms.temporal_difference import q_learning
-from rl.parts.memory import Memory
-from systems.environment import Environment, System
+from rl.features.history import History
+from rl.features.lenses import Features
+from rl.features.stacking import Memory
+from rl.features.view import AsVector
+from systems.contexts import is_interaction, simulator_of
+from systems.environment import System
+from systems.spaces import Continuous
 from systems.sweep import Sweep
 
 
-def with_memory(diagram: Diagram, length: int = 2) -> Diagram:
+def with_memory(diagram: Diagram, length: int = 2, features: Features | None = None) -> Diagram:
     """Any learner, with a memory of the `length` observations before the latest in front of its agent.
 
-    >>> import systems
+    One that keeps a window of its own gets those observations in it.
+
+    >>> import rl, systems
     >>> with_memory(q_learning(systems.make("FrozenLake-v1")))
     update >> model >> environment(memory(agent))
+    >>> with_memory(rl.dqn(systems.make("CartPole-v1")), 5, rl.Signature(2))
+    update >> model >> units >> replay >> Copies(environment(history(vector(agent))), 16)
+
+    Args:
+        features: of real observations, to show in their place, such as `Signature` or `RawWindow`.
     """
     if not isinstance(diagram, Diagram):
         raise TypeError(f"diagram must be a learner such as rl.sarsa(system), found {diagram!r}")
-    changed = []
+    memory, changed = Memory(length), []
 
-    def remembering(part: Part) -> Part:
-        if not (isinstance(part, Filled) and isinstance(part.comb, Environment)) or isinstance(part.comb, Sweep):
+    def remembering(part: Any) -> Part:
+        if not is_interaction(part) or isinstance(part.comb, Sweep):
             return part
         changed.append(part)
-        return part.comb(Memory(length)(part.inner))
+        if any(hasattr(inside, "remembering") for _, inside in walk(part.inner)):
+            inner = rewrite(part.inner, lambda x: x.remembering(memory.length) if hasattr(x, "remembering") else x)
+            return part.comb(inner if features is None else inner.swap(features=features))
+        if features is None:
+            return part.comb(memory(part.inner))
+        simulator = simulator_of(part.comb)
+        seen, actions = simulator.spaces
+        if not isinstance(seen, Continuous) or getattr(actions, "masked", False):
+            raise TypeError(f"features need real observations without a mask, but an observation is {seen}")
+        return part.comb(History.over(memory.length, features, seen.size, simulator.dt or 1.0)(AsVector()(part.inner)))
 
     result = rewrite(diagram, remembering)
     if not changed:

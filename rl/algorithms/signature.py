@@ -1,10 +1,10 @@
 """Continuous-time control of delay systems, on the signature of the recent history."""
 
 from optics import Diagram
-from rl.control.defaults import Defaults
-from rl.control.heads import Linear
-from rl.control.models import Critic
-from rl.control.policies import Actor, ValueGradient
+from rl.algorithms.natural import Defaults
+from rl.heads.polynomial import EachControl, Linear, Privileged
+from rl.model import Model
+from rl.policies.control import DirectControl, ValueGradient
 from systems.delay.system import DelaySystem
 
 
@@ -20,7 +20,7 @@ def value_gradient(
 
     >>> import systems
     >>> value_gradient(systems.make("reactor"))
-    update(model >> environment(history(agent)))
+    update(model >> units >> environment(history(agent)))
 
     Args:
         depth: of the signature. By default the greatest, from 2 to 4, whose features a head takes in full.
@@ -34,7 +34,7 @@ def value_gradient(
     if system.sensor.observe is not None:
         raise ValueError("value_gradient needs to observe the state itself, to follow gᵀ∇V; use ctac")
     policy = ValueGradient(default.controls(), system.field, system.state_cost, system.control_cost)
-    model = Critic(Linear(clock=default.clock), policy, default.bellman(), default.scales.value)
+    model = Model(Linear(clock=default.clock), policy, default.bellman())
     return default.update()(model >> default.interaction())
 
 
@@ -51,7 +51,7 @@ def ctac(
     The settings are those of `value_gradient`.
     """
     default = Defaults(system, depth, window, foresight, exploration, spread)
-    policy = Actor(default.controls(), default.scales.curvature)
+    policy = DirectControl(default.controls(), default.scales.curvature)
     actor = Linear(degree=2, smooth=1, budget=64, clock=default.clock).named("actor")
-    model = Critic(Linear(clock=default.clock), policy, default.bellman(), default.scales.value, actor, default.noise)
+    model = Model(Privileged(Linear(clock=default.clock)), policy, default.bellman(), actor=EachControl(actor))
     return default.update()(model >> default.interaction(reveal=not system.sensor.perfect))

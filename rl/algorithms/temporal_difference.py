@@ -2,14 +2,14 @@
 
 from typing import Any
 
-from optics import Diagram, Discard
+from optics import Diagram
 from optics.numbers import Number
-from rl.parts.agents import Agent, CommittedAgent
-from rl.parts.bellman import Expectation, Max, SampledStep, Taken, bellman
-from rl.parts.models import DoubleModel, Model
-from rl.parts.policies import EpsilonGreedy, Fixed
-from rl.parts.updates import StepSize
-from rl.parts.values import Table
+from rl.agents import Agent, CommittedAgent
+from rl.heads.values import Table
+from rl.model import Model
+from rl.policies.greedy import EpsilonGreedy, Fixed
+from rl.targets.bellman import Expectation, Max, SampledStep, Taken, bellman
+from rl.updates.steps import StepSize
 from systems.environment import System, environment
 
 
@@ -40,7 +40,7 @@ def double_q_learning(
     system: System, discount: Number = 0.99, step_size: Number = 0.1, epsilon: Number = 0.1
 ) -> Diagram:
     """Q-learning with two tables: one picks the best next action, and the other values it."""
-    model = DoubleModel(Table(), EpsilonGreedy(epsilon), bellman(SampledStep(discount), Expectation()))
+    model = Model(Table(), EpsilonGreedy(epsilon), bellman(SampledStep(discount), Expectation()), updates=2)
     updates = StepSize(step_size).named("first") @ StepSize(step_size).named("second")
     return updates >> model >> environment(system)(Agent())
 
@@ -51,5 +51,5 @@ def td(system: System, discount: Number = 0.99, step_size: Number = 0.01, policy
     Args:
         policy: an action for each state, or probabilities shaped (S, A). By default, uniform.
     """
-    model = Model(Table(per_action=False), Fixed(system, policy), Discard(("policy",)) @ SampledStep(discount))
+    model = Model(Table(per_action=False), Fixed(system, policy), SampledStep(discount))
     return StepSize(step_size) >> model >> environment(system)(Agent())

@@ -11,14 +11,16 @@ from optics import Diagram
 from optics.counts import whole
 from optics.laws import LawError, passes
 from optics.laws.search import Options, Trial
-from optics.part import children, walk
+from optics.part import rewrite, walk
 from rl.laws.operator import AVAILABILITY, CONTRACTION, MONOTONICITY, NON_EXPANSION, Operator
-from rl.parts.bellman import Choice, bellman
-from rl.parts.exploration import Optimism
-from rl.parts.models import DoubleModel, StateModel
-from rl.parts.planning import ChainModel
-from rl.parts.policies import Fixed
-from rl.parts.quadratic import QuadraticMax
+from rl.model import Model
+from rl.planning.quadratic import QuadraticMax
+from rl.policies.greedy import Argmax, Fixed
+from rl.policies.optimism import Optimism
+from rl.targets.backup import Backup
+from rl.targets.bellman import Choice
+from rl.targets.bounds import Attainable
+from rl.targets.returns import GAE
 from systems.environment import Environment
 from systems.masks import UNAVAILABLE
 from systems.spaces import Discrete
@@ -71,8 +73,11 @@ def check_contraction(subject: Diagram, **settings: Unpack[Settings]) -> None:
 def _check(subject: Diagram, laws: Sequence[tuple[str, ...]], settings: Settings) -> None:
     subject, options = passes.as_diagram(subject, "subject"), dict[str, Any]({"examples": EXAMPLES} | settings)
     spaces = [part.simulator.spaces.action for _, part in walk(subject) if isinstance(part, Environment)]
-    if any(not isinstance(space, Discrete) for space in spaces) or passes.holds(subject, QuadraticMax):
+    found = list(_models(subject)) or [(_unchained(subject), None, False)]
+    real = any(not isinstance(space, Discrete) for space in spaces)
+    if passes.holds(subject, QuadraticMax, Attainable) or (real and passes.holds(subject, Choice)):
         raise TypeError(f"subject must have finitely many actions, found {subject}; check its step alone")
+    spaces = [] if real else spaces
     states = whole(options.pop("states", 3), "states")
     actions = whole(options.pop("actions", spaces[0].size if spaces else 3), "actions")
     masked = bool(options.pop("masked", spaces[0].masked if spaces else True))
@@ -80,7 +85,6 @@ def _check(subject: Diagram, laws: Sequence[tuple[str, ...]], settings: Settings
     if policy is not None and (not isinstance(policy, Diagram) or (len(policy.dom), len(policy.cod)) != (1, 1)):
         raise TypeError(f"policy must be a box from values to a policy, such as rl.EpsilonGreedy, found {policy!r}")
 
-    found = list(_models(subject)) or [(subject, None, False)]
     for optic, own, greedy in found:
         # A fixed policy is sized to its own system, and an optimistic one needs evidence as well as values.
         deriving = policy or (None if isinstance(own, Fixed | Optimism) else own)
@@ -96,13 +100,17 @@ def _check(subject: Diagram, laws: Sequence[tuple[str, ...]], settings: Settings
                 raise
 
 
-def _models(part: Any) -> Iterator[tuple[Diagram, Diagram | None, bool]]:
+def _models(subject: Diagram) -> Iterator[tuple[Diagram, Diagram | None, bool]]:
     """For each model: its Bellman optic, its policy box, and whether the optic gets that policy made greedy."""
-    if hasattr(part, "policy") and hasattr(part, "bellman"):
-        yield part.bellman, part.policy, isinstance(part, DoubleModel)
-    elif all(hasattr(part, field) for field in ("policy", "step", "choice")):
-        of_states = isinstance(part, StateModel | ChainModel)
-        yield part.choice >> part.step if of_states else bellman(part.step, part.choice), part.policy, False
-    else:
-        for child in children(part):
-            yield from _models(child)
+    models: list[Diagram] = [part for _, part in walk(subject) if isinstance(part, Model)]
+    for model in models or [subject]:
+        parts = [part for _, part in walk(model)]
+        policies: list[Any] = [part for part in parts if "policy" in (part.name, part.role)]
+        for backup in (part for part in parts if isinstance(part, Backup)):
+            policy = policies[0] if policies and len(backup.bellman.dom) == 2 else None
+            yield _unchained(backup.bellman), policy, passes.holds(model, Argmax)
+
+
+def _unchained(optic: Diagram) -> Diagram:
+    """A λ-return mixes powers of its step, so it has the laws that the step has."""
+    return rewrite(optic, lambda part: part.step if isinstance(part, GAE) else part)

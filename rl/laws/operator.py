@@ -22,9 +22,9 @@ from optics.laws.claims import SENTINEL, Claim
 from optics.laws.search import Case
 from optics.numbers import constant, fraction
 from optics.part import children, walk
+from rl.heads.values import Table, Values
 from rl.laws.strategies import mdp_arrays, normalised, rarely, transitions, value_pairs
-from rl.parts.policies import GivenPolicy
-from rl.parts.values import Table, Values
+from rl.policies.greedy import GivenPolicy
 from systems.finite.dynamics import Dynamics
 from systems.masks import UNAVAILABLE, offered
 from systems.sweep import EVERY, Situation

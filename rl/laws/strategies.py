@@ -13,8 +13,8 @@ from hypothesis.strategies import SearchStrategy
 from optics.counts import whole
 from optics.laws import arrays, passes
 from optics.laws.search import Case
-from rl.parts.experience import Transition
 from systems.environment import Feedback
+from systems.experience import Transition
 from systems.finite.mdp import MDP
 
 UNITS = (1, 0.1, 10, 0.01, 100, 0.001)

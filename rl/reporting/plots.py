@@ -11,7 +11,6 @@ from matplotlib.figure import Figure
 from optics.files import atomically
 from rl.running.evaluation import Evaluation
 from rl.running.run import Run
-from systems.delay.plant import Plant
 from systems.delay.simulation import Trajectory
 
 YARDSTICK_STYLES = {
@@ -77,10 +76,10 @@ def _series(label: str, result: Evaluation | Trajectory) -> tuple[str, np.ndarra
         times, states, actions, costs = result.times, result.states[None], result.actions[None], result.costs[None]
     else:
         plant, kept = result.run.anatomy.simulator, ~np.isnan(result.returns)
-        if not isinstance(plant, Plant):
+        if plant.dt is None:
             raise TypeError(f"{label!r} is not on a delay system; plot its run for the learning curve")
         states, actions, costs = result.states[kept], result.actions[kept], -result.rewards[kept]
-        times = np.arange(states.shape[1]) * plant.integrator.dt
+        times = np.arange(states.shape[1]) * plant.dt
         label += f" ({len(result.failures)} of {len(kept)} seeds failed)" if result.failures else ""
     with np.errstate(all="ignore"):
         series = {

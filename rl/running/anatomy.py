@@ -1,76 +1,109 @@
 """Where an algorithm's diagram meets its environment, and what crosses there."""
 
+from collections.abc import Iterator
 from functools import cached_property
 from typing import Any
 
 import optics
 import rl
-from optics import Diagram, Discard, Part, Snapshot, State
+from optics import Context, Diagram, Discard, Part, Snapshot, State, Stateful
 from optics.batching import Batch, span
-from optics.context import Filled
 from optics.interpreter.fingerprint import fingerprint
 from optics.interpreter.fold import peek
 from optics.interpreter.program import Compiled
 from optics.interpreter.resolution import remembered, resolve
-from optics.part import children, rewrite, walk
-from rl.parts.updates import Update
+from optics.part import children, inside, join, rewrite, walk
+from rl.running.freezing import Learnt, learnt
 from systems.adapters.host import hosted
+from systems.contexts import Scores, is_interaction, simulator_of
 from systems.environment import Environment, Observe, Simulator
 
 PORT = "policy port"
 
 
 class Anatomy:
-    """An algorithm's compiled diagram, and the places in it that training and reports look at."""
+    """An algorithm's compiled diagram, and the places in it that training and reports look at.
+
+    Attributes:
+        environments: each sampled one, by the path of the memory that holds its returns.
+        updates: the iterations outside the environments, by path.
+    """
 
     def __init__(self, diagram: Diagram, record: tuple[str, ...] = ()) -> None:
         self.diagram, self.record = diagram, record
-        self.program = optics.Program(rl.probe(diagram, *record) if record else diagram)
-        boxes = [part for _, part in walk(self.program.diagram)]
+        probed = rl.probe(diagram, *record) if record else diagram
+        self._interactions = list(_interactions(diagram, "")) if isinstance(diagram, Diagram) else []
+        contexts = {
+            join(scope, _scores(x).name): x.comb for scope, x in self._interactions if isinstance(x.comb, Context)
+        }
+        self.program = optics.Program(rewrite(probed, _scored) if contexts else probed)
         self.steps_per_tick = span(self.program.diagram)
-        self.environments = {box.name: box.simulator for box in boxes if isinstance(box, Observe)}
-        self.updates = {box.name: box for box in boxes if isinstance(box, Update)}
+        boxes = {box.name: box for _, box in walk(self.program.diagram) if isinstance(box, Stateful)}
+        self.environments = {path: box.simulator for path, box in boxes.items() if isinstance(box, Observe)}
+        self.environments |= {path: simulator_of(context) for path, context in contexts.items()}
+        inner = {join(scope, path) for scope, x in self._interactions for path in remembered(resolve(x))}
+        own = [path for path in remembered(self.program.diagram) if path not in inner]
+        self.updates = {path: boxes[path] for path in own if not boxes[path].dom}
+        self.watched = tuple(self.updates or own)
         self.hosted = hosted(tuple(self.environments.values()))
 
     @cached_property
     def fingerprint(self) -> dict[str, str]:
         return fingerprint(self.diagram)
 
-    @cached_property
-    def interaction(self) -> Any:
-        """The environment, filled with its agent."""
-        found = _interactions(self.diagram)
-        if len(found) != 1 or not isinstance(found[0].comb, Environment):
-            raise ValueError(f"this needs a diagram with exactly one environment, found {self.diagram}")
-        return found[0]
+    def offers(self, attribute: str) -> list[Any]:
+        """What each part that has this attribute gives for it. This is how a driver asks, whatever the part."""
+        return [found for _, part in walk(self.diagram) if (found := getattr(part, attribute, None)) is not None]
 
     @property
+    def simulators(self) -> list[Simulator]:
+        """That of each environment, sampled or swept."""
+        return [simulator_of(x.comb) for _, x in self._interactions if isinstance(x.comb, Context | Environment)]
+
+    @property
+    def _interaction(self) -> tuple[str, Any]:
+        if len(self._interactions) != 1 or len(self.simulators) != 1:
+            raise ValueError(f"this needs a diagram with exactly one environment, found {self.diagram}")
+        return self._interactions[0]
+
+    @cached_property
     def simulator(self) -> Simulator:
-        return self.interaction.comb.simulator
+        return simulator_of(self._interaction[1].comb)
+
+    @property
+    def agent(self) -> Diagram:
+        """All that is inside the one environment."""
+        return self._interaction[1].inner
 
     @cached_property
     def learner(self) -> Diagram:
         """The resolved diagram with its agents and environments cut off, and without batching."""
 
         def cut(part: Any) -> Part:
-            if _is_interaction(part):
+            if is_interaction(part):
                 return Discard(tuple(map(str, range(len(part.dom))))).named(PORT)
             return part.inner if isinstance(part, Batch) else part
 
         return rewrite(resolve(rewrite(self.diagram, cut)), cut)
 
-    @cached_property
-    def watched(self) -> tuple[str, ...]:
-        """The paths of the memory that must stay finite: the updates', or without any, all of the learner's."""
-        return tuple(self.updates or remembered(self.learner))
-
     def nominal(self) -> Diagram:
         """The agent in its environment as that is evaluated, waiting for a policy."""
-        return Environment(self.simulator.nominal())(self.interaction.inner)
+        return Environment(self.simulator.nominal())(self.agent)
 
     def with_policy(self, extra: Any) -> Compiled:
         """For compiled functions that take `((learner, extra), snapshot, ...)` and call `final_policy`."""
         return Compiled((self.learner, extra))
+
+    def learnt(self, snapshot: Snapshot) -> Learnt:
+        """What the boxes beside the agent have learnt."""
+        boxes, scope = (
+            [box for _, box in walk(resolve(self.agent)) if isinstance(box, Stateful)],
+            self._interaction[0],
+        )
+        trained = {box.name: snapshot.memory.get(join(scope, box.name)) for box in boxes if not box.episodic}
+        if not (trained := {path: memory for path, memory in trained.items() if memory is not None}):
+            return {}
+        return self.with_policy((self.agent, self.simulator)).call(_learnt, snapshot, trained)
 
 
 def final_policy(learner: Diagram, snapshot: Snapshot) -> State:
@@ -79,12 +112,23 @@ def final_policy(learner: Diagram, snapshot: Snapshot) -> State:
     return State(*(policy.greedy() for policy in port.values()))
 
 
-def _is_interaction(part: Part) -> bool:
-    """Whether this is a filled comb that is an environment, or is made from some."""
-    return isinstance(part, Filled) and any(isinstance(inside, Environment) for _, inside in walk(part.comb))
+def _learnt(parts: tuple[Diagram, Any], snapshot: Snapshot, trained: dict[str, Any]) -> Learnt:
+    learner, (agent, simulator) = parts
+    return learnt(final_policy(learner, snapshot), agent, simulator, trained)
 
 
-def _interactions(part: Part) -> list[Any]:
-    if _is_interaction(part):
-        return [part]
-    return [found for child in children(part) for found in _interactions(child)]
+def _scores(interaction: Any) -> Diagram:
+    return Scores().named(f"{interaction.comb.name} scores")
+
+
+def _scored(part: Any) -> Part:
+    return part.comb(part.inner >> _scores(part)) if is_interaction(part) and isinstance(part.comb, Context) else part
+
+
+def _interactions(part: Part, scope: str) -> Iterator[tuple[str, Any]]:
+    """Each environment with its agent inside, and the scope that it is in."""
+    if is_interaction(part):
+        yield scope, part
+    else:
+        for child in children(part):
+            yield from _interactions(child, inside(scope, part))

@@ -6,10 +6,8 @@ from typing import NamedTuple
 
 from optics import Snapshot
 from optics.counts import whole
-from optics.part import walk
 from rl.running.anatomy import Anatomy
-from systems.adapters.host import OpenEpisode, hosted
-from systems.delay.plant import Plant
+from systems.adapters.host import OpenEpisode
 from systems.returns import MOST_EPISODES
 
 LONGEST_EPISODE = 10**8
@@ -43,13 +41,11 @@ def budget(anatomy: Anatomy, steps: int | None, episodes: int | None) -> tuple[i
     if steps is not None:
         return whole(steps, "steps", least=0, most=2**43), None
     if episodes is None:
-        if wishes := [part.default_steps for _, part in walk(anatomy.diagram) if hasattr(part, "default_steps")]:
+        if wishes := anatomy.offers("default_steps"):
             return max(wishes), None
-        if any(isinstance(simulator, Plant) for simulator in simulators):
-            return None, 1000
-        if hosted(tuple(simulators)):
-            return 200_000, None
-        return 1_000_000 if simulators else 1000, None
+        return min(
+            (simulator.default_budget for simulator in simulators), key=lambda x: x[0] or 0, default=(1000, None)
+        )
     if not simulators or not all(simulator.terminates or simulator.time_limit for simulator in simulators):
         raise ValueError("this diagram has no episodes that end, so its budget must be in steps")
     return None, whole(episodes, "episodes", least=0, most=MOST_EPISODES)

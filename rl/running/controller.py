@@ -2,28 +2,24 @@
 
 from typing import Any
 
-import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from optics import Box, Diagram, Snapshot, State
+from optics import Diagram, Snapshot, State
 from optics.interpreter import fold
 from optics.interpreter.initialisation import init
 from optics.interpreter.program import Compiled
 from optics.interpreter.resolution import resolve
-from optics.part import rewrite
+from optics.part import rewrite, walk
 from optics.wording import some
-from rl.control.history import History
-from rl.control.targets import Horizon
 from rl.running.anatomy import Anatomy, final_policy
-from systems.delay.plant import Plant
+from rl.running.freezing import Outcome, frozen
 from systems.delay.system import DelaySystem
-from systems.environment import Feedback
 from systems.masks import Masked, offered
 from systems.naming import Naming, numerals
-from systems.spaces import Discrete, Spaces
+from systems.spaces import Discrete
 
 
 class Controller:
@@ -38,16 +34,14 @@ class Controller:
     """
 
     def __init__(self, anatomy: Anatomy, snapshot: Snapshot) -> None:
-        self._spaces, self._agent = anatomy.simulator.spaces, anatomy.interaction.inner
+        self._spaces, self._agent = anatomy.simulator.spaces, anatomy.agent
         self._available, self._codings = anatomy.simulator.available, anatomy.simulator.codings
         self._naming = getattr(anatomy.simulator, "naming", None) or Naming(None, None)
         self._numbers = {name: number for number, name in enumerate(self._naming.states or ())}
         self._ambiguous = numerals(self._naming.states) or numerals(self._naming.actions)
         self._learner, self._trained = anatomy.learner, snapshot
-        horizons = [part.steps for part in anatomy.diagram.parts.values() if isinstance(part, Horizon)]
-        self._horizon = min(horizons, default=np.inf)
-        self._dt = anatomy.simulator.integrator.dt if isinstance(anatomy.simulator, Plant) else None
-        self._windowed = any(isinstance(part, History) for part in self._agent.parts.values())
+        self._horizon, self._dt = min(anatomy.offers("valid_steps"), default=np.inf), anatomy.simulator.dt
+        self._windowed, self._learnt = any(hasattr(x, "after") for _, x in walk(self._agent)), anatomy.learnt(snapshot)
         self.reset()
 
     def reset(self, history: Any = None) -> None:
@@ -60,9 +54,9 @@ class Controller:
         if history is not None:
             if not self._windowed:
                 raise ValueError("this controller keeps no window, so it takes no history")
-            agent = rewrite(agent, lambda part: part.after(history) if isinstance(part, History) else part)
+            agent = rewrite(agent, lambda part: part.after(history) if hasattr(part, "after") else part)
         self._compiled = Compiled(
-            final_policy(self._learner, self._trained).values + (agent, _Outcome(None, self._spaces))
+            final_policy(self._learner, self._trained).values + (agent, Outcome(None, self._spaces), self._learnt)
         )
         self._memory: tuple[Snapshot, Any] | None = None
         self._steps = 0
@@ -142,27 +136,9 @@ class Controller:
         return given.astype(float).reshape(size)
 
 
-class _Outcome(Box):
-    """The environment's answer to any action: the observation that the caller brought next."""
-
-    observation: Any
-    spaces: Spaces = eqx.field(static=True)
-    role = "outcome"
-    dom, cod = ("action",), ()
-
-    def request(self) -> Spaces:
-        return self.spaces
-
-    def forward(self, action: Array) -> tuple[None, None]:
-        return None, None
-
-    def backward(self, _: None) -> Feedback:
-        return Feedback(jnp.zeros(()), self.observation, jnp.bool(False), jnp.bool(False))
-
-
 def _closed(parts: tuple[Any, ...], observation: Array, following: Array) -> Diagram:
-    *policies, agent, outcome = parts
-    return resolve(State(*policies, observation) >> agent >> _Outcome(following, outcome.spaces))
+    *policies, agent, outcome, learnt = parts
+    return frozen(resolve(State(*policies, observation) >> agent >> Outcome(following, outcome.spaces)), learnt)
 
 
 def _action(diagram: Diagram, snapshot: Snapshot) -> tuple[Snapshot, Array]:
@@ -182,12 +158,17 @@ def _next(parts: tuple[Any, ...], snapshot: Snapshot, previous: Array, observati
 
 
 def _each(parts: tuple[Any, ...], trained: Snapshot, states: Array) -> Array:
-    learner, (agent, outcome, available) = parts
+    learner, (*acting, available) = parts
     policies = final_policy(learner, trained).values
-    return jax.lax.map(lambda x: _first((*policies, agent, outcome), offered(available, x))[1], states, batch_size=1024)
+    return jax.lax.map(lambda x: _first((*policies, *acting), offered(available, x))[1], states, batch_size=1024)
 
 
 def greedy_actions(anatomy: Anatomy, snapshot: Snapshot, states: np.ndarray) -> np.ndarray:
     """The controller's first action from each of many states."""
-    extra = anatomy.interaction.inner, _Outcome(None, anatomy.simulator.spaces), anatomy.simulator.available
+    extra = (
+        anatomy.agent,
+        Outcome(None, anatomy.simulator.spaces),
+        anatomy.learnt(snapshot),
+        anatomy.simulator.available,
+    )
     return np.asarray(anatomy.with_policy(extra).call(_each, snapshot, states))

@@ -17,15 +17,14 @@ from optics.interpreter import fold
 from optics.interpreter.initialisation import init
 from optics.interpreter.program import advance
 from optics.interpreter.resolution import resolve
+from optics.part import walk
 from rl.running.anatomy import Anatomy, final_policy
+from rl.running.freezing import Learnt, frozen
 from rl.running.progress import progress_bar
 from rl.running.run import Run
 from rl.running.seeds import in_parallel
 from systems.adapters.host import hosted, serving
-from systems.delay.plant import Plant
-from systems.environment import Simulator
-
-OBSERVE, RESPOND = "environment/observe", "environment/respond"
+from systems.environment import Episode, Observe, Respond, Simulator
 
 MOST_RECORDED = 10**9
 """The most steps, over all seeds and episodes, whose states are kept."""
@@ -96,7 +95,7 @@ class Evaluation:
         return self._recorded[2]
 
     def __repr__(self) -> str:
-        mean, is_cost = self.returns.mean(), isinstance(self.run.anatomy.simulator, Plant)
+        mean, is_cost = self.returns.mean(), self.run.anatomy.simulator.costs
         notes = [f"mean cost {-mean:.6g}" if is_cost else f"mean return {mean:.6g}"]
         if self.cut.any():
             notes.append(f"{self.cut.sum()} of {self.cut.size} episodes cut at {self.max_steps:,} steps")
@@ -131,14 +130,13 @@ def evaluate(
 
 def _usual(simulator: Simulator) -> tuple[int, int]:
     """The default `episodes` and `max_steps`."""
-    certain = isinstance(simulator, Plant) and simulator.sensor.deviation is None
-    return 1 if certain else 100, simulator.nominal().time_limit or 10_000
+    return 1 if simulator.repeats else 100, simulator.nominal().time_limit or 10_000
 
 
 def prepare_evaluation(anatomy: Anatomy) -> None:
     """Compile what `evaluate` runs by default, on another core."""
     episodes = _usual(anatomy.simulator)[0]
-    anatomy.with_policy(anatomy.nominal()).prepare(_play, anatomy.program.shapes, np.int32(0), episodes=episodes)
+    anatomy.with_policy(anatomy.nominal()).prepare(_play, anatomy.program.shapes, {}, np.int32(0), episodes=episodes)
 
 
 def _each_seed(
@@ -149,7 +147,9 @@ def _each_seed(
 
     def work(state: Any) -> Any:
         with serving(nominal) as host:
-            found = jax.device_get(host.call(partial(call, state.snapshot, *arguments)))
+            found = jax.device_get(
+                host.call(partial(call, state.snapshot, run.anatomy.learnt(state.snapshot), *arguments))
+            )
         report(1 / len(run.states))
         return found
 
@@ -157,33 +157,38 @@ def _each_seed(
         return [np.stack(arrays) for arrays in zip(*in_parallel(work, run.states, not hosted(nominal)), strict=True)]
 
 
-def _episodes(parts: tuple[Diagram, Diagram], trained: Snapshot, episodes: int, play: Any) -> Any:
+def _episodes(parts: tuple[Diagram, Diagram], trained: Snapshot, learnt: Learnt, episodes: int, play: Any) -> Any:
     """`play(diagram, start)` for each episode. Their streams differ from each other and from training's."""
     learner, interaction = parts
-    diagram = resolve(final_policy(learner, trained) >> interaction)
+    diagram = frozen(resolve(final_policy(learner, trained) >> interaction), learnt)
     start = init(diagram, trained.stream[0])
     numbers = jnp.arange(1, episodes + 1, dtype=jnp.uint32)
     return jax.lax.map(lambda n: play(diagram, start._replace(stream=start.stream.at[1].set(n))), numbers)
 
 
+def _episode(memory: dict[str, Any]) -> Episode:
+    return next(x for x in memory.values() if isinstance(x, Episode))
+
+
 def _ended(memory: dict[str, Any]) -> Array:
-    ledger = memory[OBSERVE].ledger
+    ledger = _episode(memory).ledger
     return (ledger.episodes > 0) | ~jnp.isfinite(ledger.running)
 
 
-def _play(parts: tuple[Diagram, Diagram], trained: Snapshot, max_steps: Array, episodes: int) -> Any:
+def _play(parts: tuple[Diagram, Diagram], trained: Snapshot, learnt: Learnt, max_steps: Array, episodes: int) -> Any:
     def play(diagram: Diagram, start: Snapshot) -> tuple[Array, Array, Array]:
-        episode = advance(diagram, start, max_steps, _ended).memory[OBSERVE]
+        episode = _episode(advance(diagram, start, max_steps, _ended).memory)
         return episode.ledger.totals[0] + episode.ledger.running, episode.elapsed, episode.over
 
-    return _episodes(parts, trained, episodes, play)
+    return _episodes(parts, trained, learnt, episodes, play)
 
 
-def _record(parts: tuple[Diagram, Diagram], trained: Snapshot, episodes: int, steps: int) -> Any:
-    show = parts[1].parts["environment"].simulator.true_state  # type: ignore[attr-defined]
+def _record(parts: tuple[Diagram, Diagram], trained: Snapshot, learnt: Learnt, episodes: int, steps: int) -> Any:
+    observe, respond = (box for _, box in walk(resolve(parts[1])) if isinstance(box, Observe | Respond))
+    show = observe.simulator.true_state
 
     def pick(_: Any, taps: Taps) -> tuple[Array, ...]:
-        given, returned = taps.forward[RESPOND], taps.backward[OBSERVE]["episode"]
+        given, returned = taps.forward[respond.name], taps.backward[observe.name]["episode"]
         return show(given["episode"].state), given["action"], returned.reward, show(returned.state)
 
-    return _episodes(parts, trained, episodes, lambda diagram, start: fold.scan(diagram, start, steps, pick)[1])
+    return _episodes(parts, trained, learnt, episodes, lambda diagram, start: fold.scan(diagram, start, steps, pick)[1])

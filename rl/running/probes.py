@@ -17,6 +17,7 @@ from optics.batching import Batch, span
 from optics.diagram import Group, Sequential
 from optics.interpreter.initialisation import request
 from optics.part import children, join, rebuild, replace, rewrite, walk
+from optics.part import inside as within
 from optics.wires import Wires, pack, unpack
 from rl.running.wiring import Means, Site, Wiring, arrays, audible, listening, pooled, reading
 from systems.returns import Ledger, curve
@@ -80,6 +81,10 @@ class Eavesdropper(Box):
 
     inner: Box
     sites: tuple[Site, ...] = eqx.field(static=True)
+
+    @property
+    def rowwise(self) -> bool:  # type: ignore[override]
+        return self.inner.rowwise
 
     @property
     def name(self) -> str:
@@ -165,7 +170,7 @@ def probe(diagram: Diagram, *names: str) -> Diagram:
     def visit(part: Part, scope: str) -> Part:
         path = join(scope, part.name)
         if not isinstance(part, Box):
-            return rebuild(part, lambda child: visit(child, path))
+            return rebuild(part, lambda child: visit(child, within(scope, part)))
         own = [one for one in probes if one.site.box == path and not one.site.holder]
         inside = [one for one in probes if one.site.holder == path]
         return _between(part, own, inside) if own or inside else part

@@ -11,11 +11,9 @@ import jax
 import numpy as np
 
 from optics import Diagram, Snapshot
-from optics.part import walk
-from rl.parts.values import Table
+from optics.wires import keyless
 from rl.running.anatomy import Anatomy
 from rl.running.budget import Seed, budget, extended, ticks_left
-from systems.environment import Environment
 from systems.returns import Curve, curve
 
 if TYPE_CHECKING:
@@ -34,6 +32,9 @@ class Run:
     seconds: float = 0.0
     settings: dict[str, Any] = field(default_factory=dict)
     """Saved with the run, as JSON. The command line keeps its arguments here."""
+
+    defaults: int = 2
+    """The format of the release that began the run, whose settings it keeps."""
 
     @property
     def diagram(self) -> Diagram:
@@ -59,7 +60,7 @@ class Run:
         known = self.states[0].snapshot.memory
         if path not in known:
             raise ValueError(f"no box with memory is at {path!r}; those with memory are: {', '.join(known)}")
-        return jax.tree.map(lambda *leaves: np.stack(leaves), *(state.snapshot.memory[path] for state in self.states))
+        return _stacked([state.snapshot.memory[path] for state in self.states])
 
     @cached_property
     def values(self) -> Any:
@@ -67,27 +68,25 @@ class Run:
 
         An action that is never available in a state is worth −inf there.
         """
-        values = self._parameters()
-        simulators = [part.simulator for part in self.diagram.parts.values() if isinstance(part, Environment)]
-        available = simulators[0].available if len(simulators) == 1 else None
-        tabular = any(isinstance(part, Table) and part.per_action for part in self.diagram.parts.values())
-        if available is None or not tabular:
-            return values
-        # A memory or a timer numbers its rows with the latest observation last.
-        available = np.atleast_2d(available)
-        return np.where(np.tile(available, (values.shape[-2] // len(available), 1)), values, -np.inf)
+        values, simulators = self._parameters(), self.anatomy.simulators
+        for report in self.anatomy.offers("reported")[: len(simulators) == 1]:
+            values = report(values, simulators[0])
+        return values
 
     def _parameters(self) -> Any:
-        """A model that takes the parameters of several updates makes them one with its method `joined`."""
-        updates = self.anatomy.updates
-        learnt = [update.parameters(self.memory(path)) for path, update in updates.items()]
-        for _, part in walk(self.diagram):
-            if hasattr(part, "joined") and len(part.dom) == len(learnt):  # type: ignore[attr-defined]
-                return part.joined(*learnt)
-        if not learnt:
-            raise ValueError("no box is an rl.Update; subclass that, or read any memory with run.memory(path)")
+        """A part that takes the parameters of several updates makes them one with its method `joined`."""
+
+        def emitted(update: Any, memory: Any) -> Any:
+            return update.parameters(memory) if hasattr(update, "parameters") else update.forward(memory)[1]
+
+        updates, joins = self.anatomy.updates, self.anatomy.offers("joined")
+        learnt = [
+            _stacked([emitted(box, x.snapshot.memory[path]) for x in self.states]) for path, box in updates.items()
+        ]
+        if len(joins) == 1 and len(learnt) == 2:
+            return joins[0](*learnt)
         if len(learnt) != 1:
-            raise ValueError(f"of the updates {list(updates)}, pick one with run.memory(path)")
+            raise ValueError(f"the diagram has the iterations {list(updates)}; read any memory with run.memory(path)")
         return learnt[0]
 
     @cached_property
@@ -155,3 +154,7 @@ class Run:
     def __repr__(self) -> str:
         failed = f", {len(self.failures)} failed" if self.failures else ""
         return f"Run({self.diagram}, seeds={len(self.seeds)}{failed}, steps={self.steps.max():,})"
+
+
+def _stacked(trees: list[Any]) -> Any:
+    return jax.tree.map(lambda *leaves: np.stack([keyless(leaf) for leaf in leaves]), *trees)

@@ -12,7 +12,7 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from optics import Diagram, Snapshot
 from optics.wires import is_key
-from rl.parts.values import Table
+from rl.heads.values import Table
 from rl.running.anatomy import Anatomy
 from rl.running.budget import Goal, Seed, moved_on, ticks_left
 from rl.running.checkpoints import Respite

@@ -13,17 +13,19 @@ from pathlib import Path
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from optics import Diagram, Snapshot
 from optics.files import atomically
 from optics.wires import is_key, keyless
+from rl.running import migration
 from rl.running.anatomy import Anatomy
 from rl.running.budget import Goal, Seed
 from rl.running.run import Location, Run
 from systems.adapters.host import OpenEpisode
 
-FORMAT, VERSION = "optics-rl run", 1
+FORMAT, VERSION = "optics-rl run", 2
 ARCHIVE, ABOUT, MANIFEST = "run.npz", "run.json", "manifest.json"
 PACKAGES = "optics-rl", "jax", "jaxlib", "numpy", "equinox", "optax", "gymnasium"
 
@@ -66,7 +68,7 @@ def check_vacant(path: Location) -> None:
 def _check_replaceable(run: Run, folder: Path) -> None:
     if not (folder / ARCHIVE).exists():
         return check_vacant(folder)
-    saved = manifest(folder)
+    saved = _current(manifest(folder), run.anatomy)
     if saved["seeds"] != list(run.seeds) or _difference(saved, run.anatomy, strict=True):
         raise ValueError(f"{str(folder)!r} holds another run; choose another folder, or use run.save(overwrite=True)")
     if any(old["ticks"] > new.ticks for old, new in zip(saved["progress"], run.states, strict=True)):
@@ -79,7 +81,7 @@ def save(run: Run, path: Location, overwrite: bool = False) -> None:
         _check_replaceable(run, folder)
     about = {"format": FORMAT, "version": VERSION, "settings": run.settings, "seeds": list(run.seeds)}
     about |= {"goal": run.states[0].goal._asdict(), "record": list(run.anatomy.record), "versions": _versions()}
-    about |= {"diagram": run.anatomy.fingerprint}
+    about |= {"defaults": run.defaults, "diagram": run.anatomy.fingerprint}
     details = {"seconds": run.seconds, "arrays": _types(run.anatomy.program.shapes)}
     text = json.dumps(about | details | {"progress": [_progress(state) for state in run.states]})
     seeds = [jax.tree.leaves(state.snapshot) for state in run.states]
@@ -124,9 +126,26 @@ def manifest(path: Location) -> dict[str, Any]:
     with _opened(path) as archive:
         saved = json.loads(archive.read(MANIFEST))
         kind, version = saved["format"], saved["version"]
-    if (kind, version) != (FORMAT, VERSION):
-        raise ValueError(f"{str(path)!r} is a {kind!r} of version {version}, and this release reads version {VERSION}")
-    return saved
+    if kind != FORMAT or version not in range(1, VERSION + 1):
+        raise ValueError(f"{str(path)!r} is a {kind!r} of version {version}, and this release reads up to {VERSION}")
+    return {"defaults": version} | saved
+
+
+def _current(saved: dict[str, Any], anatomy: Anatomy) -> dict[str, Any]:
+    """A manifest in today's terms, with the `members` of the archive that hold its arrays."""
+    if saved["version"] == VERSION:
+        return saved | {"members": {name: name for name in saved["arrays"]}}
+    types = _types(anatomy.program.shapes)
+    members = migration.arrays(saved["arrays"], types)
+    arrays = {
+        name: kind for name, kind in types.items() if migration.ADDED.search(name) or name.endswith("target.wait")
+    }
+    arrays |= {name: saved["arrays"][old] for name, old in members.items() if not name.endswith("target.wait")}
+    return saved | {
+        "members": members,
+        "arrays": arrays,
+        "diagram": migration.description(saved["diagram"], anatomy.fingerprint),
+    }
 
 
 def _difference(saved: dict[str, Any], anatomy: Anatomy, strict: bool) -> str:
@@ -155,7 +174,10 @@ def load(path: Location, diagram: Diagram, strict: bool = True) -> Run:
 def restored(path: Location, diagram: Diagram, strict: bool, remedy: str) -> Run:
     """`remedy` is the advice for a diagram that differs, but whose memory would fit."""
     saved = manifest(path)
+    if saved["defaults"] < VERSION and isinstance(diagram, Diagram):
+        diagram = migration.as_saved(diagram, saved["diagram"])
     anatomy = Anatomy(diagram, tuple(saved["record"]))
+    saved = _current(saved, anatomy)
     if difference := _difference(saved, anatomy, strict):
         remedy = "" if _difference(saved, anatomy, False) else f"; {remedy}"
         raise ValueError(f"the run in {str(path)!r} is of another diagram: {difference}{remedy}")
@@ -169,9 +191,16 @@ def restored(path: Location, diagram: Diagram, strict: bool, remedy: str) -> Run
                 return np.lib.format.read_array(member, allow_pickle=False)
 
         def leaves(name: str, kind: Any) -> Any:
-            array = jax.random.wrap_key_data(read(name)) if is_key(kind) else read(name).view(kind.dtype)
-            if array.shape != (len(seeds), *kind.shape):
-                raise ValueError(f"{name} is shaped {array.shape}")
+            if name not in saved["members"]:
+                return [np.full(kind.shape, kind.dtype == bool, kind.dtype) for _ in seeds]
+            array: Any = read(saved["members"][name])
+            array = array if saved["version"] == VERSION else migration.converted(name, array)
+            if is_key(kind):
+                array = jax.random.wrap_key_data(array, impl=jax.random.key_impl(jnp.zeros((), kind.dtype)))
+            elif array.dtype.kind == "V":  # NumPy has no name for such types as bfloat16.
+                array = array.view(kind.dtype)
+            if (array.dtype, array.shape) != (kind.dtype, (len(seeds), *kind.shape)):
+                raise ValueError(f"{name} is {array.dtype}, shaped {array.shape}")
             return [array[row, ...] for row in range(len(seeds))]
 
         def episode(seed: int, number: int, entry: dict[str, Any]) -> OpenEpisode:
@@ -189,4 +218,4 @@ def restored(path: Location, diagram: Diagram, strict: bool, remedy: str) -> Run
             )
             for seed, row, entry in zip(seeds, rows, saved["progress"], strict=True)
         )
-        return Run(anatomy, seeds, states, saved["seconds"], saved["settings"])
+        return Run(anatomy, seeds, states, saved["seconds"], saved["settings"], saved["defaults"])

@@ -24,7 +24,7 @@ from optics.interpreter.initialisation import init
 from optics.interpreter.program import Compiled
 from optics.interpreter.resolution import resolve
 from optics.overhearing import Listener, Pass, overheard
-from optics.part import children, join, rewrite
+from optics.part import children, inside, join, rewrite
 
 LARGEST = 1e30
 """A number beyond this counts as not finite, so that no sum of readings overflows."""
@@ -163,7 +163,7 @@ def _places(part: Part, scope: str = "", holder: Box | None = None, held_by: str
         holder, held_by = holder or part, held_by or path
     if not isinstance(part, Comb) and not isinstance(holder, Stateful):
         for child in children(part):
-            yield from _places(child, path, holder, held_by)
+            yield from _places(child, inside(scope, part), holder, held_by)
 
 
 def _words(name: str) -> list[str]:

@@ -9,7 +9,7 @@ import numpy as np
 
 from optics.interpreter.program import Compiled
 from optics.numbers import constant, fraction, positive
-from rl.parts.settling import Accuracy
+from rl.planning.settling import Accuracy
 from rl.running.progress import closing_in, progress_bar
 from rl.solving.solution import Solution
 from rl.solving.sweeping import iterates

@@ -13,12 +13,13 @@ from optics.interpreter.initialisation import init
 from optics.interpreter.program import Compiled
 from optics.interpreter.resolution import resolve
 from optics.xla.indexing import largest
-from rl.parts.bellman import ExpectedStep
-from rl.parts.planning import Followed
-from rl.parts.policies import EpsilonGreedy
-from rl.parts.settling import Accuracy, Settling, SettlingModel, Verdict
-from rl.parts.updates import StepSize
-from rl.parts.values import Table
+from rl.heads.values import Table
+from rl.model import Model
+from rl.planning.settling import Accuracy, Settling, Verdict
+from rl.planning.sweeps import Followed, Lookahead
+from rl.policies.greedy import EpsilonGreedy
+from rl.targets.bellman import ExpectedStep
+from rl.updates.steps import StepSize
 from systems.finite.dynamics import Dynamics
 from systems.finite.mdp import MDP
 from systems.spaces import Discrete, Spaces
@@ -46,7 +47,9 @@ class Iterate(NamedTuple):
 def solver(dynamics: Dynamics, discount: float, evaluation: Settling) -> Diagram:
     """One step is one sweep over every action, and then cheap sweeps over the best action alone."""
     step, spaces = ExpectedStep(dynamics, discount), Spaces(*map(Discrete, dynamics.rewards.shape))
-    model = SettlingModel(Table(per_action=False), EpsilonGreedy(0), Followed(), step, evaluation)
+    model = Model(
+        Table(per_action=False), Lookahead(step) >> EpsilonGreedy(0), Followed() >> step, evaluation=evaluation
+    )
     return StepSize(1) >> model >> EveryState(spaces).named("environment")
 
 

@@ -61,7 +61,7 @@ class Hosted(Simulator):
 
     source: Factory
     alone: bool = eqx.field(static=True, default=False)
-    terminates = True
+    terminates, default_budget = True, (200_000, None)
 
     @property
     def spaces(self) -> Spaces:

@@ -82,6 +82,16 @@ class Plant(Simulator):
     time_limit: int | None = eqx.field(static=True, default=None)
     terminates = False
 
+    costs, default_budget = True, (None, 1000)
+
+    @property
+    def dt(self) -> float:
+        return self.integrator.dt
+
+    @property
+    def repeats(self) -> bool:
+        return self.sensor.deviation is None
+
     @property
     def spaces(self) -> Spaces:
         return Spaces(Continuous(self.sensor.size), Continuous(self.integrator.field.controls))

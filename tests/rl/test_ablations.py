@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 import rl
 from rl.algorithms.dynamic_programming import policy_evaluation, q_value_iteration
 from rl.algorithms.multistep import monte_carlo
-from rl.parts.bellman import Zero
-from rl.parts.policies import Fixed
+from rl.policies.greedy import Fixed
+from rl.targets.bellman import Zero
 from systems import EVERY, MDP, Situation, Sweep
 from tests.systems.test_mdp import random_arrays
 

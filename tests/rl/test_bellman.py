@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 import optics
 import rl
-from rl.parts.policies import NearlyGreedy
+from rl.policies.distributions import NearlyGreedy
 from systems import EVERY, MDP, Feedback, Situation
 from tests.systems.test_mdp import random_arrays
 

@@ -10,8 +10,9 @@ import optics
 import rl
 import systems
 from optics.laws import check_equivalent, check_gradient
+from rl import Policy, PolicyBox
 from rl.laws import LawError, check_bellman, check_contraction, check_monotone, mdps
-from rl.parts.policies import Policy, PolicyBox, Weighted
+from rl.policies.distributions import Categorical
 from systems import Situation
 
 FEW = {"examples": 12}
@@ -94,7 +95,7 @@ class Soft(Policy):
     values: optics.Diagram
 
     def __call__(self, observation):
-        return Weighted(jax.nn.softmax(self.values(Situation(observation))))
+        return Categorical(jax.nn.softmax(self.values(Situation(observation))))
 
 
 class SoftBox(PolicyBox):

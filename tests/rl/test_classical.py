@@ -9,7 +9,7 @@ from scipy import sparse
 
 import optics
 import rl
-from optics import program as programs
+from optics.interpreter.program import advance
 from rl.algorithms import bandits, dynamic_programming, games, multistep, partial_observation, temporal_difference
 from systems import MDP
 from systems.builtin.bandits import contextual_bandit, linear_bandit, ten_armed_testbed
@@ -55,7 +55,7 @@ def ring():
 def test_no_step_copies_a_large_table(algorithm):
     system = contextual_bandit(arms=4, contexts=10_000) if algorithm.__module__ == bandits.__name__ else ring()
     program = optics.compile(algorithm(system))
-    lowered = programs._call.lower(programs.advance, program._skeleton, (), program._numbers, program.init(), 1)
+    lowered = program.trace(advance, program.init(), 1).lower()
     loops, entry = lowered.compile().as_text().split("\nENTRY")
     assert "[10000" in entry
     assert not re.findall(r"\[10000(?:,4)?\]\S* copy\(", loops)

@@ -10,24 +10,35 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 import pytest
+from rl.deep.batches import rollout
+from rl.deep.initial import another, evenly
 from scipy import stats
 
 import optics
 import rl
 from optics import Continuation, LinearSchedule
-from optics.interpreter.program import _call
-from rl.algorithms.deep import actor_critic, dqn, ppo
-from rl.deep.advantages import GAE, Sample
-from rl.deep.approximators import LinearValues, Network, Perceptron
-from rl.deep.batches import rollout
-from rl.deep.initial import another, evenly
-from rl.deep.losses import Clipped, PolicyGradient, Prediction
-from rl.deep.optimisers import Optimiser
-from rl.deep.policies import Categorical, DiagonalNormal
-from rl.deep.replay import Replay
-from rl.deep.standardisation import Standardise
-from rl.deep.target import Delayed, Greedy, TargetNetwork
-from systems import MDP, Continuous, Feedback
+from optics.interpreter.program import _jit
+from rl import (
+    GAE,
+    Clipped,
+    Greedy,
+    LinearValues,
+    Network,
+    Optimiser,
+    Perceptron,
+    PolicyGradient,
+    Replay,
+    Standardise,
+    TargetNetwork,
+    actor_critic,
+    dqn,
+    ppo,
+)
+from rl.algorithms.batching import rollout
+from rl.heads.actor import another
+from rl.heads.networks import evenly
+from rl.policies.distributions import Boltzmann, DiagonalNormal
+from systems import MDP, Feedback
 from systems.builtin.classic_control import CartPole, Pendulum
 from tests.systems.test_mdp import random_arrays
 
@@ -70,14 +81,14 @@ def test_gae_stops_at_an_episodes_end_and_bootstraps_only_if_time_ran_out(termin
 
 
 def experience_and_samples(taps):
-    return taps.backward["model"]["policy"], taps.backward["update"]["parameters"].samples
+    return taps.backward["model/backup"]["policy"], taps.backward["update"]["parameters"].examples
 
 
 @pytest.mark.parametrize("trace_decay", [0, 0.7])
 def test_the_models_advantages_are_the_discounted_sums_of_td_errors(mdp, trace_decay):
     """Schulman and others (2016), on every copy of the environment."""
     diagram = ppo(mdp, 0.9, trace_decay, minibatches=1, rollout_steps=20, environments=3)
-    diagram = diagram.swap(values=rl.Table(V[:, None]), actor=rl.Table())
+    diagram = diagram.swap(values=rl.Table(V[:, None]), actor=rl.Table(), units=optics.identity())
     seen, assessment = recorded(diagram, 1, experience_and_samples)
     s, _, (reward, following, terminated, truncated, _), *_ = jax.tree.map(lambda x: x[0], seen)
     assert terminated.any() and (truncated & ~terminated).any()
@@ -146,7 +157,9 @@ def test_dqn_with_a_table_and_without_replay_or_delay_is_q_learning(mdp):
     expected = rl.train(rl.q_learning(mdp, 0.9, 0.3, 0.2), steps=2000).values
     deep = dqn(mdp, 0.9, 0.3, 0.2, "sgd", target_period=1, capacity=1, batch_size=1, environments=1)
     for diagram in deep, deep.swap(replay=optics.identity(), target=optics.identity()):
-        np.testing.assert_allclose(rl.train(diagram.swap(values=rl.Table()), steps=2000).values, expected, atol=1e-5)
+        np.testing.assert_allclose(
+            rl.train(diagram.swap(values=rl.Table(), units=optics.identity()), steps=2000).values, expected, atol=1e-5
+        )
 
 
 @pytest.mark.parametrize("update", [rl.StepSize(0.5), Optimiser("sgd", 0.5)], ids=["step size", "optimiser"])
@@ -156,57 +169,43 @@ def test_a_transition_three_times_in_a_batch_does_not_overshoot(update):
     assert rl.train(diagram, steps=3).values.item() == 0.5
 
 
+def objective(mdp, table, batch, old=None, **swaps):
+    """What the model sends back for this batch, with `old` as the values to bootstrap from."""
+    lag = optics.Lens(lambda future: future if old is None else rl.Values(rl.Table(), old))
+    model = dqn(mdp, discount=0.9, epsilon=0.5).swap(values=rl.Table(), target=lag, **swaps).parts["model"]
+    return model.split(table)[1](batch)
+
+
 def test_no_gradient_reaches_the_target(mdp):
-    model = dqn(mdp, discount=0.9, epsilon=0.1).swap(values=rl.Table()).parts["model"]
-    table, batch = np.arange(18.0).reshape(6, 3), transitions([0], [1], [1.0], [4])
-
-    def loss(parameters):
-        return model.loss(parameters, model.get(parameters), batch)
-
-    gradients = jax.jit(lambda x: (jax.grad(loss)(Delayed(x, 2 * x)), jax.grad(lambda y: loss(Delayed(y, y)))(x)))
-    (gradient, shared), expected = jax.device_get(gradients(table)), np.zeros((6, 3))
-    assert not gradient.target.any()
-    expected[0, 1] = 1 - (1 + 0.9 * 28)
-    np.testing.assert_allclose(gradient.online, expected, rtol=1e-6)
+    table, expected = jnp.arange(18.0).reshape(6, 3), np.zeros((6, 3))
     expected[0, 1] = 1 - (1 + 0.9 * 14)
-    np.testing.assert_allclose(shared, expected, rtol=1e-6)
+    gradient = jax.jit(lambda x: objective(mdp, x, transitions([0], [1], [1.0], [4])).gradient())(table)
+    np.testing.assert_allclose(gradient, expected, rtol=1e-6)
 
 
 @pytest.mark.parametrize(("choice", "future"), [(Greedy(), 2), (rl.Max(), 7)], ids=["double", "original"])
 def test_the_learning_network_picks_the_action_that_the_target_network_values(mdp, choice, future):
-    model = dqn(mdp, discount=0.9, epsilon=0.5).swap(values=rl.Table(), choice=choice).parts["model"]
-    both = Delayed(jnp.array([[0.0, 3.0, 1.0]]), jnp.array([[7.0, 2.0, 5.0]]))
-    loss = jax.jit(lambda both: model.loss(both, model.get(both), transitions([0], [0], [1.0], [0])))(both)
+    online, old, batch = jnp.array([[0.0, 3.0, 1.0]]), jnp.array([[7.0, 2.0, 5.0]]), transitions([0], [0], [1.0], [0])
+    loss = jax.jit(lambda: objective(mdp, online, batch, old, choice=choice).value(online))()
     np.testing.assert_allclose(loss, (1 + 0.9 * future) ** 2 / 2, rtol=1e-6)
 
 
-class Counter(rl.Update):
-    """Its parameter is the number of updates so far."""
-
-    def initial(self, *_):
-        return jnp.zeros(())
-
-    def backward(self, count, _):
-        return count + 1, None
-
-
-class Idle(optics.Discard):
-    def request(self):
-        return lambda key: jnp.zeros(())
+def lagged(lag, updates, steps=1, environments=1):
+    """What a lag makes of parameters that count the updates, from 5."""
+    count = optics.Iteration(5.0, lambda n: rl.Values(rl.Table(), n), lambda n, _: n + 1)
+    diagram = count >> lag >> optics.Lens(lambda x: x, name="seen") >> rollout(optics.Discard(), steps, environments)
+    return recorded(diagram, updates, lambda taps: taps.forward["seen"]["x"].parameters) - 5
 
 
 @pytest.mark.parametrize(("steps", "environments"), [(1, 1), (1, 8), (3, 1), (3, 8), (64, 4)])
 def test_the_target_synchronises_every_100_steps_or_at_the_next_update(steps, environments):
-    diagram = (
-        Counter()
-        >> TargetNetwork(100)
-        >> optics.Lens(lambda x: x, name="model")
-        >> rollout(Idle(), steps, environments)
-    )
-    seen = recorded(diagram, 350, lambda taps: taps.forward["model"]["x"])
-    stride = steps * environments
-    np.testing.assert_array_equal(seen.online, np.arange(350))
-    np.testing.assert_array_equal(seen.target, np.ceil(np.arange(350) * stride // 100 * 100 / stride))
+    stride, seen = steps * environments, lagged(TargetNetwork(100), 350, steps, environments)
+    np.testing.assert_array_equal(seen, np.ceil(np.arange(350) * stride // 100 * 100 / stride))
+
+
+def test_a_polyak_average_starts_from_the_parameters_and_trails_a_ramp():
+    n = np.arange(50)
+    np.testing.assert_allclose(lagged(rl.Polyak(0.1), 50), n - 9 * (1 - 0.9**n), atol=1e-4)
 
 
 class Numbered(rl.Agent):
@@ -222,7 +221,7 @@ class Numbered(rl.Agent):
 def test_replay_draws_evenly_from_exactly_the_last_transitions(mdp, steps):
     diagram = dqn(mdp, capacity=10, batch_size=2000, rollout_steps=steps, environments=1)
     drawn = recorded(
-        diagram.swap(agent=Numbered(), values=rl.Table()), 6, lambda taps: taps.backward["model"]["policy"]
+        diagram.swap(agent=Numbered(), values=rl.Table()), 6, lambda taps: taps.backward["model/backup"]["policy"]
     )
     for tick, numbers in enumerate(drawn.feedback.reward, 1):
         kept, counts = np.unique(numbers, return_counts=True)
@@ -233,7 +232,9 @@ def test_replay_draws_evenly_from_exactly_the_last_transitions(mdp, steps):
 def test_standard_units_are_the_moments_of_everything_so_far():
     diagram = actor_critic(Pendulum(), rollout_steps=5, environments=2)
     diagram = diagram.swap(units=Standardise(0.5), values=LinearValues(), actor=LinearValues())
-    raw, given = recorded(diagram, 4, lambda taps: (taps.backward["units"]["policy"], taps.backward["model"]["policy"]))
+    raw, given = recorded(
+        diagram, 4, lambda taps: (taps.backward["units"]["policy"], taps.backward["model/backup"]["policy"])
+    )
     earlier = raw.observation[:3].reshape(-1, 3)
     for before, after in (raw, given), (raw.feedback, given.feedback):
         np.testing.assert_allclose(
@@ -245,7 +246,7 @@ def test_standard_units_are_the_moments_of_everything_so_far():
 
 def test_the_distributions_are_scipys():
     p, mean, deviation = np.array([0.2, 0.5, 0.3]), np.array([1.0, -2.0]), np.array([0.5, 3.0])
-    finite, real = Categorical(jnp.log(p)), DiagonalNormal(mean, jnp.log(deviation), Continuous(2))
+    finite, real = Boltzmann(jnp.log(p)), DiagonalNormal(mean, jnp.log(deviation))
     normal = stats.multivariate_normal(mean, deviation**2)
     action = np.array([0.3, 4.0])
     found = jax.jit(lambda: (finite.entropy, finite.log_probability(2), real.entropy, real.log_probability(action)))()
@@ -258,10 +259,9 @@ def test_the_distributions_are_scipys():
 )
 def test_the_clipped_loss_takes_the_more_pessimistic_gain(ratio, advantage, gain):
     p = np.array([0.4 * ratio, 1 - 0.4 * ratio])
-    loss, _ = Clipped(0.2, entropy_bonus=0.1)(
-        Prediction(Categorical(jnp.log(p)), 1.0), Sample(None, 0, np.log(0.4), advantage, 4.0, True)
-    )
-    np.testing.assert_allclose(loss, -gain - 0.1 * stats.entropy(p) + 3**2 / 2, rtol=1e-5)
+    example = rl.Examples(0, 0, 4.0, advantage, advantage=advantage, log_probability=np.log(0.4))
+    loss, _ = Clipped(0.2, entropy_bonus=0.1, policy=rl.Softmax())(jnp.log(p), example)
+    np.testing.assert_allclose(loss, -gain - 0.1 * stats.entropy(p), rtol=1e-5)
 
 
 def test_actor_critic_on_tables_is_the_textbooks(mdp):
@@ -273,10 +273,12 @@ def test_actor_critic_on_tables_is_the_textbooks(mdp):
     diagram = diagram.swap(values=rl.Table(), actor=rl.Table(), units=optics.identity(), update=update)
     for loss in PolicyGradient(), Clipped():
         seen, weights = recorded(
-            diagram.swap(loss=loss), 200, lambda t: (t.backward["model"]["policy"], t.forward["model"]["parameters"])
+            diagram.swap(loss=loss),
+            200,
+            lambda t: (t.backward["model/backup"]["policy"], t.forward["model/split"]["parameters"]),
         )
         v, preferences = np.zeros(6), np.zeros((6, 3))
-        steps = zip(*(x[:-1, 0] for x in (seen.observation, seen.action, *seen.feedback[:3])), strict=True)
+        steps = zip(*(x[:-1] for x in (seen.observation, seen.action, *seen.feedback[:3])), strict=True)
         for s, a, reward, following, terminated in steps:
             error, odds = reward + 0.9 * v[following] * ~terminated - v[s], np.exp(preferences[s])
             v[s] += 0.2 * error
@@ -294,7 +296,7 @@ def test_any_equinox_network_learns_the_optimal_values():
 
     exact, rate = rl.solve(mdp, discount=0.5).values[:5], LinearSchedule(0.01, 0, 40_000)
     online = rl.q_learning(mdp, 0.5, epsilon=1).swap(update=Optimiser(optax.adam, rate))
-    for diagram in online, dqn(mdp, 0.5, rate, 1, capacity=40_000):
+    for diagram in online, dqn(mdp, 0.5, rate, 1, capacity=40_000).swap(units=optics.identity()):
         network = jax.tree.map(
             lambda x: x[0], rl.train(diagram.swap(values=Network(build)), steps=40_000).values
         ).network
@@ -306,9 +308,9 @@ def test_a_resumed_run_is_an_unbroken_one_and_new_numbers_compile_nothing(build)
     diagram = build(learning_rate=LinearSchedule(1e-2, 1e-3, 4000))
     broken, whole = rl.train(diagram, steps=2500).resume(steps=2500), rl.train(diagram, steps=5000)
     chex.assert_trees_all_equal(broken.snapshot(0), whole.snapshot(0))
-    compiled = _call._cache_size()
+    compiled = _jit.cache_info().misses
     other = rl.train(build(learning_rate=LinearSchedule(1e-3, 0, 90), discount=0.5), steps=120, seeds=[7])
-    assert _call._cache_size() == compiled
+    assert _jit.cache_info().misses == compiled
     assert not other.failures
 
 
@@ -350,7 +352,7 @@ def test_what_an_algorithm_holds_is_visible():
 @pytest.mark.parametrize(
     ("build", "message"),
     [
-        (lambda: rl.q_learning(CartPole()), "use dqn or ppo, or swap the values"),
+        (lambda: rl.q_learning(CartPole()), "use dqn, or swap the values"),
         (lambda: dqn(CartPole()).swap(values=rl.Table()), "a table needs finitely many observations"),
         (lambda: dqn(Pendulum()), "use ppo or actor_critic"),
         (lambda: ppo(CartPole()).swap(environment=Pendulum().environment()), "rl.Gaussian"),

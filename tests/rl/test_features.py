@@ -8,9 +8,9 @@ import signax
 import optics
 import rl
 import systems
-from rl.control.derivatives import Slide
-from rl.control.features import HistoryWindow
-from rl.control.view import View
+from rl.features.derivatives import Slide
+from rl.features.lenses import HistoryWindow
+from rl.features.view import View
 
 
 def test_the_signature_of_a_corner():

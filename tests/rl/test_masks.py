@@ -6,7 +6,7 @@ import pytest
 
 import rl
 import systems
-from rl.parts.policies import NearlyGreedy
+from rl.policies.distributions import NearlyGreedy
 from systems.masks import UNAVAILABLE
 
 MDP = systems.MDP.from_arrays([[[0, 1]] * 3, [[1, 0]] * 3], [[-np.inf, -1, -2], [-1, -np.inf, -np.inf]], time_limit=50)

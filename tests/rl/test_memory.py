@@ -8,7 +8,7 @@ import rl
 import systems
 from rl.algorithms.multistep import sarsa_lambda
 from rl.algorithms.partial_observation import memory_q_learning, with_memory
-from rl.parts.memory import Memory
+from rl.features.stacking import Memory
 from systems import MDP
 from systems.builtin.linear import LinearQuadratic
 from systems.finite.pomdp import POMDP, t_maze

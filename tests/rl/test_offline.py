@@ -12,8 +12,8 @@ import rl
 import systems
 from rl.algorithms.deep import actor_critic, dqn, ppo
 from rl.algorithms.offline import fitted_q
-from rl.deep.approximators import LinearValues, Perceptron
-from rl.deep.recording import record
+from rl.algorithms.recording import record
+from rl.heads.networks import LinearValues, Perceptron
 from systems import MDP, Continuous, Discrete, Spaces
 from systems.builtin.classic_control import CartPole, Pendulum
 from systems.data.dataset import Dataset

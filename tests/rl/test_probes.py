@@ -93,7 +93,7 @@ def test_a_probe_inside_a_box_leaves_the_paths_of_its_noise(cliff):
         return [leaf.label for leaf in leaves if isinstance(leaf, optics.Noise)]
 
     diagram = rl.double_q_learning(cliff)
-    assert labels(probe(diagram, "step.experience.back")) == labels(diagram) and "model#0" in labels(diagram)
+    assert labels(probe(diagram, "step.experience.back")) == labels(diagram) and "model/coin#0" in labels(diagram)
 
 
 def test_wires_inside_combs_and_gradients_can_be_recorded(reactor):

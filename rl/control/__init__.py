@@ -1,1 +1,0 @@
-"""The parts for continuous control of delay systems."""

@@ -1,1 +1,0 @@
-"""Parts for function approximation and for learning from batches."""

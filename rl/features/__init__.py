@@ -1,0 +1,1 @@
+"""Features: combs that show an agent more than the latest observation."""

@@ -1,0 +1,1 @@
+"""Heads: the functions of parameters that are learnt."""

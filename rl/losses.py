@@ -1,0 +1,126 @@
+"""Losses: continuations from a head's output and an example to a number."""
+
+from typing import Any
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jax import Array
+from jax.tree_util import Partial
+
+from optics import Box, Continuation, Diagram
+from optics.numbers import non_negative, positive
+from rl.examples import Examples, taken
+from systems.masks import restricted
+from systems.sweep import Situation
+
+
+class Loss(Box):
+    """What a head minimises. A subclass defines `of`."""
+
+    role = "loss"
+    dom, cod = ("output", "example"), ()
+
+    def of(self, output: Any, example: Examples) -> Array:
+        """The loss of one example."""
+        raise NotImplementedError
+
+    def correction(self, output: Any, example: Examples) -> tuple[Any, Any]:
+        """Minus its gradient by the output, as a number and a direction."""
+        return -1.0, jax.grad(self.of)(output, example)
+
+    def forward(self, output: Any, example: Examples) -> tuple[tuple[Any, Examples], None]:
+        return (output, example), None
+
+    def backward(self, residual: tuple[Any, Examples]) -> tuple[Array, None]:
+        return self.of(*residual), None
+
+
+class ValueLoss(Loss):
+    """A penalty on the error δ in the value of the action taken."""
+
+    def penalty(self, error: Array) -> Array:
+        raise NotImplementedError
+
+    def _slope(self, output: Array, example: Examples) -> Array:
+        by_action = output.size != jnp.size(example.error)
+        return jax.nn.one_hot(example.action, output.shape[-1]) if by_action else jnp.ones_like(output)
+
+    def _error(self, prediction: Array, example: Examples) -> Array:
+        if example.target is None:
+            return example.error + (jax.lax.stop_gradient(prediction) - prediction)
+        return example.target - prediction
+
+    def of(self, output: Array, example: Examples) -> Array:
+        # Under `vmap` and `grad`, picking by the action's index would be a gather and a scatter.
+        prediction = (self._slope(output, example) * output).reshape(*jnp.shape(example.error), -1).sum(-1)
+        return self.penalty(self._error(prediction, example)).sum()
+
+    def correction(self, output: Array, example: Examples) -> tuple[Array, Array]:
+        error = (
+            example.error
+            if example.target is None
+            else self._error(taken(output, example.action, example.error), example)
+        )
+        return jax.grad(lambda x: self.penalty(x).sum())(error), self._slope(output, example)
+
+
+class Squared(ValueLoss):
+    """½δ²"""
+
+    def penalty(self, error: Array) -> Array:
+        return error**2 / 2
+
+
+class Huber(ValueLoss):
+    """½δ² up to |δ| = `width`, and a straight line beyond (Huber, 1964)."""
+
+    width: Any = eqx.field(default=1.0, converter=positive("width"))
+
+    def penalty(self, error: Array) -> Array:
+        near = jax.lax.stop_gradient(jnp.clip(error, -self.width, self.width))
+        return near * (error - near / 2)
+
+
+def _answer(output: Any, situation: Situation) -> Any:
+    return restricted(output, situation.observation)
+
+
+class PolicyLoss(Loss):
+    """−surrogate − entropy_bonus × entropy. Where one update serves both, the critic's loss counts `value_weight`.
+
+    The actor that holds it fills in `policy`, the box that makes a policy of the output.
+    """
+
+    entropy_bonus: Any = eqx.field(default=0.0, kw_only=True, converter=non_negative("entropy_bonus"))
+    value_weight: Any = eqx.field(default=1.0, kw_only=True, converter=non_negative("value_weight"))
+    policy: Diagram | None = eqx.field(default=None, kw_only=True)
+
+    def surrogate(self, log_ratio: Array, advantage: Array) -> Array:
+        """What the actor maximises, given log π(a | s) − log π_old(a | s)."""
+        raise NotImplementedError
+
+    def of(self, output: Any, example: Examples) -> Array:
+        assert self.policy is not None
+        distribution = self.policy.get(Continuation(Partial(_answer, output)))(example.observation)
+        now, old = distribution.log_probability(example.action), example.log_probability
+        advantage = example.error if example.advantage is None else example.advantage
+        gain = self.surrogate(now - (jax.lax.stop_gradient(now) if old is None else old), advantage)
+        return -gain - self.entropy_bonus * distribution.entropy
+
+
+class PolicyGradient(PolicyLoss):
+    """The surrogate A·log π(a | s), whose gradient is the policy gradient (Williams, 1992)."""
+
+    def surrogate(self, log_ratio: Array, advantage: Array) -> Array:
+        return advantage * log_ratio
+
+
+class Clipped(PolicyLoss):
+    """PPO's surrogate min(ρA, clip(ρ, 1 − clip, 1 + clip)·A), where ρ = π / π_old (Schulman and others, 2017)."""
+
+    clip: Any = eqx.field(default=0.2, converter=non_negative("clip"))
+
+    def surrogate(self, log_ratio: Array, advantage: Array) -> Array:
+        ratio = jnp.exp(log_ratio)
+        return jnp.minimum(ratio * advantage, jnp.clip(ratio, 1 - self.clip, 1 + self.clip) * advantage)

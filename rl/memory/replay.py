@@ -1,0 +1,94 @@
+"""Experience replay (Lin, 1992)."""
+
+from typing import Any, NamedTuple
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from optics import Uniform
+from optics.batching import Axes
+from optics.counts import whole
+from optics.iteration import is_blank
+from optics.xla.indexing import take
+from optics.xla.packing import Packed
+from rl.memory.box import ExperienceBox
+from systems.experience import Earlier, Transition
+
+MOST_KEPT = 2**23
+"""A uniform sample cannot tell more rows apart."""
+
+MOST_BYTES = 4 * 10**9
+
+WIDEST = 256
+"""The longest window that can be replayed. Each of its steps is kept with the whole of it."""
+
+
+class Buffer(NamedTuple):
+    """A ring whose first `size` rows are in use, and whose next row to write is `cursor`."""
+
+    rows: Packed
+    cursor: Array
+    size: Array
+
+    @property
+    def transitions(self) -> Transition:
+        return self.rows.tree
+
+
+class Replay(ExperienceBox):
+    """Keeps the last `capacity` transitions, and sends back `batch_size` of them, drawn with replacement.
+
+    Behind a `Window`, it keeps each step with the rest of its return.
+    """
+
+    capacity: int = eqx.field(static=True)
+    noise: Any
+    role = "replay"
+
+    def __init__(self, capacity: int, batch_size: int) -> None:
+        self.capacity = whole(capacity, "capacity", most=MOST_KEPT)
+        self.noise = Uniform((whole(batch_size, "batch_size", most=2**20),))
+
+    def passed(self, buffer: Any, experience: Transition) -> tuple[Buffer, Transition]:
+        if experience.next_action is not None:
+            raise TypeError("replayed experience has no next action; use rl.Agent() with the choice Max or Expectation")
+        new, wanted = _rows(experience.flattened())
+        new, wanted = jax.tree.map(lambda x: x[-self.capacity :], (Packed.of(new, axes=1), wanted))
+        buffer, count = self._empty(new) if is_blank(buffer) else buffer, len(jax.tree.leaves(new)[0])
+
+        def written(old: Array, rows: Array) -> Array:
+            if wanted is None and self.capacity % count == 0:
+                return jax.lax.dynamic_update_slice_in_dim(old, rows, buffer.cursor, 0, allow_negative_indices=False)
+            places = (buffer.cursor + (jnp.arange(count) if wanted is None else wanted.cumsum() - 1)) % self.capacity
+            return old.at[places if wanted is None else jnp.where(wanted, places, self.capacity)].set(rows, mode="drop")
+
+        kept, added = jax.tree.map(written, buffer.rows, new), count if wanted is None else wanted.sum(dtype=jnp.int32)
+        size = jnp.minimum(buffer.size + added, self.capacity)
+        drawn = jnp.clip((self.noise * size).astype(jnp.int32), 0, jnp.maximum(size - 1, 0))
+        batch = jax.tree.map(lambda x: take(x, drawn), kept).tree._replace(axes=Axes(("replay",)))
+        return Buffer(kept, jax.lax.rem(buffer.cursor + added, jnp.int32(self.capacity)), size), batch
+
+    def _empty(self, new: Packed) -> Buffer:
+        fitting = MOST_BYTES // sum(x[0].nbytes for x in jax.tree.leaves(new))
+        if self.capacity > fitting:
+            raise ValueError(f"capacity must be at most {fitting:,} here, to fit in 4 GB; found {self.capacity:,}")
+        rows = jax.tree.map(lambda x: jnp.zeros((self.capacity, *x.shape[1:]), x.dtype), new)
+        return Buffer(rows, jnp.int32(0), jnp.int32(0))
+
+
+def _rows(steps: Transition) -> tuple[Transition, Array | None]:
+    """The rows to keep. Of windows, there is one for each step in them, with a flag for those that are due."""
+    if steps.earlier is None:
+        return steps, None
+    recent, due, decay = steps.earlier
+    width = recent.rewards.shape[1]
+    if decay is not None or width > WIDEST:
+        raise TypeError(f"traces and whole episodes cannot be replayed; use an rl.Window of up to {WIDEST} steps")
+    places = jnp.arange(width, dtype=jnp.int32)
+    rows = jax.tree.map(lambda x: jnp.repeat(x, width, 0), steps)
+    later = rows.earlier.recent._replace(length=(recent.length[:, None] - places).ravel())
+    return rows._replace(earlier=Earlier(later)), (
+        places < (jnp.ones_like(recent.length) if due is None else due)[:, None]
+    ).ravel()

@@ -1,0 +1,159 @@
+"""Standard units for observations and rewards, as a box with memory on the policy wire."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+import equinox as eqx
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from optics import Box
+from optics.numbers import optional, positive
+from optics.xla.sums import compensated, mean_and_variance
+from rl.memory.box import ExperienceBox
+from rl.policies.policy import Policy
+from rl.wires import POLICY
+from systems.environment import select
+from systems.experience import Transition
+from systems.masks import bare, beneath
+from systems.spaces import Continuous, Discrete, Spaces
+
+FURTHEST = 10.0
+"""Standardised observations are clipped to this many deviations."""
+
+
+class Moments(NamedTuple):
+    """The mean and variance of all the samples so far, and what rounding has added to each of the three."""
+
+    seen: Array
+    mean: Array
+    variance: Array
+    excess: tuple[Array, ...]
+
+    @staticmethod
+    def empty(*shape: int) -> Moments:
+        zeros = jnp.zeros(()), jnp.zeros(shape), jnp.zeros(shape)
+        return Moments(*zeros, zeros)
+
+    def including(self, samples: Array, valid: Array) -> Moments:
+        samples, weights = jnp.where(valid, samples.T, self.mean[..., None]).T, valid.astype(float)
+        (mean, variance), count = mean_and_variance(samples, weights), weights.sum()
+        share, shift = count / jnp.maximum(self.seen + count, 1), mean - self.mean
+        terms = count, share * shift, share * (variance - self.variance + (1 - share) * shift**2)
+        (seen, mean, variance), excess = zip(*map(compensated, self[:3], self.excess, terms), strict=True)
+        return Moments(seen, mean, variance, excess)
+
+    def standardised(self, x: Array) -> Array:
+        """An entry that has never varied has no unit, so only the sign of its first move counts."""
+        offset = jnp.where(self.seen > 0, x - self.mean, 0)
+        return jnp.where(
+            self.variance > 0, jnp.clip(offset / _root(self.variance), -FURTHEST, FURTHEST), jnp.sign(offset)
+        )
+
+
+def _root(square: Array) -> Array:
+    return jnp.where(square > 0, jnp.sqrt(square), 1)
+
+
+class Digits(NamedTuple):
+    """An index as the vector of its digits, each from −1 to 1 if it is ordered and otherwise one-hot.
+
+    Each array has an entry for each entry of the vector. The category is −1 for an ordered digit.
+    """
+
+    strides: Any
+    sizes: Any
+    categories: Any
+
+    @staticmethod
+    def of(space: Discrete) -> Digits:
+        stride, entries = space.size, []
+        for size, ordered in space.digits:
+            stride //= size
+            entries += [(stride, size, category) for category in ([-1] if ordered else range(size))]
+        return Digits(*np.array(entries, np.int32).T)
+
+    def standardised(self, index: Array) -> Array:
+        digits = index[..., None] // self.strides % self.sizes
+        return jnp.where(
+            self.categories < 0, 2 * digits / jnp.maximum(self.sizes - 1, 1) - 1, digits == self.categories
+        )
+
+
+class Units(NamedTuple):
+    observation: Moments | Digits | None
+    reward: Moments | None
+
+    def observed(self, observation: Any) -> Any:
+        return observation if self.observation is None else beneath(self.observation.standardised, observation)
+
+
+class StandardisedPolicy(Policy):
+    policy: Policy
+    units: Units
+
+    def __call__(self, observation: Any) -> Any:
+        return self.policy(self.units.observed(observation))
+
+    def greedy(self) -> Policy:
+        return StandardisedPolicy(self.policy.greedy(), self.units)
+
+
+def _has_digits(space: Any) -> bool:
+    return isinstance(space, Discrete) and bool(space.digits)
+
+
+class Standardise(ExperienceBox):
+    """The model sees real observations with mean 0 and variance 1, whatever the system's units.
+
+    An index that stands for several numbers is shown as those numbers, so that a network can generalise.
+    Experience is reported in the units that the policy acted in, once there are any. With `reward_size`, rewards are
+    scaled to that root mean square. They are never shifted, which would change what ending an
+    episode is worth.
+    """
+
+    reward_size: Any = eqx.field(default=None, converter=optional(positive("reward_size")))
+    role = "units"
+    accepts = (Policy,)
+
+    def initial(self, key: Array, spaces: Spaces) -> Units:
+        space, rewards = spaces.observation, None if self.reward_size is None else Moments.empty()
+        if isinstance(space, Continuous):
+            return Units(Moments.empty(space.size), rewards)
+        return Units(Digits.of(space) if _has_digits(space) else None, rewards)
+
+    def request(self, spaces: Spaces) -> Spaces:
+        if _has_digits(spaces.observation):
+            return spaces._replace(observation=Continuous(len(Digits.of(spaces.observation).sizes)))
+        return spaces
+
+    def forward(self, units: Units, policy: Policy) -> tuple[Units, Policy]:
+        return units, StandardisedPolicy(policy, units)
+
+    def passed(self, units: Units, experience: Transition) -> tuple[Units, Transition]:
+        batch, (observations, rewards), scale = experience.flattened(), units, 1.0
+        if isinstance(observations, Moments):
+            later = observations.including(bare(batch.observation), batch.feedback.valid)
+            units, observations = Units(select(observations.seen > 0, observations, later), None), later
+        if rewards is not None:
+            rewards = rewards.including(batch.feedback.reward, batch.feedback.valid)
+            scale = self.reward_size / _root(rewards.variance + rewards.mean**2)
+        return Units(observations, rewards), experience.mapped(units.observed, lambda reward: scale * reward)
+
+
+class NaturalUnits(Box):
+    """For a plant: rewards are in units of `value`, and a step counts for less the further its window strays."""
+
+    value: float
+    role = "units"
+    dom = cod = (POLICY,)
+    accepts_back = (Transition,)
+
+    def forward(self, policy: Policy) -> tuple[None, Policy]:
+        return None, policy
+
+    def backward(self, _: None, experience: Transition) -> Transition:
+        scaled = experience.mapped(lambda view: view, lambda reward: reward * (1 / self.value))
+        return scaled._replace(weight=1 / (1 + experience.observation.reach**2))

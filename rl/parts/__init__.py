@@ -1,1 +1,0 @@
-"""The parts that all algorithms are made of."""

@@ -1,0 +1,1 @@
+"""Policies, and the boxes that make them of values."""

@@ -1,0 +1,173 @@
+"""Policies on continuous controls.
+
+While training, the plant's bounds are lifted, and the final policy keeps within them. The value
+of an unstable plant under bounds is infinite outside some region, and fitting that diverges.
+"""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from optics.part import replace
+from optics.xla.indexing import columns, total
+from optics.xla.kernel import settled
+from rl.features.view import View
+from rl.heads.values import Values
+from rl.policies.distributions import DiagonalNormal
+from rl.policies.policy import Policy, PolicyBox
+from systems.delay.field import Field
+from systems.delay.integrator import quadratic
+from systems.sweep import Situation
+
+SWEEPS = 4
+"""How often each control is revisited when there are several."""
+
+
+class Controls(eqx.Module):
+    """What a policy knows of the controls.
+
+    Attributes:
+        bounds: the plant's own, as (low, high).
+        limit: the same for proposals. While training, it lies far outside what good control needs.
+        noise: the standard deviation of the exploration.
+        unit, value: the natural units of the controls and of the values, in which the heads work.
+    """
+
+    bounds: np.ndarray
+    limit: np.ndarray
+    noise: np.ndarray
+    dt: float
+    unit: np.ndarray
+    value: float
+
+    def proposal(self, mean: Array, slope: Any, curvature: Any) -> Proposal:
+        return Proposal(mean, jnp.log(self.noise), self, slope, curvature)
+
+
+class Proposal(DiagonalNormal):
+    """A control, and the known rate at which straying from it by n pays: slope · n − nᵀ curvature n."""
+
+    controls: Controls
+    slope: Any
+    curvature: Any
+
+    def strayed(self, stray: Array) -> Exploration:
+        unit, share = self.controls.unit, self.controls.dt / self.controls.value
+        advantage = total(self.slope * stray) - quadratic(self.curvature, stray)
+        return Exploration(stray / unit, share * advantage, share * self.curvature * unit[:, None] * unit)
+
+
+class Exploration(NamedTuple):
+    """How far a step strayed from the proposal, what that is known to have paid and its curvature, in natural units."""
+
+    stray: Array
+    advantage: Array
+    curvature: Array
+
+
+class ControlPolicy(Policy):
+    values: Values
+    controls: Controls
+
+    def greedy(self) -> Policy:
+        return replace(self, controls=replace(self.controls, noise=0 * self.controls.noise, limit=self.controls.bounds))
+
+
+class GradientPolicy(ControlPolicy):
+    field: Field
+    state_cost: np.ndarray
+    control_cost: np.ndarray
+
+    def __call__(self, view: View) -> Proposal:
+        value, pull_back = self.values.approximator.split(self.values.parameters, view)
+        _, by_features = pull_back(jnp.full_like(value, self.controls.value))
+        dt, here = self.controls.dt, (view.step * self.controls.dt, view.latest, view.delayed)
+        gain, drift = settled(self.field.gain(*here).T), settled(self.field.free(*here))
+
+        gradient, hessian = view.derivatives(by_features)
+        bend, direct = -_product(gain, hessian), _product(gain, self.state_cost)
+        bends, directs = _convex(_product(bend, gain.T)), _product(direct, gain.T)
+        slope = settled(total(gain * gradient - (dt / 2 * bend + dt**2 / 6 * direct) * drift))
+        curvature = settled(self.control_cost + dt / 4 * bends + dt**2 / 12 * directs)
+        mean = _best(slope, curvature, self.controls.limit)
+        whole_step = self.control_cost + dt / 2 * bends + dt**2 / 3 * directs
+        return self.controls.proposal(mean, slope - 2 * total(curvature * mean), whole_step)
+
+
+def _product(left: Array, right: Any) -> Array:
+    """Of two small matrices, in a form that stays inside a kernel."""
+    return settled(total(left[:, None] * right.T))
+
+
+def _convex(matrix: Array) -> Array:
+    """The symmetric part of an estimated curvature, cut back where no convex cost could have it."""
+    diagonal = jnp.maximum(total(matrix * np.eye(len(matrix))), 0)
+    limit = jnp.sqrt(diagonal[:, None] * diagonal)
+    return clip((matrix + matrix.T) / 2, -limit * (1 - np.eye(len(matrix))), limit)
+
+
+def _best(slope: Array, curvature: Array, bounds: Any) -> Array:
+    """The u within bounds that maximises slope · u − uᵀ curvature u, by coordinate ascent."""
+    size = len(slope)
+    rows, inverses = [columns(row) for row in curvature], [1 / curvature[i, i] for i in range(size)]
+
+    def sweep(_: Any, u: list[Array]) -> list[Array]:
+        for i, row in enumerate(rows):
+            wanted = (slope[i] / 2 - sum(row[j] * u[j] for j in range(size) if j != i)) * inverses[i]
+            u = [*u[:i], clip(wanted, bounds[0, i], bounds[1, i]), *u[i + 1 :]]
+        return u
+
+    start = [jnp.zeros(())] * size
+    return jnp.stack(sweep(0, start) if size == 1 else jax.lax.fori_loop(0, SWEEPS, sweep, start))
+
+
+def clip(x: Array, low: Any, high: Any) -> Array:
+    """`jnp.clip` in two instructions for its ten, since only `x` may be NaN."""
+    x = jnp.where(x < low, low, x)
+    return jnp.where(x > high, high, x)
+
+
+class ValueGradient(PolicyBox):
+    """u = ½ R⁻¹ gᵀ ∇V, with ∇V from the critic's own backward pass.
+
+    A control is held for a whole step, so the gradient that counts is the one halfway through it,
+    ∇V + (dt / 2) ∇²V ẋ. Without that term, a cheap control overshoots.
+    """
+
+    controls: Controls
+    field: Field
+    state_cost: np.ndarray
+    control_cost: np.ndarray
+
+    def request(self, _: Any) -> None:
+        return None
+
+    def forward(self, values: Values) -> tuple[None, Policy]:
+        return None, GradientPolicy(values, self.controls, self.field, self.state_cost, self.control_cost)
+
+
+class DirectPolicy(ControlPolicy):
+    curvature: np.ndarray
+
+    def __call__(self, view: View) -> Proposal:
+        mean = self.controls.unit * self.values(Situation(view))
+        return self.controls.proposal(clip(mean, *self.controls.limit), 0.0, self.curvature)
+
+
+class DirectControl(PolicyBox):
+    """u = the actor's output. `curvature` is about what a wrong control costs per unit of time."""
+
+    controls: Controls
+    curvature: np.ndarray
+
+    def parameters(self, actions: Any) -> None:
+        return None
+
+    def forward(self, actor: Values) -> tuple[None, Policy]:
+        return None, DirectPolicy(actor, self.controls, self.curvature)

@@ -1,0 +1,89 @@
+"""Saved runs and ablation folders of format 1, in the terms of format 2."""
+
+import re
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from optics import Diagram, Part
+from optics.part import inside, join, rebuild, replace
+
+SETTINGS: dict[str, tuple[str, Any]] = {
+    **dict.fromkeys(["UpperConfidence", "StandardErrors", "PosteriorSample"], ("relative", False)),
+    "Ridge": ("standardise", False),
+    "Standardise": ("reward_size", None),
+    "Gaussian": ("origin", np.zeros(1)),
+}
+"""By class, a field whose default has changed, and the value under which the part does what it did."""
+
+PLACES = {
+    r"^((?:\w+/)?)target(?=\.|$)": r"\1model/target",
+    r"update/loss": "model/loss",
+    r"\.glimpses": ".emissions",
+}
+CLASSES = {
+    "Lottery": "CategoricalRows",
+    "Insight": "StateHistory",
+    "Refit": "Newton",
+    "Actor": "DirectControl",
+    "Prompt": "Soonest",
+}
+
+STRUCTURE = re.compile(
+    r"(^|/)(diagram|model|bellman|discard|head|actor-head|backup|behave|coin|each-control|evaluation|greedy|lookahead|"
+    r"loss|value-loss|privileged|split|stages|target|units)$|\.(order|ceiling|default_steps|bellman|integrator\.history)$|update\.loss$"
+)
+"""Where a description may differ because the model has been opened. What the parts compute is compared all the same."""
+
+ADDED = re.compile(r"\.(excess(\[\d\])?|scatter\.\w+|batches|inverse(\[\d\])?|available)$| scores\.")
+"""Arrays that format 1 lacks. Their numbers start at 0, and their flags, such as a window's masks, are set."""
+
+
+def as_saved(diagram: Diagram, described: Mapping[str, str]) -> Diagram:
+    """The diagram with the settings that a run of format 1 had, where the defaults have since changed."""
+
+    def visit(part: Any, scope: str) -> Part:
+        path, part = join(scope, part.name), rebuild(part, lambda child: visit(child, inside(scope, part)))
+        field, old = SETTINGS.get(described.get(path, ""), ("", None))
+        if hasattr(part, field) and described.get(f"{path}.{field}", "None") in ("None", "False"):
+            part = replace(part, **{field: old})
+        plant: Any = getattr(part, "simulator", None)
+        if hasattr(plant, "integrator") and (substeps := described.get(f"{path}.simulator.integrator.substeps")):
+            part = replace(part, simulator=replace(plant, integrator=plant.integrator.with_substeps(int(substeps))))
+        return part
+
+    return visit(diagram, "")  # type: ignore[return-value]
+
+
+def description(old: Mapping[str, str], new: Mapping[str, str]) -> dict[str, str]:
+    """A fingerprint of format 1, as it would be now. Whatever is no longer comparable is taken from `new`."""
+    found = {}
+    for key, text in old.items():
+        for pattern, place in PLACES.items():
+            key = re.sub(pattern, place, key) if key not in new else key
+        pieces = [CLASSES.get(piece, piece) for piece in dict.fromkeys(text.split("; "))]
+        found[key] = new[key] if pieces == list(dict.fromkeys(new.get(key, "").split("; "))) else "; ".join(pieces)
+    kept = {key: text for key, text in found.items() if not STRUCTURE.search(key) or _is_swapped(key, text, new)}
+    return {key: text for key, text in new.items() if STRUCTURE.search(key)} | kept
+
+
+def _is_swapped(key: str, text: str, new: Mapping[str, str]) -> bool:
+    """Whether a slot that both formats have holds another part."""
+    return key.endswith("/loss") and key in new and new[key] != text
+
+
+def arrays(old: Mapping[str, str], new: Mapping[str, str]) -> dict[str, str]:
+    """For each array of format 2, its name in format 1. Those left out are `ADDED`."""
+    names = {}
+    for name in old:
+        now = re.sub(r"^memory/((?:\w+/)?)target\.", r"memory/\1model/target.", name)
+        now = re.sub(r"(update)\.weights\b", r"\1.parameters", now)
+        candidates = name, now, now.replace(".parameters.critic", ".parameters"), f"{now}.observation"
+        names[next((x for x in candidates if x in new), name)] = name
+    return {now: name for now, name in names.items() if not re.search(r"update\.(inverse|known)$", name)}
+
+
+def converted(name: str, array: np.ndarray) -> np.ndarray:
+    """A target network's wait has become a whole number."""
+    return np.ceil(array).astype(np.int32) if name.endswith("target.wait") else array

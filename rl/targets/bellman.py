@@ -1,0 +1,159 @@
+"""The Bellman optic, in its two factors: a step, and a choice.
+
+Forward, they follow the system: from a situation to where it leads. Backward, they carry a value
+from there to here. `optic >> values` is therefore the Bellman operator applied to `values`.
+"""
+
+from typing import Any, Protocol
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from optics import Box, Diagram, identity
+from optics.numbers import fraction
+from optics.xla.indexing import largest, read, total
+from rl.policies.policy import Policy
+from rl.wires import SITUATION
+from systems.environment import Feedback
+from systems.experience import Transition
+from systems.finite.dynamics import SparseDynamics
+from systems.sweep import EVERY, Situation
+
+
+def discounted(reward: Any, discount: Any, value: Any) -> Array:
+    """r + γ·v"""
+    return reward + discount * value
+
+
+class SampledStep(Box):
+    """The step that was experienced. Its future counts unless the episode terminated.
+
+    (transition, value) → (next situation, next value)
+    """
+
+    discount: Any = eqx.field(converter=fraction("discount"))
+    role = "step"
+    dom, cod = ("experience",), (SITUATION,)
+    accepts = (Transition,)
+
+    def forward(self, transition: Transition) -> tuple[Feedback, Situation]:
+        if transition.observation is EVERY:
+            raise TypeError("a sweep over every state samples no step; use rl.ExpectedStep")
+        return transition.feedback, Situation(transition.feedback.observation, transition.next_action)
+
+    def backward(self, feedback: Feedback, value: Array) -> Array:
+        return discounted(feedback.reward, self.discount, jnp.where(feedback.terminated, 0, value))
+
+
+class KnownDynamics(Protocol):
+    """Expected rewards, and the expectation of a value function one step on, in the same representation.
+
+    For a choice that commits to an action in every state, they also need `under(actions)`, which gives the
+    dynamics of those actions alone.
+    """
+
+    @property
+    def rewards(self) -> Any: ...
+
+    def expect(self, values: Array) -> Any: ...
+
+
+class ExpectedStep(Box):
+    """The step under known dynamics: it asks for the value of every state, and averages.
+
+    (situation, value) → (every state, their values)
+
+    Given an action for every state, the residual is the dynamics of those actions. The backward pass is then
+    cheap, however often it is run.
+    """
+
+    dynamics: KnownDynamics
+    discount: Any = eqx.field(converter=fraction("discount"))
+    role = "step"
+    dom, cod = ("experience",), (SITUATION,)
+
+    def forward(self, here: Situation | Transition) -> tuple[tuple[KnownDynamics, tuple[Any, ...]], Situation]:
+        if here.observation is EVERY and here.action is not None:
+            return (self.dynamics.under(here.action), ()), Situation(EVERY)  # type: ignore[attr-defined]
+        return (self.dynamics, tuple(x for x in (here.observation, here.action) if x is not None)), Situation(EVERY)
+
+    def backward(self, residual: tuple[KnownDynamics, tuple[Any, ...]], values: Array) -> Array:
+        dynamics, index = residual
+
+        def sweep() -> Array:
+            return discounted(dynamics.rewards, self.discount, dynamics.expect(values))
+
+        if not isinstance(dynamics, SparseDynamics):
+            return sweep()[index]
+        # Outside a branch of its own, XLA copies all of the rows for whatever reads the result in columns.
+        return jax.lax.cond(jnp.isnan(values[0]), lambda: dynamics.rewards + values[0], sweep)[index]
+
+
+class Choice(Box):
+    """How a situation's value follows from the values of its actions.
+
+    (policy ⊗ situation, value) → (the situation with its action open, a value for each action)
+    """
+
+    role = "choice"
+    dom, cod = ("policy", SITUATION), (SITUATION,)
+    accepts = (None, Situation)
+
+    def choose(self, values: Array, policy: Policy, situation: Situation) -> Array:
+        """Reduce the last axis of `values`."""
+        raise NotImplementedError
+
+    def forward(self, policy: Policy, situation: Situation) -> tuple[tuple[Policy, Situation], Situation]:
+        return (policy, situation), Situation(situation.observation)
+
+    def backward(self, residual: tuple[Policy, Situation], values: Array) -> tuple[None, Array]:
+        if not jnp.ndim(values):
+            raise TypeError(
+                "a choice needs a value for each action, and the head has one for each state; give rl.Model the "
+                "step alone, without rl.bellman"
+            )
+        return None, self.choose(values, *residual)
+
+
+class Max(Choice):
+    """max over a of Q(s, a)"""
+
+    def choose(self, values: Array, policy: Policy, situation: Situation) -> Array:
+        return largest(values)
+
+
+class Expectation(Choice):
+    """Σ π(a | s) Q(s, a), under the policy on the wire."""
+
+    def choose(self, values: Array, policy: Policy, situation: Situation) -> Array:
+        return total(policy(situation.observation).probabilities * values)
+
+
+class Greedy(Choice):
+    """Q(s, a) for the policy's best action. This is `Max`, unless the values are older than the policy."""
+
+    def choose(self, values: Array, policy: Policy, situation: Situation) -> Array:
+        return total(policy.greedy()(situation.observation).probabilities * values)
+
+
+class Taken(Choice):
+    """Q(s, a) for the action that the agent has committed to."""
+
+    def choose(self, values: Array, policy: Policy, situation: Situation) -> Array:
+        if situation.action is None:
+            raise TypeError("the next action is unknown; swap the agent for rl.CommittedAgent()")
+        return read(values, situation.action)
+
+
+class Zero(Choice):
+    """0, whatever the values are. This is the zero continuation, so nothing is bootstrapped."""
+
+    def choose(self, values: Array, policy: Policy, situation: Situation) -> Array:
+        return jnp.zeros(values.shape[:-1], values.dtype)
+
+
+def bellman(step: Diagram, choice: Diagram) -> Diagram:
+    """The Bellman optic on action values: a step, then a choice, which also gets the policy."""
+    return identity("policy") @ step >> choice

@@ -1,0 +1,1 @@
+"""Updates: iterations that emit the parameters and absorb an objective."""

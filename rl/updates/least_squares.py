@@ -1,0 +1,153 @@
+"""Least squares on the steps of one long trajectory, which is how the signature learners learn."""
+
+from collections.abc import Callable
+from typing import Any, ClassVar, NamedTuple
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from optics import Box, Comb, Diagram, Unroll
+from optics.numbers import positive
+from optics.xla.indexing import total
+from optics.xla.kernel import settled
+from rl.heads.actor import apart
+from rl.objective import Objective
+from rl.targets.bellman import SampledStep
+from rl.targets.returns import GAE
+from rl.updates.newton import Fitted, Newton, dot, linearised, plus, regress
+from rl.updates.steps import differentiable
+from rl.wires import PARAMETERS
+from systems.environment import Feedback
+from systems.experience import Transition
+
+
+class LeastSquares(Comb):
+    """Holds the weights still for `steps` steps, and then fits them to what those steps showed.
+
+    The critic regresses on λ-returns that see `lookahead` steps. It does not solve for the fixed
+    point, which diverges while the policy is poor. The actor takes a Newton step on the slope of
+    the TD error along the exploration. Neither moves its output by more than `trust` natural units,
+    and their steps have halved after `patience` and `patience / 2` batches. The ridge starts ten
+    times larger than `ridge`, while the policy is poor, and falls to it.
+    """
+
+    steps: int = eqx.field(static=True)
+    lookahead: Any = eqx.field(default=2.0, converter=positive("lookahead"))
+    trust: Any = eqx.field(default=0.3, converter=positive("trust"))
+    ridge: Any = eqx.field(default=1e-5, converter=positive("ridge"))
+    patience: Any = eqx.field(default=200.0, converter=positive("patience"))
+    role = "update"
+
+    def around(self, inner: Diagram) -> Diagram:
+        return Fit(self.ridge, self.trust, self.patience, self.lookahead).named(self.name) >> Unroll(
+            Linearise() >> inner, self.steps
+        )
+
+
+class Linearised(NamedTuple):
+    """One step's objective to first order, which is all of it that a batch needs to keep.
+
+    Attributes:
+        gradient: of the critic's prediction.
+        jacobian: of each control by its own weights, with a row for each control.
+        stray, curvature: from the proposed control to the applied one; and what that costs, as a quadratic form.
+    """
+
+    error: Array
+    gradient: Array
+    weight: Any
+    last: Array
+    jacobian: Any = None
+    stray: Any = None
+    curvature: Any = None
+
+
+class Linearise(Box):
+    dom = cod = (PARAMETERS,)
+    accepts_back = (Objective,)
+
+    def forward(self, parameters: Any) -> tuple[None, Any]:
+        return None, parameters
+
+    def backward(self, _: None, objective: Objective) -> Linearised:
+        (critic, actor), example = apart(objective), objective.examples
+        if (
+            example.axes
+            or example.pending is not None
+            or jnp.ndim(example.error)
+            or (actor and not example.exploration)
+        ):
+            raise TypeError(
+                "rl.LeastSquares makes its own batches, of single steps of values or of ctac; use rl.Newton for "
+                "values in a batch, and rl.Optimiser for an actor"
+            )
+        step = Linearised(*linearised(critic), 1.0 if example.weight is None else example.weight, example.last)
+        if actor is None:
+            return step
+        controls, pull_back = actor.head.split(actor.parameters, example.observation)
+        rows = [x.reshape(len(controls), -1) for x in jax.tree.leaves(pull_back(jnp.ones_like(controls))[0])]
+        stray, _, curvature = example.exploration
+        return step._replace(jacobian=jnp.concatenate(rows, 1), stray=stray, curvature=curvature)
+
+
+class Fit(Newton):
+    """The iteration inside `LeastSquares`."""
+
+    lookahead: Any = 2.0
+    accepts_back: ClassVar[tuple[Any, ...]] = (Linearised,)
+
+    def initial(self, key: Array, parameters: Callable[[Array], Any]) -> Fitted:
+        return Fitted(differentiable(parameters(key)), jnp.zeros(()))
+
+    def backward(self, memory: Fitted, given: Linearised) -> tuple[Fitted, None]:  # type: ignore[override]
+        parameters, batches, _ = memory
+        ridge = self.ridge * (1 + 10 / (1 + (20 * batches / self.patience) ** 2))
+        steps = jax.vmap(_without_lost)(given)
+        critic, error, share = parameters, steps.error, steps.weight / len(steps.weight)
+        if steps.jacobian is not None:
+            step, pull = _actor_step(steps, share, ridge)
+            shifts = jnp.where(share[:, None] > 0, _each(given.jacobian, step), 0)
+            step *= self.length(dot(share, total(shifts**2)), share, 2 * batches)
+            parameters = parameters._replace(actor=jax.vmap(plus)(parameters.actor, step))
+            critic, error = parameters.critic, error - total(pull * shifts)
+        root = jnp.sqrt(share)
+        rows = steps.gradient * root[:, None]
+        step = regress(rows, dot(self._traced(error, steps) * root, rows), ridge)
+        critic = plus(critic, step * self.length((dot(rows, step) ** 2).sum(), share, batches))
+        return Fitted(critic if steps.jacobian is None else parameters._replace(critic=critic), batches + 1), None
+
+    def _traced(self, error: Array, steps: Linearised) -> Array:
+        """Σ λᵏ δ(t + k), which is the λ-return of the errors."""
+        feedback = Feedback(error, None, jnp.zeros_like(steps.last), steps.last, steps.weight > 0)
+        chain = GAE(SampledStep(1), jnp.maximum(1 - 1 / self.lookahead, 0))
+        return chain.backward(Transition(None, None, feedback, weight=steps.weight), 0 * steps.weight)
+
+
+def _actor_step(steps: Linearised, share: Array, ridge: Array) -> tuple[Array, Array]:
+    """The step for each control's weights, and what each step's exploration earns for a unit shift of each control.
+
+    If the best control is J · step away, straying by n earns 2 nᵀ curvature J · step, so regressing
+    the TD error on that gives the step. Differencing in time removes the critic's slowly varying
+    misfit, which would drown the signal.
+    """
+    curvature = 2 * steps.curvature[0]
+    unit, pull = jnp.diag(curvature), total(steps.stray[:, None] * curvature)
+    root = jnp.sqrt(jnp.minimum(share[1:], share[:-1]) * ~steps.last[:-1])
+    later, earlier = (settled(x / unit * root[:, None])[..., None] for x in (pull[1:], pull[:-1]))
+    rows = (steps.jacobian[1:] * later - steps.jacobian[:-1] * earlier).reshape(len(root), -1)
+    step = regress(rows, dot(jnp.diff(steps.error) * root, rows), ridge)
+    return step.reshape(len(unit), -1) / unit[:, None], pull
+
+
+def _each(jacobian: Array, step: Array) -> Array:
+    """Each control's Jacobian times its own step, as one product with a block-diagonal matrix."""
+    blocks = step[:, :, None] * jnp.eye(len(step))[:, None]
+    return dot(jacobian.reshape(len(jacobian), step.size), blocks.reshape(step.size, -1))
+
+
+def _without_lost(step: Linearised) -> Linearised:
+    """A step of no weight may hold NaN, which multiplying by zero would keep."""
+    cleared = jax.tree.map(lambda x: jnp.where(step.weight > 0, x, jnp.zeros_like(x)), step)
+    return cleared._replace(curvature=step.curvature)

@@ -1,0 +1,181 @@
+"""Newton's step, which for the squared loss is least squares."""
+
+from collections.abc import Callable
+from typing import Any, ClassVar, NamedTuple
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jax import Array
+from jax.flatten_util import ravel_pytree
+
+from optics import Blank
+from optics.batching import Axes
+from optics.iteration import is_blank
+from optics.numbers import non_negative, optional, positive
+from optics.xla.indexing import take
+from rl.examples import Examples
+from rl.losses import ValueLoss
+from rl.objective import Objective, moved
+from rl.updates.steps import Update, differentiable
+from systems.masks import bare
+from systems.sweep import EVERY
+
+
+class Fitted(NamedTuple):
+    """The parameters, the batches so far, and what was worked out of a dataset, which never changes."""
+
+    parameters: Any
+    batches: Array
+    inverse: Any = None
+
+
+def dot(left: Array, right: Array) -> Array:
+    return jnp.matmul(left, right, precision="highest")
+
+
+def regress(rows: Array, moments: Array, ridge: Any) -> Array:
+    """The solution of (rowsᵀ rows + ridge) x = moments, for each column of those.
+
+    Each column's own size adds to the ridge, to outweigh rounding. That can still leave the Gram matrix
+    indefinite, so it is factored by LU and not by Cholesky, with the moments going through the elimination too.
+    """
+    gram = jax.lax.dot_general(rows, rows, (((0,), (0,)), ((), ())), precision="highest")
+    gram += jnp.eye(len(gram)) * (ridge + 1e-5 * gram + (ridge + gram == 0))
+    factors, _, _ = jax.lax.linalg.lu(jnp.column_stack([gram, moments]))
+    found = jax.lax.linalg.triangular_solve(factors[:, : len(gram)], factors[:, len(gram) :], left_side=True)
+    return found.reshape(moments.shape)
+
+
+def plus(parameters: Any, step: Array) -> Any:
+    flat, unflatten = ravel_pytree(parameters)
+    return unflatten(flat + step.ravel())
+
+
+def linearised(objective: Objective) -> tuple[Array, Array]:
+    """One example's error, and the gradient of its prediction as one vector."""
+    error, direction = objective.on(objective.examples._replace(weight=None, axes=Axes())).correction()
+    return error, ravel_pytree(moved(jax.tree.map(jnp.zeros_like, objective.parameters), 1, direction))[0]
+
+
+class Newton(Update):
+    """θ ← θ + (Jᵀ W J + ridge)⁻¹ Jᵀ W δ, where J is the gradient of the predictions and W has the weights.
+
+    For a table or linear values, that is the least-squares fit to the batch. It is a step from the old parameters,
+    so rounding shrinks as they converge, and one that no example bears on stays as it is.
+
+    Args:
+        ridge: it shortens the step, and so does not bias where the steps lead.
+        trust: the furthest that a step may move the predictions, in root mean square. A network needs one.
+        patience: the number of batches after which the steps have halved.
+    """
+
+    ridge: Any = eqx.field(default=0.0, converter=non_negative("ridge"))
+    trust: Any = eqx.field(default=None, converter=optional(positive("trust")))
+    patience: Any = eqx.field(default=None, converter=optional(positive("patience")))
+    accepts_back: ClassVar[tuple[Any, ...]] = (Objective,)
+
+    def initial(self, key: Array, parameters: Callable[[Array], Any]) -> Fitted:
+        return Fitted(differentiable(parameters(key)), jnp.zeros(()), Blank())
+
+    def parameters(self, memory: Fitted) -> Any:
+        return memory.parameters
+
+    def length(self, squares: Array, share: Array, batches: Array) -> Array:
+        """How much to take of a step that moves the predictions by this weighted sum of squares."""
+        distance = jnp.sqrt(squares / (share.sum() + 1e-30))
+        length = jnp.ones(()) if self.trust is None else jnp.minimum(1, self.trust / (distance + 1e-30))
+        return length if self.patience is None else length / (1 + (batches / self.patience) ** 2)
+
+    def backward(self, memory: Fitted, objective: Objective) -> tuple[Fitted, None]:
+        if not isinstance(objective.loss, ValueLoss):
+            raise TypeError("least squares fits values, and not an actor's loss; use rl.Optimiser or rl.StepSize")
+        if objective.examples.observation is EVERY:
+            return Fitted(moved(objective.parameters, *objective.correction()), memory.batches + 1), None
+        examples = objective.examples.stacked()
+        share, rows, errors, groups = examples.weight / len(examples.weight), *self._problem(objective, examples)
+        width = jnp.size(objective.parameters) // len(objective.parameters) if groups is not None else 1
+        groups = groups if groups is not None and width > 1 else jnp.zeros(len(share), jnp.int32)
+        problem = (_Cells if rows.ndim == 1 else _Blocks)(
+            rows, groups, share, (ravel_pytree(memory.parameters)[0].size // width, width)
+        )
+        if "dataset" not in examples.axes or not hasattr(objective.head, "regressors") or is_blank(memory.inverse):
+            inverse = problem.inverse(self.ridge)
+        else:
+            inverse = jax.lax.cond(memory.batches > 0, lambda: memory.inverse, lambda: problem.inverse(self.ridge))
+        step = problem.step(inverse, errors)
+        step *= self.length(dot(share, problem.shifts(step) ** 2), share, memory.batches)
+        kept = inverse if "dataset" in examples.axes else None
+        return Fitted(plus(objective.parameters, step), memory.batches + 1, kept), None
+
+    def _problem(self, objective: Objective, examples: Examples) -> tuple[Array, Array, Array | None]:
+        """Each example's regressors and error, and its action where each action has parameters of its own."""
+        head, parameters = objective.head, objective.parameters
+        if hasattr(head, "regressors"):
+
+            def row(example: Examples) -> tuple[Array, Array]:
+                seen = bare(example.observation)
+                return head.regressors(parameters, seen), objective.loss.correction(
+                    head.get(parameters, seen), example
+                )[0]
+
+            return *jax.vmap(row)(examples), examples.action
+        if self.trust is None:
+            raise TypeError(
+                "least squares fits a table or rl.LinearValues; for a network, use rl.Optimiser or rl.Newton(trust=), "
+                "or run dqn on the dataset"
+            )
+        return *jax.vmap(lambda example: linearised(objective.on(example)))(examples)[::-1], None
+
+
+class _Cells(NamedTuple):
+    """Least squares on a table, where each cell is a problem of its own."""
+
+    rows: Array
+    groups: Array
+    share: Array
+    shape: tuple[int, int]
+
+    def _sums(self, terms: Any) -> Array:
+        cells = jnp.zeros(self.shape[0] * self.shape[1])
+        return cells.at[self.rows * self.shape[1] + self.groups].add(self.share * terms, mode="promise_in_bounds")
+
+    def inverse(self, ridge: Any) -> Array:
+        return jnp.where((weights := self._sums(1.0)) > 0, 1 / (weights + ridge), 0)
+
+    def step(self, inverse: Array, errors: Array) -> Array:
+        return inverse * self._sums(errors)
+
+    def shifts(self, step: Array) -> Array:
+        return take(step, self.rows * self.shape[1] + self.groups)
+
+
+class _Blocks(_Cells):
+    """Least squares on features, where each action is a problem of its own.
+
+    Where one feature is constant, the others are measured from their means. Single precision could not
+    otherwise tell a feature that is far from zero from that constant.
+    """
+
+    def inverse(self, ridge: Any) -> Any:
+        rows, first = self.rows, self.rows[0]
+        constant = (rows == first).all(0)
+        intercept = jax.nn.one_hot((constant & (first != 0)).argmax(), len(first)) * constant * (first != 0)
+        origin = (
+            (first + dot(self.share, rows - first) / (self.share.sum() + 1e-30)) * intercept.any() * (1 - intercept)
+        )
+        back = jnp.eye(len(first)) - jnp.outer(intercept / jnp.where(intercept > 0, first, 1), origin)
+
+        def block(group: Array) -> Array:
+            weighted = (rows - origin) * jnp.sqrt(self.share * (self.groups == group))[:, None]
+            return regress(weighted, jnp.eye(len(first)), ridge)
+
+        return origin, back, jax.lax.map(block, jnp.arange(self.shape[1]))
+
+    def step(self, inverse: Any, errors: Array) -> Array:
+        (origin, back, blocks), own = inverse, self.groups == jnp.arange(self.shape[1])[:, None]
+        moments = dot(jnp.where(own, self.share * errors, 0), self.rows - origin)
+        return dot(back, jnp.einsum("aij,aj->ia", blocks, moments, precision="highest"))
+
+    def shifts(self, step: Array) -> Array:
+        return jnp.take_along_axis(dot(self.rows, step), self.groups[:, None], 1)[:, 0]

@@ -1,0 +1,108 @@
+"""Any Optax optimiser as the update."""
+
+from collections.abc import Callable
+from typing import Any, ClassVar, NamedTuple
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import optax
+from jax import Array
+
+from optics.numbers import non_negative, optional, positive
+from optics.xla.packing import Packed, unpacked
+from rl.examples import Examples
+from rl.objective import Objective
+from rl.updates.steps import Update, differentiable
+
+ENTRYWISE = (optax.adam, optax.adamw, optax.nadam, optax.radam, optax.adagrad, optax.rmsprop, optax.sgd)
+"""These treat every number alike, so one packed vector gives the same result. Others may look at each layer."""
+
+MOST_PACKED = 50_000
+"""Beyond this many parameters, the copying costs more than packing saves."""
+
+
+class Descent(NamedTuple):
+    parameters: Any
+    state: optax.OptState
+
+
+def _optimiser(given: Any) -> Any:
+    found: Any = getattr(optax, given, None) if isinstance(given, str) else given
+    if isinstance(found, optax.GradientTransformation):
+        return found
+    try:
+        made = found(1.0)
+    except (TypeError, AttributeError, ValueError):
+        made = None
+    if not isinstance(made, optax.GradientTransformation):
+        raise ValueError(f"optimiser must be one of Optax's, such as 'adam' or optax.rmsprop, found {given!r}")
+    return found
+
+
+class Optimiser(Update):
+    """Descends the objective, with the targets held still. For the loss ½δ², the gradient is −δ·∇θ.
+
+    >>> import rl, systems
+    >>> rl.q_learning(systems.make("CliffWalking-v1")).swap(update=Optimiser(optax.adam, 0.1))
+    update >> model >> environment(agent)
+
+    Args:
+        optimiser: a function from a learning rate to an Optax transformation, or its name in
+            Optax. A finished transformation also serves, without `learning_rate`.
+        learning_rate: a number or a schedule. Changing it compiles nothing.
+        max_norm: a longer gradient is first shortened to this length.
+    """
+
+    optimiser: Any = eqx.field(converter=_optimiser)
+    learning_rate: Any = eqx.field(default=None, converter=optional(non_negative("learning_rate")))
+    max_norm: Any = eqx.field(default=None, converter=optional(positive("max_norm")))
+    accepts_back: ClassVar[tuple[Any, ...]] = (Objective,)
+
+    def __check_init__(self) -> None:
+        finished = isinstance(self.optimiser, optax.GradientTransformation)
+        if finished != (self.learning_rate is None):
+            expected = "None for a finished transformation; pass optax.adam itself" if finished else "a number"
+            raise ValueError(f"found learning_rate={self.learning_rate}, but it must be {expected}")
+
+    def transformation(self, learning_rate: Any) -> optax.GradientTransformation:
+        return self.optimiser if self.learning_rate is None else self.optimiser(learning_rate)
+
+    def initial(self, key: Array, parameters: Callable[[Array], Any]) -> Descent:
+        start = differentiable(parameters(key))
+        sizes = [jnp.size(leaf) for leaf in jax.tree.leaves(start)]
+        if self.optimiser in ENTRYWISE and len(sizes) > 1 and sum(sizes) <= MOST_PACKED:
+            start = Packed.of(start)
+        return Descent(start, self.transformation(self.learning_rate).init(start))
+
+    def parameters(self, memory: Descent) -> Any:
+        return unpacked(memory.parameters)
+
+    def descend(self, memory: Descent, gradient: Any) -> Descent:
+        """One step of the optimiser."""
+        if isinstance(memory.parameters, Packed):
+            gradient = Packed.of(gradient)
+        if self.max_norm is not None:
+            length = jnp.sqrt(sum(jnp.vdot(leaf, leaf) for leaf in jax.tree.leaves(gradient)))
+            shortening = self.max_norm / jnp.maximum(length, self.max_norm)
+            gradient = optax.tree.scale(shortening, gradient)
+        state = memory.state
+        if self.learning_rate is not None and (held := optax.tree.get(state, "learning_rate")) is not None:
+            state = optax.tree.set(state, learning_rate=jnp.asarray(self.learning_rate, held.dtype))
+        change, state = self.transformation(self.learning_rate).update(gradient, state, memory.parameters)
+        return Descent(optax.apply_updates(memory.parameters, change), state)
+
+    def backward(self, memory: Descent, objective: Objective) -> tuple[Descent, None]:
+        def descended() -> Descent:
+            return self.descend(memory, objective.gradient())
+
+        examples = objective.examples
+        if examples.weight is None and examples.pending is None:
+            return descended(), None
+        # With nothing to learn from, momentum must not move the parameters.
+        weights = examples.weight if examples.pending is None else examples.each(_counted, jnp.zeros(()))
+        return jax.lax.cond(jnp.any(weights > 0), descended, lambda: memory), None
+
+
+def _counted(total: Array, example: Examples) -> Array:
+    return total + (1 if example.weight is None else example.weight)

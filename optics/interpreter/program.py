@@ -233,6 +233,8 @@ def advance(diagram: Diagram, snapshot: Snapshot, steps: Any, until: Callable[..
             one_step,
             (jnp.int32(0), start.memory),
         )
+        # Under `vmap`, a count that might differ between the copies would make each step select the whole memory.
+        taken = count if until is None else taken
         return left - taken, Snapshot(memory, start.clock.plus(taken), start.stream)
 
     return jax.lax.while_loop(lambda c: unfinished(c[0], c[1].memory), one_block, (jnp.int32(steps), snapshot))[1]

@@ -78,9 +78,13 @@ def unmade(anatomy: Anatomy, seed: int) -> Snapshot:
     return anatomy.program.shapes._replace(stream=np.array([seed, 0], np.uint32))  # type: ignore[arg-type]
 
 
+def is_unmade(snapshot: Snapshot) -> bool:
+    return isinstance(snapshot.clock.low, jax.ShapeDtypeStruct)
+
+
 def made(anatomy: Anatomy, snapshot: Snapshot, private: bool = False) -> Snapshot:
     """The snapshot with all of its arrays. Nobody else holds those of a `private` one."""
-    if isinstance(snapshot.clock.low, jax.ShapeDtypeStruct):
+    if is_unmade(snapshot):
         return anatomy.program.init(snapshot.stream[0])
     return jax.block_until_ready(jax.tree.map(_copy, snapshot)) if private else snapshot
 

@@ -8,15 +8,17 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax import Array
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from optics import Diagram, Snapshot
+from optics.interpreter.initialisation import init
 from optics.wires import is_key
 from rl.heads.values import Table
 from rl.running.anatomy import Anatomy
 from rl.running.budget import Goal, Seed, moved_on, ticks_left
 from rl.running.checkpoints import Respite
-from rl.running.chunks import SMALL, Enough, chunk, enough, made
+from rl.running.chunks import SMALL, Enough, chunk, enough, is_unmade, made
 from rl.running.progress import Pace
 from rl.running.seeds import size_of
 from systems.adapters.callback import among
@@ -74,7 +76,7 @@ def _cohort(
     members = list(states.values())
     members += members[:1] * (-len(members) % len(devices))
     sharding = NamedSharding(Mesh(np.array(devices), ("seeds",)), PartitionSpec("seeds"))
-    snapshots = jax.device_put(jax.tree.map(_stacked, *(made(anatomy, x.snapshot) for x in members)), sharding)
+    snapshots = _spread(anatomy, [state.snapshot for state in members], sharding)
     rows, pace, goal = {number: row for row, number in enumerate(states)}, Pace(16, 1.0), members[0].goal
     until = Enough(None, tuple(anatomy.environments)) if goal.episodes is None else enough(anatomy, goal)
     respite = Respite()
@@ -97,9 +99,7 @@ def _cohort(
         fetched = {}
         if wanted := [number for number in states if due or number not in going]:
             with respite.chore():
-                everything = jax.device_get(snapshots)
-                fetched = {number: _row(everything, rows[number], shared=not going) for number in wanted}
-                del everything
+                fetched = {n: jax.tree.map(partial(_row, rows[n], bool(going)), snapshots) for n in wanted}
         position = host.position()
         for number, state in states.items():
             if number in fetched:
@@ -110,10 +110,23 @@ def _cohort(
             snapshots, _ = advanced(snapshots, 0)
 
 
+def _spread(anatomy: Anatomy, snapshots: list[Snapshot], sharding: NamedSharding) -> Snapshot:
+    """The snapshots as one, over the devices. New ones are made where they belong."""
+    if all(map(is_unmade, snapshots)):
+        return anatomy.program.call(_begun, np.array([snapshot.stream[0] for snapshot in snapshots]), sharding=sharding)
+    return jax.device_put(jax.tree.map(_stacked, *(made(anatomy, snapshot) for snapshot in snapshots)), sharding)
+
+
+def _begun(diagram: Diagram, seeds: Array, sharding: NamedSharding) -> Snapshot:
+    return jax.lax.with_sharding_constraint(jax.vmap(partial(init, diagram))(seeds), sharding)
+
+
 def _stacked(*leaves: Any) -> Any:
     return (jnp if is_key(leaves[0]) else np).stack(leaves)
 
 
-def _row(snapshots: Snapshot, row: int, shared: bool) -> Snapshot:
-    """A chunk cannot write in place to an array whose memory is `shared`."""
-    return jax.tree.map(lambda leaf: leaf[row] if shared else leaf[row].copy(), snapshots)
+def _row(row: int, copy: bool, leaf: Array) -> Any:
+    """One seed's part, from the device that has it. Without a copy, it may be that device's own memory."""
+    held = ((range(len(leaf))[shard.index[0]], shard.data) for shard in leaf.addressable_shards)
+    part = next(jax.device_get(data)[rows.index(row)] for rows, data in held if row in rows)
+    return part.copy() if copy else part

@@ -68,8 +68,18 @@ def test_every_checkpoint_is_whole_while_other_seeds_go_on(size, path, monkeypat
         np.testing.assert_array_equal(run.memory("n")[:, 0], run.steps)
 
 
+def test_a_memory_may_hold_a_key(size, path):
+    def folded(key):
+        return jax.random.fold_in(key, 1)
+
+    run = rl.train(optics.Iteration(jax.random.key(3), name="key") >> optics.Continuation(folded), steps=40, seeds=2)
+    expected = jax.lax.fori_loop(0, 80, lambda _, key: folded(key), jax.random.key(3))
+    assert run.resume(steps=40).snapshot(1).memory["key"] == expected
+
+
 def test_an_interruption_just_after_a_chunk_leaves_a_checkpoint_to_resume(size, tmp_path, monkeypatch):
     moved_on = chunks.moved_on
+    monkeypatch.setattr(training, "batched", lambda *_: False)
 
     def interrupted(anatomy, state, *rest):
         if state.ticks > 20:
@@ -91,6 +101,7 @@ def test_a_large_state_stays_where_it_is(monkeypatch):
         return moved_on(anatomy, state, snapshot, *rest)
 
     monkeypatch.setattr(chunks, "moved_on", noting)
+    monkeypatch.setattr(training, "batched", lambda *_: False)
     table = optics.Iteration(lambda _: jnp.zeros(10**7), name="table")
     run = rl.train(table >> optics.Continuation(lambda x: optics.write(x, 5, optics.read(x, 5) + 1)), steps=3000)
     assert run.snapshot(0).memory["table"][5] == 3000 and len(places) == 1

@@ -28,9 +28,13 @@ def report(name: str, system: Any, out: Path | None = None, **options: Any) -> t
         best, free = rl.optimal_control(system), simulate(system)
         table.add_column("control")
         table.add_column("cost", justify="right")
-        table.add_row("optimum", number(best.cost))
+        table.add_row(best.label, number(best.cost))
         table.add_row("uncontrolled", "blows up" if free.failed_at else number(free.cost))
-        costs = {"optimum_cost": best.cost, "uncontrolled_cost": None if free.failed_at else free.cost}
+        costs = {
+            "optimum_cost": best.cost,
+            "converged": best.converged,
+            "uncontrolled_cost": None if free.failed_at else free.cost,
+        }
         return costs | {"states": best.states.tolist(), "actions": best.actions.tolist()}, table
 
     solution = rl.solve(system, **options)

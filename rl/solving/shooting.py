@@ -4,7 +4,9 @@ Every substep's cubic is an unknown, tied to the earlier ones by the simulator's
 unstable plant is no harder than a stable one.
 """
 
-from collections.abc import Callable
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -15,10 +17,11 @@ from jax import Array
 from scipy import sparse
 
 from optics.interpreter.program import Compiled
-from optics.xla.indexing import total
+from optics.xla.indexing import read, total
 from optics.xla.kernel import one_kernel
-from systems.delay.integrator import Integrator
+from systems.delay.integrator import Integrator, Motion
 from systems.delay.scales import scales
+from systems.delay.segments import resampled
 from systems.delay.system import DelaySystem
 
 MOST_ENTRIES = 10**8
@@ -29,7 +32,7 @@ class NoOptimum(ValueError):
     """The problem is too large, or the search did not converge."""
 
 
-class _Model(NamedTuple):
+class Model(NamedTuple):
     gradient: np.ndarray
     hessian: Any
     jacobian: Any
@@ -38,19 +41,25 @@ class _Model(NamedTuple):
 class Shooting:
     """The problem in natural units. Its unknowns are all the cubics, then all the controls.
 
-    The bounds and rate limits are `sides` · unknowns ≥ `edges`, and `guess` is strictly within them.
+    The bounds and rate limits are `sides` · unknowns ≥ `edges`, and `guess` is strictly within them. `times`
+    has the share of the horizon that lies before each unknown.
     """
 
-    def __init__(self, plant: DelaySystem) -> None:
-        integrator, natural, n, m = plant.integrator, scales(plant), plant.states, plant.controls
+    def __init__(self, plant: DelaySystem, integrator: Integrator) -> None:
+        self.plant, self.integrator, n, m = plant, integrator, plant.states, plant.controls
         count, backs = plant.steps * integrator.substeps, sorted({1, *integrator.reach})
         if (entries := count * (4 * n * len(backs) + m * _rows(integrator)) ** 2) > MOST_ENTRIES:
             raise NoOptimum(
                 f"optimal_control would need {entries:,} second derivatives, and the limit is {MOST_ENTRIES:,}; "
                 "use a shorter horizon or a longer dt"
             )
-        self.ties, self.cost_unit = count * 4 * n, natural.value
+        natural = scales(plant)
+        self.ties, self.cost_unit, self.steadying = count * 4 * n, natural.value, natural.steadying
         self.unit = np.concatenate([np.tile(natural.state, 4 * count), np.tile(natural.noise, plant.steps)])
+        self.times = (
+            np.concatenate([np.repeat(np.arange(plant.steps), size) for size in (self.ties // plant.steps, m)])
+            / plant.steps
+        )
         self.sides, self.edges, self.guess = _limits(plant, natural.noise, self.ties)
         self._compiled, self._backs = Compiled(integrator), tuple(backs)
 
@@ -64,20 +73,69 @@ class Shooting:
         controls = np.where(sent < 0, -1, self.ties + sent * m + np.arange(m)).reshape(count, -1)
         self._places = np.hstack([cubics, controls])
         self._known = np.hstack([known.reshape(count, -1), np.tile(plant.rest, (count, len(ages)))])
+        self._units = np.concatenate([np.tile(natural.state, 4 * len(backs)), np.tile(natural.noise, len(ages))])
         self._compiled.prepare(_slopes, self._known, backs=self._backs)
 
-    def _call(self, function: Callable[..., Any], unknowns: np.ndarray) -> Any:
+    def _call(self, function: Callable[..., Any], unknowns: np.ndarray, *more: np.ndarray) -> Any:
         inputs = np.where(self._places < 0, self._known, (unknowns * self.unit)[self._places])
-        return jax.device_get(self._compiled.call(function, inputs, backs=self._backs))
+        return jax.device_get(self._compiled.call(function, inputs, *more, backs=self._backs))
+
+    def _split(self, unknowns: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The cubics by step and substep, and the controls by step, in the plant's units."""
+        cubics, controls = np.split(unknowns * self.unit, [self.ties])
+        return cubics.reshape(self.plant.steps, -1, 4, self.plant.states), controls.reshape(self.plant.steps, -1)
 
     def evaluate(self, unknowns: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """How far each cubic is from what the dynamics give, and each substep's cost."""
-        cubics, costs = self._call(_values, unknowns)
+        cubics, costs, _ = self._call(_values, unknowns)
         return cubics.ravel() / self.unit[: self.ties] - unknowns[: self.ties], costs / self.cost_unit
 
-    def model(self, unknowns: np.ndarray) -> _Model:
-        """The cost is a quadratic form in the `terms`, which gives the Gauss–Newton Hessian."""
-        (jacobians, by_terms), terms, form = self._call(_slopes, unknowns)
+    def errors(self, unknowns: np.ndarray) -> np.ndarray:
+        """The integrator's estimates, by step and state."""
+        return self._call(_values, unknowns)[2].reshape(self.plant.steps, -1, self.plant.states).max(1)
+
+    def path(self, unknowns: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+        """The times, states, actions and costs."""
+        plant, (cubics, controls) = self.plant, self._split(unknowns)
+        states = np.vstack([plant.start, cubics[:, -1].sum(1) + plant.set_point])
+        costs = self.evaluate(unknowns)[1].reshape(plant.steps, -1).sum(1) * self.cost_unit
+        return np.arange(plant.steps + 1) * plant.dt, states, controls, costs
+
+    def doubled(self, unknowns: np.ndarray) -> tuple[Shooting, np.ndarray]:
+        """The problem in twice the substeps, and the same path in it, a little further from the limits."""
+        finer = Shooting(self.plant, Integrator.of(self.plant, 2 * self.integrator.substeps))
+        cubics = unknowns[: self.ties].reshape(-1, 4, self.plant.states)
+        controls = 0.999 * unknowns[self.ties :] + 0.001 * self.guess[self.ties :]
+        return finer, np.append(resampled(cubics, 2, 2 * len(cubics)), controls)
+
+    def followed(self, unknowns: np.ndarray, steady: bool) -> np.ndarray:
+        """The true path under these controls. If `steady`, feedback also draws it towards these cubics."""
+        cubics, controls = self._split(unknowns)
+        found = self._compiled.call(_roll_out, cubics[:, 0, 0], controls, steady * self.steadying)
+        return np.append(*found) / self.unit
+
+    def plain_paths(self) -> Iterator[np.ndarray]:
+        """True paths: drawn to the set point, at rest, and under a strong control either way."""
+        plant, rest = self.plant, self.guess[self.ties :].reshape(self.plant.steps, -1)
+        yield from (self.followed(self.guess, steady) for steady in (True, False))
+        ramp = np.arange(1, plant.steps + 1)[:, None] * plant.rate_limits * plant.dt
+        for control in plant.strong_controls:
+            strong = np.clip(control, plant.rest - ramp, plant.rest + ramp) / self.unit[-plant.controls :]
+            yield self.followed(np.append(self.guess[: self.ties], 0.9 * strong + 0.1 * rest), False)
+
+    def model(self, unknowns: np.ndarray, width: float = 0.0) -> Model:
+        """The cost is a quadratic form in the `terms`, which gives the Gauss–Newton Hessian.
+
+        Given a `width`, the slopes are those of secants. So are any that are not finite, as at the foot of a root.
+        """
+        found = self._call(_secants, unknowns, width * self._units) if width else self._call(_slopes, unknowns)
+        slopes, terms, form = found
+        if not np.isfinite(slopes[0]).all() and np.isfinite(terms).all():
+            secants = self._call(_secants, unknowns, 1e-6 * self._units)[0]
+            slopes = [
+                np.where(np.isfinite(slope), slope, secant) for slope, secant in zip(slopes, secants, strict=True)
+            ]
+        jacobians, by_terms = slopes
         weighted = form @ by_terms
         gradients, hessians = (terms[:, None] @ weighted)[:, 0], by_terms.transpose(0, 2, 1) @ weighted
         places, size = self._places, len(unknowns)
@@ -89,7 +147,7 @@ class Shooting:
             return sparse.csc_array((blocks[kept], (rows[kept], columns[kept])), (height, size))
 
         unit, ties = sparse.diags_array(self.unit), sparse.diags_array(1 / self.unit[: self.ties])
-        return _Model(
+        return Model(
             np.bincount(places[places >= 0], gradients[places >= 0], size) * self.unit / self.cost_unit,
             unit @ assemble(hessians, places, size) @ unit / self.cost_unit,
             ties @ assemble(jacobians, own, self.ties) @ unit - sparse.eye_array(self.ties, size),
@@ -117,8 +175,10 @@ def _rows(integrator: Integrator) -> int:
     return 1 if integrator.actuator is None else 3
 
 
-def _substep(integrator: Integrator, backs: tuple[int, ...], inputs: Array, index: Array) -> tuple[Array, Array]:
-    """The substep's cubic, and the terms of its cost: the weighted positions at the stages, and the control."""
+def _substep(
+    integrator: Integrator, backs: tuple[int, ...], inputs: Array, index: Array, checked: bool = False
+) -> tuple[Array, Array, Array]:
+    """The substep's cubic; the terms of its cost, which are the weighted stages and the control; and its error."""
     cubics, controls = jnp.split(inputs, [len(inputs) - _rows(integrator) * integrator.field.controls])
     segments = dict(zip(backs, cubics.reshape(len(backs), 4, -1), strict=True))
     position, controls = (
@@ -126,8 +186,14 @@ def _substep(integrator: Integrator, backs: tuple[int, ...], inputs: Array, inde
         controls.reshape(_rows(integrator), -1),
     )
     arriving, step = controls[0] if integrator.actuator is None else controls[1:], index // integrator.substeps
-    found = integrator.substep(step, index - step * integrator.substeps, position, arriving, segments.__getitem__)
-    return found.cubic.ravel(), jnp.append(found.stages * jnp.sqrt(found.shares)[:, None, None], controls[0])
+    found = integrator.substep(
+        step, index - step * integrator.substeps, position, arriving, segments.__getitem__, checked
+    )
+    return (
+        found.cubic.ravel(),
+        jnp.append(found.stages * jnp.sqrt(found.shares)[:, None, None], controls[0]),
+        found.error,
+    )
 
 
 def _cost(integrator: Integrator, terms: Array) -> Array:
@@ -142,10 +208,10 @@ def _each(function: Callable[[Array, Array], Any], inputs: Array) -> Any:
     return one_kernel(loop, lambda index, row: (index + 1, function(row, index)), jnp.int32(0))[1]
 
 
-def _values(integrator: Integrator, inputs: Array, backs: tuple[int, ...]) -> tuple[Array, Array]:
-    def values(inputs: Array, index: Array) -> tuple[Array, Array]:
-        cubic, terms = _substep(integrator, backs, inputs, index)
-        return cubic, _cost(integrator, terms)
+def _values(integrator: Integrator, inputs: Array, backs: tuple[int, ...]) -> tuple[Array, Array, Array]:
+    def values(inputs: Array, index: Array) -> tuple[Array, Array, Array]:
+        cubic, terms, error = _substep(integrator, backs, inputs, index, checked=True)
+        return cubic, _cost(integrator, terms), error
 
     return _each(values, inputs)
 
@@ -153,7 +219,41 @@ def _values(integrator: Integrator, inputs: Array, backs: tuple[int, ...]) -> tu
 def _slopes(integrator: Integrator, inputs: Array, backs: tuple[int, ...]) -> Any:
     def with_terms(inputs: Array, index: Array) -> tuple[tuple[Array, Array], Array]:
         found = _substep(integrator, backs, inputs, index)
-        return found, found[1]
+        return found[:2], found[1]
 
     slopes, terms = _each(jax.jacfwd(with_terms, has_aux=True), inputs)
     return slopes, terms, jax.hessian(partial(_cost, integrator))(terms[0])
+
+
+def _secants(integrator: Integrator, inputs: Array, widths: Array, backs: tuple[int, ...]) -> Any:
+    """As `_slopes`. A secant is one-sided where the plant is undefined on the other side."""
+
+    def secant(values: Array) -> Array:
+        here, (up, down) = values[0], jnp.split(values[1:], 2)
+        sides = jnp.stack([up - here, here - down]) / widths[:, None]
+        return jnp.nan_to_num(jnp.nanmean(sides, 0)).T
+
+    def with_terms(inputs: Array, index: Array) -> tuple[tuple[Array, Array], Array]:
+        nearby = inputs + jnp.vstack([0 * widths, jnp.diag(widths), -jnp.diag(widths)])
+        cubics, terms, _ = jax.vmap(lambda row: _substep(integrator, backs, row, index))(nearby)
+        return (secant(cubics), secant(terms)), terms[0]
+
+    slopes, terms = _each(with_terms, inputs)
+    return slopes, terms, jax.hessian(partial(_cost, integrator))(terms[0])
+
+
+def _roll_out(integrator: Integrator, positions: Array, controls: Array, gain: Array) -> tuple[Array, Array]:
+    """All the cubics, from a ring long enough to keep them, and the controls. Feedback stops short of the limits."""
+    count, start = len(controls) * integrator.substeps, integrator.at_rest()
+    ring = jnp.zeros((max(1 << count.bit_length(), len(start.segments)), *start.segments.shape[1:]))
+
+    def step(motion: Motion, _: None) -> tuple[Motion, Array]:
+        planned = read(controls, motion.step)
+        wanted = planned - total(gain * (motion.position - read(positions, motion.step)))
+        low, high = (integrator.limited(motion, planned + way * jnp.inf) for way in (-1, 1))
+        planned = jnp.clip(planned, low, high)
+        control = jnp.clip(wanted, planned + 0.9 * (low - planned), planned + 0.9 * (high - planned))
+        return integrator.step(motion, control)[0], control
+
+    end, controls = one_kernel(partial(jax.lax.scan, length=len(controls)), step, start._replace(segments=ring))
+    return end.segments[:count], controls

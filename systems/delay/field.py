@@ -21,7 +21,7 @@ from systems.arguments import reals
 class Linearisation(NamedTuple):
     """ẋ ≈ offset + current · d + Σ delayed[i] · d(t − τᵢ) + gain · u, where d = x − x*.
 
-    `offset` is the drift at the set point, with a row for each of many times over the horizon.
+    `offset` is the drift at the set point, with a row for each time that was tried.
     `fastest` is the largest rate of the undelayed part, and `turns` counts how often the plant's
     change with t turns round over the horizon. It is None if t does not matter.
     """
@@ -87,11 +87,17 @@ class Field(eqx.Module):
             return jnp.asarray(self.dynamics(time, x, past, control), x.dtype).reshape(x.shape)
         return self.free(time, x, past) + total(self.gain(time, x, past) * control)
 
-    def linearise(self, start: np.ndarray, set_point: np.ndarray, delays: int, horizon: float) -> Linearisation:
+    def reads_time(self, states: int, delays: int) -> bool:
+        arguments = 0.0, np.zeros(states), np.zeros((delays, states)), np.zeros(self.controls)
+        with jax.enable_x64():
+            jaxpr = jax.make_jaxpr(lambda *given: self(*given))(*arguments).jaxpr
+        return any(atom is jaxpr.invars[0] for equation in jaxpr.eqns for atom in equation.invars)
+
+    def linearise(self, start: np.ndarray, set_point: np.ndarray, delays: int, times: np.ndarray) -> Linearisation:
         """Slopes averaged over time, halfway to the set point, where they stand for the whole way."""
         points = np.stack([set_point, (start + set_point) / 2, start])
         with jax.enable_x64():
-            slopes = jax.device_get(Compiled(self).call(_slopes, points, np.linspace(0, horizon, 128), delays=delays))
+            slopes = jax.device_get(Compiled(self).call(_slopes, points, times, delays=delays))
         offset, current, delayed, gain = (np.nan_to_num(x, posinf=0, neginf=0) for x in slopes)
         return Linearisation(
             offset[:, 0],

@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 import math
 from collections.abc import Callable
+from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import equinox as eqx
@@ -17,8 +18,9 @@ from jax.typing import ArrayLike
 from optics.xla.indexing import read, total, write
 from optics.xla.kernel import settled
 from systems.delay.actuator import Actuator
+from systems.delay.clock import Clock
 from systems.delay.field import Field
-from systems.delay.segments import fitted, hermite, lagged, locate, resampled, snap
+from systems.delay.segments import fitted, hermite, in_pieces, lagged, locate, resampled, rounded_off, snap, value
 
 if TYPE_CHECKING:
     from systems.delay.system import DelaySystem
@@ -28,6 +30,9 @@ MOST_SEGMENTS = 10**6
 
 FINEST = 16
 """The most substeps that are spent on putting the delays on the grid."""
+
+SINGLE_SUBSTEPS = 4096
+"""Over more substeps than this, what single precision rounds off a position is carried to the next."""
 
 WEIGHTS = np.array([1, 2, 2, 1])
 
@@ -47,18 +52,23 @@ class Motion(NamedTuple):
 
 
 class Substep(NamedTuple):
-    """The next position and the cubic that leads there; and for each piece, its four stages and its share."""
+    """The next position and the cubic that leads there; and for each piece, its four stages and its share.
+
+    `error` is by state, and is estimated only on request.
+    """
 
     position: Array
     cubic: Array
     stages: Array
     shares: Array | np.ndarray
+    error: Array
 
 
 class Integrator(eqx.Module):
     """A plant's step, as a pure function that can be differentiated and mapped.
 
-    A substep is cut into pieces wherever a control arrives inside it. `cutting` lists the controls that may.
+    A substep is cut into pieces wherever the `clock` breaks or a control arrives inside it. `cutting` lists
+    the controls that may. A plant that does not depend on t has no clock.
     """
 
     field: Field
@@ -74,17 +84,23 @@ class Integrator(eqx.Module):
     hermite: bool = eqx.field(static=True)
     actuator: Actuator | None = None
     cutting: tuple[int, ...] = eqx.field(static=True, default=())
+    clock: Clock | None = None
+    compensated: bool = eqx.field(static=True, default=False)
 
     @staticmethod
     def of(plant: DelaySystem, substeps: int | None = None) -> Integrator:
+        """By default, with the substeps that the delays and the rates near the start call for."""
         actuator, wait = None, np.array([snap(time / plant.dt) for time in plant.dead_time])
         if wait.any() or np.isfinite(plant.rate_limits).any():
             actuator = Actuator(plant.rest, wait, np.ones_like(wait), plant.rate_limits * plant.dt, int(wait.max()))
         costs = plant.state_cost, plant.control_cost, plant.control_bounds
         start, constant = plant.start - plant.set_point, np.eye(4, 1)[None] * (plant.history(0.0) - plant.set_point)
         lags, cubic = tuple((plant.delays / plant.dt).tolist()), plant.interpolation == "hermite"
-        whole = Integrator(plant.field, plant.set_point, start, constant, *costs, plant.dt, lags, 1, cubic, actuator)
+        whole = Integrator(
+            plant.field, plant.set_point, start, constant, *costs, plant.dt, lags, 1, cubic, actuator, (), plant.clock
+        )
         integrator = whole.with_substeps(substeps or plant.substeps or _substeps(plant))
+        integrator = dataclasses.replace(integrator, compensated=plant.steps * integrator.substeps > SINGLE_SUBSTEPS)
         if plant.history.constant:
             return integrator
         h, longest = plant.dt / integrator.substeps, max(integrator.lags, default=0.0)
@@ -133,6 +149,16 @@ class Integrator(eqx.Module):
     def restart(self, motion: Motion, shift: Array) -> Motion:
         return motion._replace(position=self.start + shift, step=jnp.int32(0), shift=shift)
 
+    def carried(self, motion: Motion, finer: Integrator) -> Motion:
+        """The same motion, for the same plant in a multiple of the substeps."""
+        ring, factor = np.zeros(jax.eval_shape(lambda: finer.at_rest()).segments.shape), finer.substeps // self.substeps
+        end = int(motion.step) * self.substeps
+        if kept := min(end, len(motion.segments)):
+            cubics = np.asarray(motion.segments)[np.arange(end - kept, end) % len(motion.segments)]
+            count = min(kept * factor, len(ring))
+            ring[np.arange(end * factor - count, end * factor) % len(ring)] = resampled(cubics, factor, count)
+        return motion._replace(segments=jnp.asarray(ring))
+
     def before_start(self, index: Array) -> Array:
         """The history's segment number `index`, which is negative."""
         return read(self.history, jnp.clip(index + len(self.history), 0, len(self.history) - 1))
@@ -147,37 +173,54 @@ class Integrator(eqx.Module):
 
     def step(self, motion: Motion, control: Array) -> tuple[Motion, Array]:
         """One step of dt, and its cost. The control is taken as it is, not `limited`, and is paid for now."""
+        return self.advance(motion, control, checked=False)[:2]
+
+    def advance(self, motion: Motion, control: Array, checked: bool) -> tuple[Motion, Array, Array]:
+        """The `step`, and if it is `checked`, the largest error of a substep."""
         mask, controls, arriving = len(motion.segments) - 1, motion.controls, control
         if self.actuator is not None and controls is not None:
             controls = self.actuator.record(controls, motion.step, control)
             arriving = self.actuator.arriving(controls, motion.step)
 
-        def substep(number: Any, carry: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
-            position, segments, spent = carry
-            index = motion.step * self.substeps + number
+        def substep(number: Any, carry: tuple[Array, ...]) -> tuple[Array, ...]:
+            position, segments, spent, worst = carry
+            # The first may wrap round, as the ring does. The second stops growing once the history is out of reach.
+            index, early = (step * self.substeps + number for step in (motion.step, jnp.minimum(motion.step, beyond)))
 
             def segment(back: int) -> Array:
-                given = self.before_start(index - back) + np.eye(4, 1) * motion.shift
-                return jnp.where(index < back, given, read(segments, (index - back) & mask))
+                given = self.before_start(early - back) + np.eye(4, 1) * motion.shift
+                return jnp.where(early < back, given, read(segments, (index - back) & mask))
 
-            position, cubic, stages, shares = self.substep(motion.step, number, position, arriving, segment)
-            return position, write(segments, index & mask, cubic), spent + self.cost(stages, shares, control)
+            owed = None
+            if self.compensated and position.dtype == jnp.float32:
+                owed = jnp.where(early > 0, rounded_off(read(segments, (index - 1) & mask), position), 0)
+            found = self.substep(motion.step, number, position, arriving, segment, checked, owed)
+            spent += self.cost(found.stages, found.shares, control)
+            return found.position, write(segments, index & mask, found.cubic), spent, jnp.maximum(worst, found.error)
 
-        carry = motion.position, motion.segments, jnp.zeros(())
-        position, segments, cost = (
+        beyond = len(motion.segments) // self.substeps + 1
+        carry = motion.position, motion.segments, jnp.zeros(()), jnp.zeros_like(motion.position)
+        position, segments, cost, error = (
             substep(0, carry) if self.substeps == 1 else jax.lax.fori_loop(0, self.substeps, substep, carry)
         )
-        return Motion(position, motion.step + 1, segments, motion.shift, controls), cost
+        return Motion(position, motion.step + 1, segments, motion.shift, controls), cost, error
 
     def substep(
-        self, step: Array, number: Array | int, position: Array, arriving: Array, segment: Callable[[int], Array]
+        self,
+        step: Array,
+        number: Array | int,
+        position: Array,
+        arriving: Array,
+        segment: Callable[[int], Array],
+        checked: bool,
+        owed: Array | None = None,
     ) -> Substep:
         """`arriving` is the control, or the actuator's two rows, and `segment` gives a cubic by how far back it is."""
         h, segments = self.dt / self.substeps, {back: segment(back) for back in self.reach}
         switch = None if self.actuator is None else self.actuator.switch * self.substeps - number
 
-        def piece(begin: Any, end: Any, first: Array) -> tuple[Array, Array, Array, Array]:
-            """From θ = begin to end: the change, the slopes at both ends times the length, and the stages."""
+        def piece(begin: Any, end: Any, first: Array) -> tuple[Array, ...]:
+            """From θ = begin to end: the change, the slopes at both ends times the length, the stages and the error."""
             middle, length, control = (begin + end) / 2, (end - begin) * h, arriving
             if self.actuator is not None:
                 control = self.actuator.gain * jnp.where(middle < switch, arriving[0], arriving[1])
@@ -194,24 +237,36 @@ class Integrator(eqx.Module):
 
             def velocity(stage: Any, here: Array, slope: Array | None) -> Array:
                 past = jnp.array([delayed(lag, stage, here, slope) for lag in self.lags], here.dtype)
-                past, time = past.reshape(len(self.lags), len(here)), (step * self.substeps + number + stage) * h
-                return settled(self.field(time, self.set_point + here, self.set_point + past, control))
+                past = self.set_point + past.reshape(len(self.lags), len(here))
+                field = partial(self.field, x=self.set_point + here, past=past, control=control)
+                if self.clock is None:
+                    return settled(field(0.0))
+                shares = (number + jnp.array([stage, begin, end], here.dtype)) / self.substeps
+                return settled(self.clock.tell(field, self.dt, step, shares))
 
             k1 = velocity(begin, first, None)
             k2 = velocity(middle, second := first + length / 2 * k1, k1)
             k3 = velocity(middle, third := first + length / 2 * k2, k2)
             k4 = velocity(end, fourth := first + length * k3, k3)
             change = length / 6 * (k1 + 2 * k2 + 2 * k3 + k4)
-            return change, length * k1, length * k4, jnp.stack([first, second, third, fourth])
+            error, ends = jnp.zeros_like(first), (length * k1, length * k4)
+            if checked:  # the defect of the cubic, a quarter of the way along
+                here, slope = value(hermite(first, change, *ends), 0.25), (18 * change + 3 * ends[0] - 5 * ends[1]) / 16
+                error = jnp.abs(length * velocity((begin + middle) / 2, here, k1) - slope)
+            return change, *ends, jnp.stack([first, second, third, fourth]), error
 
+        cuts = [] if switch is None else [switch[i, None] for i in self.cutting]
+        if self.clock is not None and self.clock.crowd:
+            cuts.append(self.clock.breaks(step) * self.substeps - number)
         shares: Array | np.ndarray
-        if switch is not None and self.cutting:
-            change, first, last, stages, shares = _pieces(piece, position, [switch[i] for i in self.cutting])
+        if cuts:
+            change, first, last, stages, error, shares = in_pieces(piece, position, jnp.concatenate(cuts))
         else:
-            change, first, last, stages = piece(0.0, 1.0, position)
+            change, first, last, stages, error = piece(0.0, 1.0, position)
             stages, shares = stages[None], np.ones(1)
+        change = change if owed is None else change + owed
         slopes = (first, last) if self.hermite else (change, change)
-        return Substep(position + change, hermite(position, change, *slopes), stages, shares)
+        return Substep(position + change, hermite(position, change, *slopes), stages, shares, error)
 
     def cost(self, stages: Array, shares: Array | np.ndarray, control: Array) -> Array:
         """Of one substep, integrated by the same rule as the state."""
@@ -222,29 +277,6 @@ class Integrator(eqx.Module):
 def quadratic(matrix: Any, vector: Array) -> Array:
     """vᵀ M v, along the last axis."""
     return total(vector * total(matrix * vector[..., None, :]))
-
-
-def _pieces(piece: Callable[..., Any], position: Array, cuts: list[Array]) -> tuple[Array, ...]:
-    """A substep cut at each θ of `cuts` that lies inside it.
-
-    Its slopes are those of the cubic with the same ends, mean and first moment as the pieces have together,
-    so that a delay passes on the right integral of a path with corners.
-    """
-
-    def following(carry: tuple[Array, ...], _: None) -> tuple[tuple[Array, ...], tuple[Array, Array]]:
-        begin, moved, mean, moment = carry
-        end = jnp.ones_like(begin)
-        for cut in cuts:
-            end = jnp.where((cut > begin) & (cut < end), cut, end)
-        share, (change, first, last, stages) = end - begin, piece(begin, end, position + moved)
-        area = share * (moved + change / 2 + (first - last) / 12)
-        moment += area * (begin + end - 1) / 2 + share**2 * (change / 10 - (first + last) / 120)
-        return (end, moved + change, mean + area, moment), (stages, share)
-
-    start = jnp.zeros((), position.dtype), *[jnp.zeros_like(position)] * 3
-    (_, change, mean, moment), (stages, shares) = jax.lax.scan(following, start, length=len(cuts) + 1)
-    both, difference = 6 * change - 60 * moment, 6 * mean - 3 * change
-    return change, both + difference, both - difference, stages, shares
 
 
 def _substeps(plant: DelaySystem) -> int:

@@ -35,6 +35,7 @@ class Scales:
         curvature: what a wrong control costs per unit of time, as a quadratic form.
         rate: the peak cost per unit of time.
         time: how long the plant takes to settle.
+        steadying: a gain on the state that keeps a search for the optimum near its path. It is for no learner.
     """
 
     state: np.ndarray
@@ -45,6 +46,7 @@ class Scales:
     curvature: np.ndarray
     rate: float
     time: float
+    steadying: np.ndarray
 
     @property
     def value(self) -> float:
@@ -89,7 +91,9 @@ def scales(plant: DelaySystem) -> Scales:
     moves = [plant.sensor.exact(plant.set_point + move) - centre for move in (*np.diag(state), *np.diag(-state))]
     observation, curvature = _positive(np.abs(moves).max(0)), control_cost + bend * plant.dt / dt**2
     control = np.abs(controls).max(0)
-    return Scales(state, observation, control, noise, float(persistence), curvature, float(rates.max()), float(time))
+    steadying = feedback[:, :n] * (plant.dead_time == 0)[:, None]
+    rate = float(rates.max())
+    return Scales(state, observation, control, noise, float(persistence), curvature, rate, float(time), steadying)
 
 
 def _positive(sizes: np.ndarray) -> np.ndarray:

@@ -3,9 +3,12 @@
 import math
 from collections.abc import Callable, Mapping
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+
+from optics.xla.indexing import largest
 
 NODES = (1 - np.cos(np.pi * (np.arange(4) + 0.5) / 4)) / 2
 """Chebyshev's, which lie inside a segment, so that a jump between two stays sharp."""
@@ -62,3 +65,32 @@ def resampled(cubics: np.ndarray, ratio: float, lag: float) -> np.ndarray:
         return np.einsum("tk,tkn->tn", (times / ratio - index)[:, None] ** np.arange(4), cubics[index])
 
     return fitted(path, lag)
+
+
+def rounded_off(cubic: Array, position: Array) -> Array:
+    """How far the last cubic led beyond the position, unless something other than rounding has moved that."""
+    owed = jax.lax.stop_gradient(cubic[1] + cubic[2] + cubic[3] - (position - cubic[0]))
+    return jnp.where(jnp.abs(owed) <= np.finfo(np.float32).eps * jnp.abs(position), owed, 0)
+
+
+def in_pieces(
+    piece: Callable[[Array, Array, Array], tuple[Array, ...]], position: Array, cuts: Array
+) -> tuple[Array, ...]:
+    """A substep cut at each θ of `cuts` that lies inside it. It gives what a `piece` does, and then their shares.
+
+    Its slopes are those of the cubic with the same ends, mean and first moment as the pieces have together,
+    so that a delay passes on the right integral of a path with corners.
+    """
+
+    def following(carry: tuple[Array, ...], _: None) -> tuple[tuple[Array, ...], tuple[Array, Array]]:
+        begin, moved, mean, moment, worst = carry
+        end = -largest(-jnp.where((cuts > begin) & (cuts < 1), cuts, 1))
+        share, (change, first, last, stages, error) = end - begin, piece(begin, end, position + moved)
+        area = share * (moved + change / 2 + (first - last) / 12)
+        moment += area * (begin + end - 1) / 2 + share**2 * (change / 10 - (first + last) / 120)
+        return (end, moved + change, mean + area, moment, jnp.maximum(worst, error)), (stages, share)
+
+    start = jnp.zeros((), position.dtype), *[jnp.zeros_like(position)] * 4
+    (_, change, mean, moment, error), (stages, shares) = jax.lax.scan(following, start, length=len(cuts) + 1)
+    both, difference = 6 * change - 60 * moment, 6 * mean - 3 * change
+    return change, both + difference, both - difference, stages, error, shares

@@ -2,16 +2,11 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
 from typing import Any
 
-import jax
 import numpy as np
-from jax import Array
 
-from optics.interpreter.program import Compiled
-from optics.xla.kernel import one_kernel
-from systems.delay.integrator import Integrator, Motion
+from systems.delay.refinement import Follower
 from systems.delay.system import DelaySystem
 
 
@@ -46,7 +41,7 @@ class Trajectory:
 def simulate(
     plant: DelaySystem, controls: Any = None, *, feedback: Callable[[np.ndarray], Any] | None = None
 ) -> Trajectory:
-    """Run the plant over its horizon, in double precision.
+    """Run the plant over its horizon, in double precision, with as many substeps as its path needs.
 
     >>> plant = DelaySystem(drift=lambda t, x, past: -past[0], input_gain=[[1.0]], delays=[1.0],
     ...                     history=[1.0], dt=0.1, horizon=2.0)
@@ -77,8 +72,7 @@ def _open_loop(plant: DelaySystem, times: np.ndarray, controls: Any) -> tuple[np
         given = given[:, None]
     if given.shape not in ((), shape[1:], shape) or not np.isfinite(given).all():
         raise ValueError(f"controls must be finite, and shaped {shape} or {shape[1:]}, found the shape {given.shape}")
-    with jax.enable_x64():
-        return jax.device_get(Compiled(plant.integrator).call(_follow, np.broadcast_to(given, shape)))
+    return Follower(plant, plant.first_integrator).follow(np.broadcast_to(given, shape), plant.steps)[:3]
 
 
 def _closed_loop(plant: DelaySystem, feedback: Any) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -89,28 +83,15 @@ def _closed_loop(plant: DelaySystem, feedback: Any) -> tuple[np.ndarray, np.ndar
     positions, actions, costs = (
         np.full((plant.steps, *size), np.nan) for size in ([plant.states], [plant.controls], [])
     )
-    with jax.enable_x64():
-        integrator = Compiled(plant.integrator)
-        motion, state = integrator.call(Integrator.at_rest), plant.start.copy()
+    follower, state = Follower(plant, plant.first_integrator), plant.start.copy()
     for step in range(plant.steps):
         if step % hold == 0:
             control = np.asarray(feedback(plant.sensor.exact(state)), float)
         if control.shape not in ((), (plant.controls,)):
             raise ValueError(f"feedback must give a control shaped ({plant.controls},), found {control.shape}")
-        with jax.enable_x64():
-            motion, outcome = integrator.call(_step, motion, np.broadcast_to(control, plant.controls))
-        positions[step], actions[step], costs[step] = outcome
-        state = plant.set_point + positions[step]
-        if not np.isfinite([*state, costs[step]]).all():
+        stretch = follower.follow(np.broadcast_to(control, (1, plant.controls)), 1)
+        (positions[step],), (actions[step],), (costs[step],) = stretch[:3]
+        if not stretch.finite:
             break
+        state = plant.set_point + positions[step]
     return positions, actions, costs
-
-
-def _step(integrator: Integrator, motion: Motion, control: Array) -> tuple[Motion, tuple[Array, Array, Array]]:
-    control = integrator.limited(motion, control)
-    motion, cost = integrator.step(motion, control)
-    return motion, (motion.position, control, cost)
-
-
-def _follow(integrator: Integrator, controls: Array) -> tuple[Array, Array, Array]:
-    return one_kernel(partial(jax.lax.scan, xs=controls), partial(_step, integrator), integrator.at_rest())[1]

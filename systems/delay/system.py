@@ -14,9 +14,11 @@ import numpy as np
 from optics.counts import whole
 from optics.wording import counted
 from systems.arguments import cost_matrix, duration, vector
+from systems.delay.clock import Clock
 from systems.delay.field import Field, Linearisation, traced
 from systems.delay.integrator import MOST_SEGMENTS, Integrator
 from systems.delay.plant import Aids, Plant, Sensor
+from systems.delay.refinement import resolved
 from systems.environment import Environment
 
 MOST_STEPS = 10**8
@@ -49,7 +51,7 @@ class DelaySystem:
         observe: what a controller sees: the indices of some states, a matrix, or a function of x.
         measurement_noise: the standard deviation of the noise on each observed channel.
         interpolation: of the past between steps, "hermite" (cubic) or "linear".
-        substeps: integration steps for each dt. By default, enough for the delays and the stiffness.
+        substeps: integration steps for each dt. By default, as many as an estimate of the error calls for.
     """
 
     def __init__(
@@ -106,7 +108,9 @@ class DelaySystem:
         self.control_bounds = _bounds(control_bounds, m)
         self.rest = np.clip(0, *self.control_bounds)
         if dynamics is not None:
-            self.field = Field.general(dynamics, self._chord(), n, len(self.delays))
+            low, high = self.strong_controls
+            chord = np.stack([self.rest, np.where(high - self.rest >= self.rest - low, high, low)])
+            self.field = Field.general(dynamics, chord, n, len(self.delays))
         self.dead_time = vector(dead_time, "dead_time", m)
         if not ((self.dead_time >= 0) & (self.dead_time <= MOST_SEGMENTS * self.dt)).all():
             raise ValueError(f"dead_time must be from 0 to {MOST_SEGMENTS:,} steps of dt, found {dead_time}")
@@ -115,12 +119,12 @@ class DelaySystem:
             raise ValueError(f"rate_limits must be positive, found {rate_limits}")
         self.sensor = _sensor(observe, measurement_noise, n)
 
-    def _chord(self) -> np.ndarray:
-        """The control at rest, and one that costs as much as the start does, on the side that has more room."""
-        error, (low, high) = self.start - self.set_point, self.control_bounds
+    @property
+    def strong_controls(self) -> np.ndarray:
+        """Below and above the control at rest, the ones that cost as much as the start does, within the bounds."""
+        error = self.start - self.set_point
         size = np.sqrt((error @ self.state_cost @ error or 1.0) / np.diag(self.control_cost))
-        far = self.rest + np.where(high - self.rest >= self.rest - low, size, -size)
-        return np.stack([self.rest, np.clip(far, low, high)])
+        return np.clip(self.rest + np.outer([-1, 1], size), *self.control_bounds)
 
     def replace(self, **changes: Any) -> DelaySystem:
         """The same plant with some arguments changed."""
@@ -129,11 +133,30 @@ class DelaySystem:
     @cached_property
     def linearisation(self) -> Linearisation:
         """The plant to first order, on the way from its start to its set point."""
-        return self.field.linearise(self.start, self.set_point, len(self.delays), self.horizon)
+        times = np.linspace(0, self.horizon, 1 if self.clock is None else 128)
+        return self.field.linearise(self.start, self.set_point, len(self.delays), times)
+
+    @cached_property
+    def clock(self) -> Clock | None:
+        """Where the plant jumps with t. It is None if t does not matter."""
+        if not self.field.reads_time(self.states, len(self.delays)):
+            return None
+        # Beside the start and the set point, a state at which no term is likely to vanish.
+        odd = self.start + (np.abs(self.start) + 1) * np.random.default_rng(0).uniform(0.1, 0.5, self.states)
+        samples = np.repeat(np.stack([self.start, self.set_point, odd])[:, None], 1 + len(self.delays), 1)
+        return Clock.of(
+            self.field, samples, np.vstack([self.strong_controls, self.strong_controls[1]]), self.dt, self.steps
+        )
+
+    @cached_property
+    def first_integrator(self) -> Integrator:
+        """With the substeps that are tried first."""
+        return Integrator.of(self)
 
     @cached_property
     def integrator(self) -> Integrator:
-        return Integrator.of(self)
+        """With substeps for any ordinary path, as training needs them."""
+        return resolved(self)
 
     def environment(self, aids: Aids | None = None) -> Environment:
         """The plant as a context, whose reward is minus the cost of each step."""

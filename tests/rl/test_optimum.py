@@ -1,10 +1,14 @@
+import dataclasses
+
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from scipy.integrate import quad
 from scipy.optimize import lsq_linear, minimize
 
 import rl
 import systems
+from rl.reporting.solutions import report
 
 
 @pytest.mark.parametrize(
@@ -107,7 +111,7 @@ def test_a_dead_time_off_the_grid_and_a_rate_limit_agree_with_bounded_least_squa
 def test_the_optimum_of_dynamics_that_are_not_affine():
     """ẋ = −u² x with the cost x² + u² is best served by all of u at first; compare with SciPy on the closed form."""
     plant = systems.DelaySystem(
-        dynamics=lambda t, x, past, u: -(u**2) * x, history=1, control_bounds=(-1, 2), dt=0.25, horizon=3, substeps=4
+        dynamics=lambda t, x, past, u: -(u**2) * x, history=1, control_bounds=(-1, 2), dt=0.25, horizon=3
     )
 
     def cost(rates):
@@ -116,3 +120,37 @@ def test_the_optimum_of_dynamics_that_are_not_affine():
 
     fit = minimize(cost, np.ones(12), bounds=[(1e-6, 4)] * 12)
     assert rl.optimal_control(plant).cost == pytest.approx(fit.fun, rel=1e-3)
+
+
+@pytest.mark.slow
+def test_a_tank_that_starts_or_ends_empty_has_an_optimum():
+    """To empty ẋ = u − √x, Bellman's equation gives V′ = 2 (√(x + x²) − √x). Filling is checked by replay."""
+    emptying = scalar(0, dt=0.05, horizon=5).replace(drift=lambda t, x, past: -jnp.sqrt(jnp.maximum(x, 0)))
+    value = quad(lambda x: 2 * (np.sqrt(x + x**2) - np.sqrt(x)), 0, 1)[0]
+    assert rl.optimal_control(emptying).cost == pytest.approx(value, rel=1e-3)
+    filling = emptying.replace(drift=lambda t, x, past: -jnp.sqrt(x), history=0, set_point=1, control_bounds=(0, 2))
+    best = rl.optimal_control(filling)
+    assert best.converged
+    assert systems.simulate(filling, best.actions).cost == pytest.approx(best.cost, rel=1e-3)
+
+
+@pytest.mark.slow
+def test_dry_friction_gets_the_best_path_found_and_is_labelled_so():
+    """A mass that friction can hold still, beside one whose friction is smoothed."""
+    mass = {"input_gain": [0, 1], "history": [1, 0], "dt": 0.1, "horizon": 4, "control_cost": 0.1}
+    rough = systems.DelaySystem(drift=lambda t, x, past: [x[1], -jnp.sign(x[1]) / 2], **mass)
+    smooth = rl.optimal_control(rough.replace(drift=lambda t, x, past: [x[1], -jnp.tanh(x[1] / 0.01) / 2]))
+    summary, table = report("mass", rough)
+    assert (summary["converged"], next(iter(table.columns[0].cells))) == (False, "best found")
+    assert summary["optimum_cost"] == pytest.approx(smooth.cost, rel=0.01)
+    assert summary["optimum_cost"] == pytest.approx(systems.simulate(rough, summary["actions"]).cost, rel=1e-3)
+    assert "best found" in repr(dataclasses.replace(smooth, converged=False)) and "best found" not in repr(smooth)
+
+
+@pytest.mark.slow
+def test_the_optimum_takes_a_dose_and_a_stiff_zero_delay_into_account():
+    """With a control too dear to use, the cost is that of ẋ = −60 x after a dose of 1."""
+    plant = scalar(0, delays=[0], history=[0], dt=0.05, horizon=1, control_cost=1e3).replace(
+        drift=lambda t, x, past: -60 * past[0] + 1e5 * ((t > 0.51) & (t < 0.51001))
+    )
+    assert rl.optimal_control(plant).cost == pytest.approx(1 / 120, rel=1e-3)

@@ -132,13 +132,13 @@ def test_a_burn_in_continues_the_free_motion():
 
 
 def test_time_stays_exact_over_a_million_steps_in_single_precision():
-    """ẋ = t − 99,999.9 for the last step alone, which only a time that has not drifted can hit."""
+    """ẋ = 1 for the last 0.13 alone, which only a time that has not drifted can hit."""
     long = plant(drift=lambda t, x, past: jnp.where(t > 99_999.87, 1.0, 0.0), history=[0.0], horizon=1e5)
     program = optics.compile(long.environment()(optics.Lens(jnp.zeros_like)))
     episode = program.run(program.init(), 10**6).memory["environment/observe"]
     assert episode.state.motion.position.dtype == jnp.float32
     assert (episode.state.motion.step, episode.elapsed, episode.ledger.episodes) == (10**6, 10**6, 1)
-    assert episode.state.motion.position[0] == pytest.approx(0.1 + 0.1 / 6, rel=1e-4)
+    assert episode.state.motion.position[0] == pytest.approx(0.13, rel=1e-4)
     assert simulate(long).times[-1] == 1e5
 
 

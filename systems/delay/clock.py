@@ -18,6 +18,7 @@ from jax import Array
 from jax.extend.core import Jaxpr, Literal, Var
 
 from optics.interpreter.program import Compiled
+from optics.wires import keyless
 from optics.xla.indexing import read
 from systems.delay.field import Field
 
@@ -33,6 +34,7 @@ SINGLE_STEPS = 2**14
 BATCH = 2048
 
 _CALLS = {"jit": "jaxpr", "closed_call": "call_jaxpr", "custom_jvp_call": "call_jaxpr"}
+_NO_SLOPE = {"pure_callback", "custom_vjp_call"}
 _STEPPED = {"floor", "ceil", "round", "sign"}
 
 
@@ -131,7 +133,11 @@ def _abrupt(velocities: Callable[[np.ndarray], np.ndarray], times: np.ndarray, d
     near, far = (np.abs(left + right - 2 * after) for left, right in (around[:2], around[2:]))
     rounding = 1e-9 * np.abs([before, after, *around]).max(0)
     moves = np.abs(around[1] - after) + np.abs(before - around[0])
-    return ((np.abs(after - before) > 1e-3 * moves + rounding) | (near > far / 2 + rounding)).any(1)
+    peaks = np.where(near > far / 2 + rounding, near, 0).max(1)
+    # A few cuts at the highest peaks in a step are enough for the estimate of the error to notice the rest.
+    order = np.lexsort((-peaks, steps := np.floor(times / dt)))
+    ranks = np.argsort(order) - np.searchsorted(steps, steps)
+    return (np.abs(after - before) > 1e-3 * moves + rounding).any(1) | (peaks > 0) & (ranks < 3)
 
 
 def _watch(field: Field, times: Array, samples: Array, controls: Array) -> tuple[Array, Array, Array]:
@@ -139,13 +145,12 @@ def _watch(field: Field, times: Array, samples: Array, controls: Array) -> tuple
     traced = jax.make_jaxpr(lambda *given: field(*given))(times[0], samples[0, 0], samples[0, 1:], controls[0])
 
     def values(time: Array) -> tuple[list[Array], list[Array]]:
-        smooth: list[Array] = []
-        discrete: list[Array] = []
-        _interpret(traced.jaxpr, [*traced.consts, time, None, None, None], smooth, discrete)
-        return smooth, discrete
+        seen = {id(time): (time, False)}
+        _interpret(traced.jaxpr, [*traced.consts, time, None, None, None], seen)
+        return [x for x, stepped in seen.values() if not stepped], [x for x, stepped in seen.values() if stepped]
 
     def mark(arrays: list[Array], seed: int) -> Array:
-        flat = jnp.nan_to_num(jnp.concatenate([jnp.zeros(1), *(x.ravel().astype(float) for x in arrays)]))
+        flat = jnp.nan_to_num(jnp.concatenate([jnp.zeros(1), *(keyless(x).real.ravel().astype(float) for x in arrays)]))
         weights = np.random.default_rng(seed).integers(2**62, size=len(flat))
         return (flat.astype(int) * weights).sum()
 
@@ -157,10 +162,11 @@ def _watch(field: Field, times: Array, samples: Array, controls: Array) -> tuple
     return jax.vmap(at)(times)
 
 
-def _interpret(
-    jaxpr: Jaxpr, given: Sequence[Array | None], smooth: list[Array], discrete: list[Array]
-) -> list[Array | None]:
-    """Evaluate all that needs no unknown input, which is None, and collect the values."""
+def _interpret(jaxpr: Jaxpr, given: Sequence[Array | None], seen: dict[int, tuple[Array, bool]]) -> list[Array | None]:
+    """Evaluate all that needs no unknown input, which is None.
+
+    Whatever follows from a value in `seen` joins it there, by its identity, with whether it moves in steps.
+    """
     known = dict(zip([*jaxpr.constvars, *jaxpr.invars], given, strict=True))
 
     def look(atoms: Sequence[Var | Literal]) -> list[Array | None]:
@@ -170,19 +176,16 @@ def _interpret(
         name, inputs = equation.primitive.name, look(equation.invars)
         if name in _CALLS:
             inner = equation.params[_CALLS[name]]
-            known |= zip(
-                equation.outvars, _interpret(inner.jaxpr, [*inner.consts, *inputs], smooth, discrete), strict=True
-            )
+            known |= zip(equation.outvars, _interpret(inner.jaxpr, [*inner.consts, *inputs], seen), strict=True)
         elif all(x is not None for x in inputs):
             variables = list(dict.fromkeys(x for x in equation.invars if isinstance(x, Var)))
             alone = jaxpr.replace(constvars=[], invars=variables, outvars=equation.outvars, eqns=[equation])
-            outputs = jax.core.eval_jaxpr(alone, [], *look(variables))
+            arguments = jax.lax.stop_gradient(look(variables)) if name in _NO_SLOPE else look(variables)
+            outputs = jax.core.eval_jaxpr(alone, [], *arguments)
             known |= zip(equation.outvars, outputs, strict=True)
-            for x in outputs:
-                if jnp.issubdtype(x.dtype, jnp.floating):
-                    (discrete if name in _STEPPED else smooth).append(jnp.asarray(x))
-                elif jnp.issubdtype(x.dtype, jnp.integer) or x.dtype == bool:
-                    discrete.append(jnp.asarray(x))
-            if name == "rem":
-                discrete.append(jnp.round((inputs[0] - outputs[0]) / inputs[1]))
+            if any(id(x) in seen for x in inputs):
+                seen |= {id(x): (x, name in _STEPPED or not jnp.issubdtype(x.dtype, jnp.floating)) for x in outputs}
+                if name == "rem":
+                    quotient = jnp.round((inputs[0] - outputs[0]) / inputs[1])
+                    seen[id(quotient)] = quotient, True
     return look(jaxpr.outvars)

@@ -137,12 +137,11 @@ class Follower:
         path = np.vstack([*self._positions, stretch.positions[: int(stretch.finite)]])
         strayed = np.maximum.accumulate(np.abs(path - path[0]), axis=0).max(1)[: len(path) - (not ended)]
         runaway = 0 < 10 * strayed[len(strayed) // 2] < strayed[-1]
-        if ended:
-            if runaway or not self._rebounds(path, stretch.actions[stretch.finite]):
-                return
-        elif count == 1 and self._steps < plant.steps:
-            if runaway or not self._compiled.call(_follow, motion, self._extent, controls, count)[1][-1]:
-                return
+        if ended and (runaway or not self._rebounds(path, stretch.actions[stretch.finite])):
+            return
+        going_on = not ended and count == 1 and self._steps < plant.steps
+        if going_on and (runaway or not self._compiled.call(_follow, motion, self._extent, controls, count)[1][-1]):
+            return
         raise Unresolved(
             f"the plant is too stiff or too fast for dt = {plant.dt:g}: {self._integrator.substeps:,} substeps "
             f"do not resolve it up to t = {(len(path) - 1 + ended) * plant.dt:g}; use a smaller dt"

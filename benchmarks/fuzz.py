@@ -174,7 +174,7 @@ def work(first, end):
     for seed in range(first, end):
         print(seed, flush=True)
         faulthandler.dump_traceback_later(PATIENCE, exit=True)
-        with mock.patch.object(kernel, "_tagged", lambda function, *inputs: function(*inputs)):
+        with mock.patch.object(kernel, "set_xla_metadata", lambda outputs, **_: outputs):
             plain = case(seed)
         for found, expected in zip(case(seed), plain, strict=True):
             np.testing.assert_allclose(found, expected, rtol=1e-4, atol=1e-6)

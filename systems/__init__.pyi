@@ -12,9 +12,12 @@ from .catalogue import make as make
 from .catalogue import names as names
 from .catalogue import settings as settings
 from .data.dataset import Dataset as Dataset
+from .data.identification.fit import Fit as Fit
+from .data.identification.fit import identify as identify
 from .delay.simulation import Trajectory as Trajectory
 from .delay.simulation import simulate as simulate
 from .delay.system import DelaySystem as DelaySystem
+from .delay.transfer import from_transfer as from_transfer
 from .environment import Environment as Environment
 from .environment import Feedback as Feedback
 from .environment import Simulator as Simulator

@@ -48,7 +48,8 @@ class Shooting:
     def __init__(self, plant: DelaySystem, integrator: Integrator) -> None:
         self.plant, self.integrator, n, m = plant, integrator, plant.states, plant.controls
         count, backs = plant.steps * integrator.substeps, sorted({1, *integrator.reach})
-        if (entries := count * (4 * n * len(backs) + m * _rows(integrator)) ** 2) > MOST_ENTRIES:
+        ages, sources = _reads(integrator)
+        if (entries := count * (4 * n * len(backs) + len(ages)) ** 2) > MOST_ENTRIES:
             raise NoOptimum(
                 f"optimal_control would need {entries:,} second derivatives, and the limit is {MOST_ENTRIES:,}; "
                 "use a shorter horizon or a longer dt"
@@ -67,13 +68,10 @@ class Shooting:
         index = np.arange(count)[:, None] - np.array(backs)
         known = integrator.history[np.clip(index + len(integrator.history), 0, len(integrator.history) - 1)]
         cubics = np.where(index[..., None] < 0, -1, index[..., None] * 4 * n + np.arange(4 * n)).reshape(count, -1)
-        waits = np.zeros(m, int) if integrator.actuator is None else np.floor(integrator.actuator.wait).astype(int)
-        ages = np.array([0 * waits, waits + 1, waits])[: _rows(integrator)]
-        sent = np.arange(count)[:, None, None] // integrator.substeps - ages
-        controls = np.where(sent < 0, -1, self.ties + sent * m + np.arange(m)).reshape(count, -1)
-        self._places = np.hstack([cubics, controls])
-        self._known = np.hstack([known.reshape(count, -1), np.tile(plant.rest, (count, len(ages)))])
-        self._units = np.concatenate([np.tile(natural.state, 4 * len(backs)), np.tile(natural.noise, len(ages))])
+        sent = np.arange(count)[:, None] // integrator.substeps - ages
+        self._places = np.hstack([cubics, np.where(sent < 0, -1, self.ties + sent * m + sources)])
+        self._known = np.hstack([known.reshape(count, -1), np.tile(plant.rest[sources], (count, 1))])
+        self._units = np.concatenate([np.tile(natural.state, 4 * len(backs)), natural.noise[sources]])
         self._compiled.prepare(_slopes, self._known, backs=self._backs)
 
     def _call(self, function: Callable[..., Any], unknowns: np.ndarray, *more: np.ndarray) -> Any:
@@ -170,36 +168,43 @@ def _limits(plant: DelaySystem, unit: np.ndarray, ties: int) -> tuple[sparse.csr
     return sides[np.isfinite(edges)], edges[np.isfinite(edges)], np.append(np.zeros(ties), controls)
 
 
-def _rows(integrator: Integrator) -> int:
-    """How many controls a substep reads."""
-    return 1 if integrator.actuator is None else 3
+def _reads(integrator: Integrator) -> tuple[np.ndarray, np.ndarray]:
+    """The age in steps, and the index, of each control that a substep reads: its own, the last, and those arriving."""
+    m, actuator = integrator.field.controls, integrator.actuator
+    ages = [np.zeros(m), *[np.ones(m)] * (integrator.move_cost is not None)]
+    ages += [] if actuator is None else [np.ravel(actuator.wait) + 1, np.ravel(actuator.wait)]
+    return np.concatenate(ages).astype(int), np.arange(sum(map(len, ages))) % m
+
+
+def _paid(integrator: Integrator) -> int:
+    """How many of those enter the cost."""
+    return integrator.field.controls * (1 if integrator.move_cost is None else 2)
 
 
 def _substep(
     integrator: Integrator, backs: tuple[int, ...], inputs: Array, index: Array, checked: bool = False
 ) -> tuple[Array, Array, Array]:
     """The substep's cubic; the terms of its cost, which are the weighted stages and the control; and its error."""
-    cubics, controls = jnp.split(inputs, [len(inputs) - _rows(integrator) * integrator.field.controls])
-    segments = dict(zip(backs, cubics.reshape(len(backs), 4, -1), strict=True))
-    position, controls = (
-        jnp.where(index == 0, integrator.start, total(segments[1].T)),
-        controls.reshape(_rows(integrator), -1),
-    )
-    arriving, step = controls[0] if integrator.actuator is None else controls[1:], index // integrator.substeps
+    size, actuator = 4 * len(integrator.start) * len(backs), integrator.actuator
+    cubics, paid, arriving = jnp.split(inputs, [size, size + _paid(integrator)])
+    segments, step = dict(zip(backs, cubics.reshape(len(backs), 4, -1), strict=True)), index // integrator.substeps
+    position = jnp.where(index == 0, integrator.start, total(segments[1].T))
+    arriving = paid if actuator is None else arriving.reshape(2, *actuator.wait.shape)
     found = integrator.substep(
         step, index - step * integrator.substeps, position, arriving, segments.__getitem__, checked
     )
     return (
         found.cubic.ravel(),
-        jnp.append(found.stages * jnp.sqrt(found.shares)[:, None, None], controls[0]),
+        jnp.append(found.stages * jnp.sqrt(found.shares)[:, None, None], paid),
         found.error,
     )
 
 
 def _cost(integrator: Integrator, terms: Array) -> Array:
-    stages, control = jnp.split(terms, [len(terms) - integrator.field.controls])
-    stages = stages.reshape(-1, 4, len(integrator.start))
-    return integrator.cost(stages, np.ones(len(stages)), control)
+    stages, paid = jnp.split(terms, [len(terms) - _paid(integrator)])
+    stages, controls = stages.reshape(-1, 4, len(integrator.start)), paid.reshape(-1, integrator.field.controls)
+    moving = integrator.moving(controls[-1], controls[0]) / integrator.substeps
+    return integrator.cost(stages, np.ones(len(stages)), controls[0]) + moving
 
 
 def _each(function: Callable[[Array, Array], Any], inputs: Array) -> Any:

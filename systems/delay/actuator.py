@@ -13,10 +13,11 @@ class Actuator(eqx.Module):
 
     Attributes:
         rest: the control before t = 0.
-        wait: the dead time of each control, in steps.
+        wait: the dead time of each control, in steps; or a row of them for each state.
         gain: the factor on each control as it arrives.
         move: the most that each control may change in one step.
         longest: the longest wait that the ring has room for.
+        load: what is added to each control as it arrives, after the gain.
     """
 
     rest: np.ndarray
@@ -24,6 +25,7 @@ class Actuator(eqx.Module):
     gain: np.ndarray | Array
     move: np.ndarray
     longest: int = eqx.field(static=True)
+    load: np.ndarray | Array | None = None
 
     def blank(self) -> Array:
         return jnp.zeros((1 << (self.longest + 1).bit_length(), len(self.rest)))
@@ -38,7 +40,9 @@ class Actuator(eqx.Module):
     def arriving(self, ring: Array, step: Array) -> Array:
         """Two rows: each control as it acts early in the step, and after its `switch`."""
         sent = step - jnp.floor(self.wait).astype(jnp.int32)
-        return jnp.array([[self.given(ring, at - back)[i] for i, at in enumerate(sent)] for back in (1, 0)])
+        places = list(np.ndindex(sent.shape))
+        rows = [[self.given(ring, sent[place] - back)[place[-1]] for place in places] for back in (1, 0)]
+        return jnp.array(rows).reshape(2, *sent.shape)
 
     @property
     def switch(self) -> Array:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 import equinox as eqx
@@ -15,7 +15,7 @@ from jax import Array
 from optics.interpreter.fingerprint import Traced
 from optics.interpreter.program import Compiled
 from optics.xla.indexing import total
-from systems.arguments import reals
+from systems.arguments import keywords, reals
 
 
 class Linearisation(NamedTuple):
@@ -32,6 +32,22 @@ class Linearisation(NamedTuple):
     gain: np.ndarray
     fastest: float
     turns: int | None
+
+
+class Bound(eqx.Module):
+    """A user's function with the named parameters that it takes."""
+
+    function: Callable[..., Any]
+    values: dict[str, np.ndarray | Array]
+
+    @staticmethod
+    def of(function: Any, parameters: Mapping[str, np.ndarray]) -> Any:
+        taken = keywords(function) if parameters and callable(function) else []
+        values: dict[str, np.ndarray | Array] = {name: parameters[name] for name in taken if name in parameters}
+        return Bound(function, values) if values else function
+
+    def __call__(self, *arguments: Any) -> Any:
+        return self.function(*arguments, **self.values)
 
 
 class Field(eqx.Module):
@@ -86,6 +102,16 @@ class Field(eqx.Module):
         if self.dynamics is not None:
             return jnp.asarray(self.dynamics(time, x, past, control), x.dtype).reshape(x.shape)
         return self.free(time, x, past) + total(self.gain(time, x, past) * control)
+
+    def scaled(self, factors: Mapping[str, np.ndarray | Array]) -> Field:
+        """With each named parameter multiplied by its factor."""
+
+        def scale(part: Any) -> Any:
+            if not isinstance(part, Bound):
+                return part
+            return Bound(part.function, {name: value * factors[name] for name, value in part.values.items()})
+
+        return jax.tree.map(scale, self, is_leaf=lambda part: isinstance(part, Bound))
 
     def reads_time(self, states: int, delays: int) -> bool:
         arguments = 0.0, np.zeros(states), np.zeros((delays, states)), np.zeros(self.controls)

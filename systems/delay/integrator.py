@@ -68,7 +68,8 @@ class Integrator(eqx.Module):
     """A plant's step, as a pure function that can be differentiated and mapped.
 
     A substep is cut into pieces wherever the `clock` breaks or a control arrives inside it. `cutting` lists
-    the controls that may. A plant that does not depend on t has no clock.
+    the controls that may. A plant that does not depend on t has no clock. If it is `blended`, it is cut for
+    no control: each acts at its mean over the substep, which is quicker, and right to second order.
     """
 
     field: Field
@@ -86,19 +87,23 @@ class Integrator(eqx.Module):
     cutting: tuple[int, ...] = eqx.field(static=True, default=())
     clock: Clock | None = None
     compensated: bool = eqx.field(static=True, default=False)
+    move_cost: np.ndarray | None = None
+    blended: bool = eqx.field(static=True, default=False)
 
     @staticmethod
     def of(plant: DelaySystem, substeps: int | None = None) -> Integrator:
         """By default, with the substeps that the delays and the rates near the start call for."""
-        actuator, wait = None, np.array([snap(time / plant.dt) for time in plant.dead_time])
-        if wait.any() or np.isfinite(plant.rate_limits).any():
-            actuator = Actuator(plant.rest, wait, np.ones_like(wait), plant.rate_limits * plant.dt, int(wait.max()))
+        actuator, wait = None, np.vectorize(snap)(plant.dead_time / plant.dt)
+        if wait.any() or np.isfinite(plant.rate_limits).any() or plant.duty:
+            gain, move = np.ones(plant.controls), plant.rate_limits * plant.dt
+            actuator = Actuator(plant.rest, wait, gain, move, int(wait.max()))
         costs = plant.state_cost, plant.control_cost, plant.control_bounds
         start, constant = plant.start - plant.set_point, np.eye(4, 1)[None] * (plant.history(0.0) - plant.set_point)
         lags, cubic = tuple((plant.delays / plant.dt).tolist()), plant.interpolation == "hermite"
         whole = Integrator(
             plant.field, plant.set_point, start, constant, *costs, plant.dt, lags, 1, cubic, actuator, (), plant.clock
         )
+        whole = dataclasses.replace(whole, move_cost=plant.move_cost if plant.move_cost.any() else None)
         integrator = whole.with_substeps(substeps or plant.substeps or _substeps(plant))
         integrator = dataclasses.replace(integrator, compensated=plant.steps * integrator.substeps > SINGLE_SUBSTEPS)
         if plant.history.constant:
@@ -115,7 +120,7 @@ class Integrator(eqx.Module):
             raise ValueError(f"delays must span at most {MOST_SEGMENTS:,} substeps, found {math.ceil(longest):,}")
         if substeps != self.substeps and (len(history) > 1 or history[:, 1:].any()):
             history = resampled(history, substeps / self.substeps, longest)
-        waits = [] if self.actuator is None else np.asarray(self.actuator.wait).tolist()
+        waits = [] if self.actuator is None else np.ravel(self.actuator.wait).tolist()
         inside = {round(wait % 1, 12): i for i, wait in enumerate(waits) if not snap(wait * substeps).is_integer()}
         return dataclasses.replace(self, history=history, lags=lags, substeps=substeps, cutting=tuple(inside.values()))
 
@@ -131,7 +136,7 @@ class Integrator(eqx.Module):
         if dead_time is not None:
             if not longest > 0:
                 raise ValueError(f"another dead_time needs longest, a positive bound on it; found {longest}")
-            wait, room = jnp.asarray(dead_time) / self.dt * ones, longest / self.dt
+            wait, room = jnp.asarray(dead_time) / self.dt * np.ones(actuator.wait.shape), longest / self.dt
             actuator = dataclasses.replace(actuator, wait=jnp.where(wait > room, room, wait), longest=math.ceil(room))
             cutting = tuple(range(np.size(dead_time)))
         return dataclasses.replace(self, actuator=actuator, cutting=cutting)
@@ -177,8 +182,10 @@ class Integrator(eqx.Module):
 
     def advance(self, motion: Motion, control: Array, checked: bool) -> tuple[Motion, Array, Array]:
         """The `step`, and if it is `checked`, the largest error of a substep."""
-        mask, controls, arriving = len(motion.segments) - 1, motion.controls, control
+        mask, controls, arriving, moving = len(motion.segments) - 1, motion.controls, control, jnp.zeros(())
         if self.actuator is not None and controls is not None:
+            if self.move_cost is not None:
+                moving = self.moving(self.actuator.given(controls, motion.step - 1), control)
             controls = self.actuator.record(controls, motion.step, control)
             arriving = self.actuator.arriving(controls, motion.step)
 
@@ -199,7 +206,7 @@ class Integrator(eqx.Module):
             return found.position, write(segments, index & mask, found.cubic), spent, jnp.maximum(worst, found.error)
 
         beyond = len(motion.segments) // self.substeps + 1
-        carry = motion.position, motion.segments, jnp.zeros(()), jnp.zeros_like(motion.position)
+        carry = motion.position, motion.segments, moving, jnp.zeros_like(motion.position)
         position, segments, cost, error = (
             substep(0, carry) if self.substeps == 1 else jax.lax.fori_loop(0, self.substeps, substep, carry)
         )
@@ -222,8 +229,12 @@ class Integrator(eqx.Module):
         def piece(begin: Any, end: Any, first: Array) -> tuple[Array, ...]:
             """From θ = begin to end: the change, the slopes at both ends times the length, the stages and the error."""
             middle, length, control = (begin + end) / 2, (end - begin) * h, arriving
-            if self.actuator is not None:
-                control = self.actuator.gain * jnp.where(middle < switch, arriving[0], arriving[1])
+            if self.actuator is not None and switch is not None:
+                control = jnp.where(middle < switch, arriving[0], arriving[1])
+                if self.blended:
+                    control = arriving[1] + jnp.clip(switch, 0, 1) * (arriving[0] - arriving[1])
+                control = self.actuator.gain * control
+                control = control if self.actuator.load is None else control + self.actuator.load
 
             def delayed(lag: float, stage: Any, here: Array, slope: Array | None) -> Array:
                 if lag == 0:
@@ -255,7 +266,7 @@ class Integrator(eqx.Module):
                 error = jnp.abs(length * velocity((begin + middle) / 2, here, k1) - slope)
             return change, *ends, jnp.stack([first, second, third, fourth]), error
 
-        cuts = [] if switch is None else [switch[i, None] for i in self.cutting]
+        cuts = [] if switch is None or self.blended else [switch.ravel()[i, None] for i in self.cutting]
         if self.clock is not None and self.clock.crowd:
             cuts.append(self.clock.breaks(step) * self.substeps - number)
         shares: Array | np.ndarray
@@ -267,6 +278,10 @@ class Integrator(eqx.Module):
         change = change if owed is None else change + owed
         slopes = (first, last) if self.hermite else (change, change)
         return Substep(position + change, hermite(position, change, *slopes), stages, shares, error)
+
+    def moving(self, last: Array, control: Array) -> Array:
+        """The cost of one step's move."""
+        return jnp.zeros(()) if self.move_cost is None else total(self.move_cost * (control - last) ** 2) / self.dt
 
     def cost(self, stages: Array, shares: Array | np.ndarray, control: Array) -> Array:
         """Of one substep, integrated by the same rule as the state."""

@@ -59,7 +59,7 @@ def scales(plant: DelaySystem) -> Scales:
     if not plant.state_cost.any():
         raise ValueError("state_cost is zero, so the best control is none")
     n, steps = plant.states, min(plant.steps, SKETCH_STEPS)
-    dt, control_cost = plant.horizon / steps, plant.control_cost
+    dt, control_cost = plant.horizon / steps, plant.effort
     flow, gain, start, earlier = _sketch(plant, dt)
     cost = np.pad(plant.state_cost, (0, len(flow) - n))
     value = _riccati(flow, gain, cost * dt, control_cost * dt, steps)
@@ -91,7 +91,7 @@ def scales(plant: DelaySystem) -> Scales:
     moves = [plant.sensor.exact(plant.set_point + move) - centre for move in (*np.diag(state), *np.diag(-state))]
     observation, curvature = _positive(np.abs(moves).max(0)), control_cost + bend * plant.dt / dt**2
     control = np.abs(controls).max(0)
-    steadying = feedback[:, :n] * (plant.dead_time == 0)[:, None]
+    steadying = feedback[:, :n] * (np.atleast_2d(plant.dead_time).max(0) == 0)[:, None]
     rate = float(rates.max())
     return Scales(state, observation, control, noise, float(persistence), curvature, rate, float(time), steadying)
 
@@ -104,10 +104,11 @@ def _positive(sizes: np.ndarray) -> np.ndarray:
 def _sketch(plant: DelaySystem, dt: float) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
     """One step's flow and gain, and the start, on (x, the chains, 1); and samples of the history.
 
-    There is a chain for each state that a delay reads, and for each control that has a dead time.
+    There is a chain for each state that a delay reads, and for each dead time of each control.
     """
     n, m, linear = plant.states, plant.controls, plant.linearisation
-    long, late = plant.delays > dt / 4, plant.dead_time > dt / 4
+    waits = np.broadcast_to(plant.dead_time, (n, m))
+    long, late = plant.delays > dt / 4, waits > dt / 4
     ages = (np.arange(CHAIN) + 0.5) / CHAIN
     earlier = np.array([plant.history(-delay * age) - plant.set_point for delay in plant.delays[long] for age in ages])
     earlier = earlier.reshape(-1, CHAIN, n)
@@ -116,7 +117,11 @@ def _sketch(plant: DelaySystem, dt: float) -> tuple[np.ndarray, np.ndarray, np.n
         (i, delay, slope[:, i], samples[:, i])
         for delay, slope, samples in zip(plant.delays[long], linear.delayed[long], earlier, strict=True)
         for i in np.flatnonzero(slope.any(0))
-    ] + [(i - m, plant.dead_time[i], linear.gain[:, i], np.full(CHAIN, plant.rest[i])) for i in np.flatnonzero(late)]
+    ] + [
+        (i - m, wait, linear.gain[:, i] * (waits[:, i] == wait), np.full(CHAIN, plant.rest[i]))
+        for i in range(m)
+        for wait in np.unique(waits[late[:, i], i])
+    ]
     size = n + CHAIN * len(chains) + 1
     rates = np.zeros((size + m, size + m))
     rates[:n, :n] = linear.current + linear.delayed[~long].sum(0)

@@ -2,20 +2,23 @@
 
 from __future__ import annotations
 
+import dataclasses
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import cached_property
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from numpy.typing import ArrayLike
 
 from optics.counts import whole
 from optics.wording import counted
-from systems.arguments import cost_matrix, duration, vector
+from systems.arguments import cost_matrix, duration, reals, vector
 from systems.delay.clock import Clock
-from systems.delay.field import Field, Linearisation, traced
+from systems.delay.duty import Duty
+from systems.delay.field import Bound, Field, Linearisation, traced
 from systems.delay.integrator import MOST_SEGMENTS, Integrator
 from systems.delay.plant import Aids, Plant, Sensor
 from systems.delay.refinement import resolved
@@ -28,8 +31,8 @@ MOST_STEPS = 10**8
 class DelaySystem:
     """The plant ẋ = drift(t, x, past) + input_gain · u(t − dead_time), where past[i] is x(t − delays[i]).
 
-    The cost is the integral over the horizon of (x − x*)ᵀ Q (x − x*) + uᵀ R u, and each control is
-    held for one step of dt.
+    The cost is the integral over the horizon of (x − x*)ᵀ Q (x − x*) + uᵀ R u + move_cost |du/dt|², and each
+    control is held for one step of dt.
 
     >>> DelaySystem(drift=lambda t, x, past: -past[0], input_gain=[[1.0]], delays=[1.0],
     ...             history=[1.0], dt=0.1, horizon=3.0)
@@ -41,11 +44,20 @@ class DelaySystem:
         dynamics, controls: in place of those two, ẋ as any function of (t, x, past, u); and m, 1 by default.
         delays: any number of them. They may be zero, and need not be multiples of dt.
         dead_time: how late each control acts, as a number or m numbers. It need not be a multiple of dt.
-            Before t = 0 a control is 0, or the nearest value within its bounds.
+            With `input_gain`, it may be an (n, m) matrix of how late each control reaches each state.
+        initial_control: the control before t = 0. By default 0, or the nearest value within the bounds.
         history: x(t) for t ≤ 0, as n numbers or as any Python function of t. It may jump at 0.
         initial_state: x(0), where that differs from the history.
-        state_cost, control_cost: Q and R, each a number, a diagonal or a matrix.
+        state_cost, control_cost: Q and R, each a number, a diagonal or a matrix. By default 1, or 0 for a plant
+            with `outputs` or an `output_set_point`.
         set_point: x*, the origin by default.
+        outputs, output_set_point: which measurements to hold, all by default, and where. x* is then the steady
+            state that has them there, and Q gains `output_cost` times their squared errors, to first order in x.
+        move_cost: a number or m numbers. With outputs and no R, there is a default that suits the plant.
+        load: the size of the unmeasured steps to expect on each control. `simulate` applies none.
+        parameters: numbers by name, each passed as a keyword to those of the plant's functions that take it.
+        uncertainty: the share by which the controls' gains and dead times may be off; or a share for each of
+            "gain", "dead_time" and the parameters, by name.
         control_bounds: (low, high), each a number or m numbers. The plant clips to them.
         rate_limits: the most |du/dt|, as a number or m numbers. The plant clips each change to that times dt.
         observe: what a controller sees: the indices of some states, a matrix, or a function of x.
@@ -66,8 +78,8 @@ class DelaySystem:
         history: Any,
         dt: float,
         horizon: float,
-        state_cost: Any = 1.0,
-        control_cost: Any = 1.0,
+        state_cost: Any = None,
+        control_cost: Any = None,
         initial_state: Any = None,
         set_point: Any = 0.0,
         control_bounds: Any = (-math.inf, math.inf),
@@ -76,8 +88,17 @@ class DelaySystem:
         measurement_noise: Any = 0.0,
         interpolation: str = "hermite",
         substeps: int | None = None,
+        initial_control: ArrayLike | None = None,
+        outputs: ArrayLike | None = None,
+        output_set_point: ArrayLike | None = None,
+        output_cost: ArrayLike = 1.0,
+        move_cost: ArrayLike | None = None,
+        load: ArrayLike | None = None,
+        parameters: Mapping[str, ArrayLike] | None = None,
+        uncertainty: float | Mapping[str, float] | None = None,
     ) -> None:
         self._arguments = {name: value for name, value in locals().items() if name != "self"}
+        self.made_by: tuple[Callable[..., DelaySystem], dict[str, Any]] = DelaySystem, self._arguments
         self.dt, self.horizon = duration(dt, "dt"), duration(horizon, "horizon")
         self.steps = round(self.horizon / self.dt)
         if abs(self.steps * self.dt - self.horizon) > 1e-6 * self.dt * max(1, self.steps / 1e6) or not self.steps:
@@ -97,21 +118,32 @@ class DelaySystem:
         self.set_point = vector(set_point, "set_point", n)
         if (dynamics is None) == (drift is None and input_gain is None) or (drift is None) != (input_gain is None):
             raise TypeError("a DelaySystem takes either drift and input_gain, or dynamics")
+        self.parameters = {
+            name: reals(x, name, "a number or an array", 0, 1, 2) for name, x in (parameters or {}).items()
+        }
+        drift, input_gain, dynamics = bound = [Bound.of(x, self.parameters) for x in (drift, input_gain, dynamics)]
+        if unused := set(self.parameters).difference(*(x.values for x in bound if isinstance(x, Bound))):
+            raise ValueError(f"parameters has {unused.pop()!r}, which none of the plant's functions takes")
         self.controls = m = 1 if controls is None else whole(controls, "controls")
         if dynamics is None:
             self.field = Field.affine(drift, input_gain, n, len(self.delays))
             self.controls = m = self.field.controls
             if controls not in (None, m):
                 raise ValueError(f"controls must be {m}, as input_gain says, found {controls}")
+        on_outputs = outputs is not None or output_set_point is not None
+        state_cost, control_cost = (float(not on_outputs) if x is None else x for x in (state_cost, control_cost))
         self.state_cost = cost_matrix(state_cost, "state_cost", n, definite=False)
-        self.control_cost = cost_matrix(control_cost, "control_cost", m, definite=True)
+        self.move_cost = _costs(0.0 if move_cost is None else move_cost, "move_cost", m)
+        self.control_cost = cost_matrix(control_cost, "control_cost", m, not (on_outputs or self.move_cost.all()))
         self.control_bounds = _bounds(control_bounds, m)
-        self.rest = np.clip(0, *self.control_bounds)
+        self.rest = np.clip(
+            0 if initial_control is None else vector(initial_control, "initial_control", m), *self.control_bounds
+        )
         if dynamics is not None:
-            low, high = self.strong_controls
-            chord = np.stack([self.rest, np.where(high - self.rest >= self.rest - low, high, low)])
-            self.field = Field.general(dynamics, chord, n, len(self.delays))
-        self.dead_time = vector(dead_time, "dead_time", m)
+            self.field = Field.general(dynamics, np.stack([self.rest, self.rest + 1]), n, len(self.delays))
+        self.dead_time = reals(dead_time, "dead_time", f"a number or a list of {m}", 0, 1, 2)
+        if self.dead_time.shape != (n, m) or dynamics is not None:
+            self.dead_time = vector(dead_time, "dead_time", m)
         if not ((self.dead_time >= 0) & (self.dead_time <= MOST_SEGMENTS * self.dt)).all():
             raise ValueError(f"dead_time must be from 0 to {MOST_SEGMENTS:,} steps of dt, found {dead_time}")
         self.rate_limits = vector(rate_limits, "rate_limits", m, inf=True)
@@ -119,16 +151,42 @@ class DelaySystem:
             raise ValueError(f"rate_limits must be positive, found {rate_limits}")
         self.sensor = _sensor(observe, measurement_noise, n)
 
+        self.duty, self.effort = None, self.control_cost
+        """`effort` is a positive definite cost on the control that stands for R and the move cost together."""
+        if on_outputs or load is not None or uncertainty or self.move_cost.any():
+            self.duty = Duty.of(self, outputs, output_set_point, load, uncertainty)
+            if on_outputs:
+                self._hold(self.duty, output_cost, move_cost is None and not self.control_cost.any())
+            self.effort = self.effort + np.diag(self.move_cost * (20 / self.horizon) ** 2)
+        if dynamics is not None:
+            low, high = self.strong_controls
+            chord = np.stack([self.rest, np.where(high - self.rest >= self.rest - low, high, low)])
+            self.field = dataclasses.replace(self.field, chord=chord)
+
+    def _hold(self, duty: Duty, output_cost: ArrayLike, free: bool) -> None:
+        """Put the cost on the outputs, and on the moves too if the control is otherwise `free`."""
+        weights, held = _costs(output_cost, "output_cost", len(duty.outputs)), list(duty.outputs)
+        self.set_point, worth = duty.state, weights @ duty.response[held] ** 2
+        self.state_cost = self.state_cost + duty.sensing[held].T * weights @ duty.sensing[held]
+        self.effort = self.control_cost + np.diag(worth + 1e-9 * worth.max()) / 10
+        if free:
+            late = np.atleast_2d(self.dead_time).min(0) + self.delays.max(initial=0)
+            self.move_cost = worth * (np.maximum(late, 2 * self.dt) / 4) ** 2
+
     @property
     def strong_controls(self) -> np.ndarray:
         """Below and above the control at rest, the ones that cost as much as the start does, within the bounds."""
         error = self.start - self.set_point
-        size = np.sqrt((error @ self.state_cost @ error or 1.0) / np.diag(self.control_cost))
+        size = np.sqrt((error @ self.state_cost @ error or 1.0) / np.diag(self.effort))
         return np.clip(self.rest + np.outer([-1, 1], size), *self.control_bounds)
 
     def replace(self, **changes: Any) -> DelaySystem:
-        """The same plant with some arguments changed."""
-        return DelaySystem(**self._arguments | changes)
+        """The same plant with some arguments changed: those of the function that it was `made_by`, or its own."""
+        make, arguments = self.made_by
+        if make is DelaySystem or changes.keys() <= arguments.keys():
+            return make(**arguments | changes)
+        own = {name: value for name, value in changes.items() if name in arguments}
+        return DelaySystem(**make(**arguments | own)._arguments | {x: changes[x] for x in changes.keys() - own.keys()})
 
     @cached_property
     def linearisation(self) -> Linearisation:
@@ -164,7 +222,9 @@ class DelaySystem:
 
     def __repr__(self) -> str:
         states, controls = counted(self.states, "state"), counted(self.controls, "control")
-        delays, waits = (", ".join(f"{time:g}" for time in times) for times in (self.delays, self.dead_time))
+        delays, waits = (
+            ", ".join(f"{time:g}" for time in times) for times in (self.delays, np.atleast_2d(self.dead_time).max(0))
+        )
         late = f"delays [{delays}]" + f", dead time [{waits}]" * bool(self.dead_time.any())
         return f"DelaySystem({states}, {controls}, {late}, {self.steps:,} steps of {self.dt:g})"
 
@@ -182,6 +242,12 @@ class Past:
         with jax.enable_x64():
             value = self._given if self.constant else self._given(time)
             return vector(value, "history" if self.constant else f"history({time:g})", self._size)
+
+
+def _costs(given: ArrayLike, argument: str, size: int) -> np.ndarray:
+    if ((costs := vector(given, argument, size)) < 0).any():
+        raise ValueError(f"{argument} must not be negative, found {given!r}")
+    return costs
 
 
 def _bounds(bounds: Any, size: int) -> np.ndarray:

@@ -90,6 +90,10 @@ def _number(text: str, mark: str) -> float:
     return np.nan
 
 
+def is_number(text: str) -> bool:
+    return any(not np.isnan(_number(plain(text), mark)) for mark in SPELLINGS)
+
+
 def flag(text: str) -> bool | None:
     return FLAGS.get(plain(text).casefold())
 

@@ -6,7 +6,7 @@ import re
 import zipfile
 import zlib
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from functools import cached_property
 from itertools import islice
@@ -36,33 +36,48 @@ class Header(NamedTuple):
     lines_above: int
     headings: list[str]
     roles: Roles
+    written: bool = True
+
+
+Finder = Callable[[Iterator[Header]], Header]
 
 
 class Sheet:
-    """The header is found at once, and the rest is read when it is first asked for."""
+    """The header is found at once, and the rest is read when it is first asked for.
+
+    `find` picks the header from the first rows, or raises a ValueError. By default, it goes by the roles of an MDP.
+    """
 
     def __init__(
-        self, path: Path, encoding: str, chosen: Mapping[str, Sequence[str]], decimal: str | None, name: object = None
+        self,
+        path: Path,
+        encoding: str,
+        chosen: Mapping[str, Sequence[str]],
+        decimal: str | None,
+        name: object = None,
+        find: Finder | None = None,
     ) -> None:
         if path.stat().st_size > MOST_BYTES:
             raise ValueError(f"a table may have {MOST_BYTES:,} bytes, found {path.stat().st_size:,}; use a .npz file")
         if decimal not in (None, ".", ","):
             raise ValueError(f"decimal must be '.' or ',', found {decimal!r}")
         self._path, self._encoding, self.decimal = path, encoding, decimal
-        self._exported = _worksheet(path, name, chosen, decimal or ".") if path.suffix.lower() == ".xlsx" else None
+        workbook = path.suffix.lower() == ".xlsx"
+        self._exported = _worksheet(path, name, chosen, decimal or ".", find) if workbook else None
         if name is not None and self._exported is None:
             raise ValueError("the setting sheet is for an .xlsx workbook")
         with self._text() as file:
             top = file.read(2**20).removeprefix("\ufeff")
         if not top.strip():
             raise ValueError("the file is empty")
-        header = max(_candidates(top, chosen), key=lambda header: (len(header.roles), -header.row), default=None)
+        rows = _candidates(top, chosen)
+        header = find(rows) if find else max(rows, key=lambda header: (len(header.roles), -header.row), default=None)
         if header is None or len(header.roles) < 2:
             raise ValueError(
                 f"none of the first {TITLE_ROWS} rows has headings such as state, action, next state and reward, "
                 f"and the file starts with {top.lstrip().splitlines()[0][:80]!r}; give others with the setting columns"
             )
-        self.separator, self._row, self._lines_above, headings, self.roles = header
+        self.separator, self._row, self._lines_above, headings, self.roles, self._written = header
         self._width = len(headings)
         self.headings = headings[: max(column for column, heading in enumerate(headings) if heading) + 1]
         self._check_headings(chosen)
@@ -121,7 +136,7 @@ class Sheet:
         frame = self._frame(MOST_CELLS // self._width + 1, floats)
         if len(frame) * self._width > MOST_CELLS:
             raise ValueError(f"a table may have {MOST_CELLS:,} cells, and this has more; use a .npz file")
-        frame = frame if floats else frame[1:]
+        frame = frame[1:] if self._written and not floats else frame
         beyond = (frame.iloc[:, len(self.headings) :].to_numpy() != "").any(1)
         if beyond.any():
             raise self._overflow(self._row + 1 + int(beyond.argmax()))
@@ -149,7 +164,7 @@ class Sheet:
                     header=None,
                     names=range(self._width + 1),
                     dtype={column: float if column in floats else object for column in range(self._width + 1)},
-                    skiprows=1 if floats else 0,
+                    skiprows=int(self._written and bool(floats)),
                     na_filter=False,
                     skip_blank_lines=False,
                     skipinitialspace=True,
@@ -157,7 +172,7 @@ class Sheet:
                 )
             except pd.errors.ParserError as error:
                 if line := re.search(r"fields in line (\d+)", str(error)):
-                    raise self._overflow(self._row + int(line[1]) - 1) from None
+                    raise self._overflow(self._row + int(line[1]) - self._written) from None
                 if line := re.search(r"inside string starting at row (\d+)", str(error)):
                     raise ValueError(f"row {self._row + int(line[1])}: a quotation mark is never closed") from None
                 raise
@@ -196,7 +211,7 @@ class Sheet:
         return ValueError(f"row {self.rows[index]}, column {self.headings[column]!r}: found {found}, but {expected}")
 
 
-def _worksheet(path: Path, name: object, chosen: Mapping[str, Sequence[str]], decimal: str) -> str:
+def _worksheet(path: Path, name: object, chosen: Mapping[str, Sequence[str]], decimal: str, find: Finder | None) -> str:
     """As CSV, the sheet of this name, or else the only one that has headings."""
 
     def spelt(cell: object) -> object:
@@ -208,7 +223,10 @@ def _worksheet(path: Path, name: object, chosen: Mapping[str, Sequence[str]], de
         return pd.DataFrame(texts, dtype=object).to_csv(header=False, index=False, na_rep="#N/A", lineterminator="\n")
 
     def is_table(sheet: str) -> bool:
-        return any({"state", "action"} <= x.roles.keys() for x in _candidates(exported(sheet, TITLE_ROWS), chosen))
+        rows = _candidates(exported(sheet, TITLE_ROWS), chosen)
+        with suppress(ValueError):
+            return bool(find(rows)) if find else any({"state", "action"} <= row.roles.keys() for row in rows)
+        return False
 
     try:
         with zipfile.ZipFile(path) as zipped:

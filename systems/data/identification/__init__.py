@@ -1,0 +1,1 @@
+"""Lags with dead times, fitted to a logged test."""

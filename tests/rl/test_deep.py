@@ -10,8 +10,6 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 import pytest
-from rl.deep.batches import rollout
-from rl.deep.initial import another, evenly
 from scipy import stats
 
 import optics

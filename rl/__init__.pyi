@@ -25,6 +25,7 @@ from .algorithms.games import versus as versus
 from .algorithms.multistep import monte_carlo as monte_carlo
 from .algorithms.multistep import n_step_sarsa as n_step_sarsa
 from .algorithms.multistep import sarsa_lambda as sarsa_lambda
+from .algorithms.natural import PlantDefaults as PlantDefaults
 from .algorithms.offline import fitted_q as fitted_q
 from .algorithms.partial_observation import memory_q_learning as memory_q_learning
 from .algorithms.partial_observation import with_memory as with_memory

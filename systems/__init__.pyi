@@ -14,6 +14,8 @@ from .catalogue import settings as settings
 from .data.dataset import Dataset as Dataset
 from .data.identification.fit import Fit as Fit
 from .data.identification.fit import identify as identify
+from .delay.plant import Aids as Aids
+from .delay.scales import scales as scales
 from .delay.simulation import Trajectory as Trajectory
 from .delay.simulation import simulate as simulate
 from .delay.system import DelaySystem as DelaySystem

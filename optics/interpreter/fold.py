@@ -36,7 +36,7 @@ class Snapshot(NamedTuple):
 
 
 class Taps(NamedTuple):
-    """What each box was given during one step, by the box's path and then by wire."""
+    """What each box and named composite was given during one step, by its path and then by wire."""
 
     forward: dict[str, dict[str, Any]]
     backward: dict[str, dict[str, Any]]
@@ -73,6 +73,7 @@ def forward(diagram: Diagram, frame: Frame, inputs: list[Signal]) -> tuple[Any, 
         case Permutation():
             return None, [inputs[i] for i in diagram.order]
         case Group():
+            frame.taps.forward[diagram.name] = {wire: x.value for wire, x in zip(diagram.dom, inputs, strict=True)}
             return forward(diagram.inner, frame, inputs)
         case Filled():
             return forward(diagram.expand(), frame, inputs)
@@ -102,6 +103,7 @@ def backward(diagram: Diagram, frame: Frame, residual: Any, feedback: list[Signa
         case Permutation():
             return [feedback[diagram.order.index(i)] for i in range(len(feedback))]
         case Group():
+            frame.taps.backward[diagram.name] = {wire: y.value for wire, y in zip(diagram.cod, feedback, strict=True)}
             return backward(diagram.inner, frame, residual, feedback)
         case Filled():
             return backward(diagram.expand(), frame, residual, feedback)

@@ -10,7 +10,7 @@ from optics.numbers import non_negative, positive
 from optics.part import replace
 from rl.agents import ExploringAgent
 from rl.features.history import History
-from rl.features.lenses import Signature, word_counts
+from rl.features.lenses import Shape, Signature, word_counts
 from rl.features.privileged import StateHistory, privileged
 from rl.heads.polynomial import FEATURE_BUDGET, Cosines
 from rl.memory.standardisation import NaturalUnits
@@ -28,22 +28,23 @@ MOST_BATCH_STEPS = 10**5
 """A batch is kept whole in memory, so one of very long episodes is cut at this many steps."""
 
 
-class Defaults:
-    """It takes the settings of `value_gradient`."""
+class PlantDefaults:
+    """The parts that the signature learners share, sized for a plant. It takes the settings of `value_gradient`."""
 
     def __init__(
         self,
         plant: Any,
-        depth: int | None,
-        window: float | None,
-        foresight: float | None,
-        exploration: float,
-        spread: float,
+        depth: int | None = None,
+        window: float | None = None,
+        foresight: float | None = None,
+        exploration: float = 1.0,
+        spread: float = 0.12,
     ) -> None:
         if not isinstance(plant, DelaySystem):
             raise TypeError(f"the signature learners need a DelaySystem, found {plant!r}; for an MDP, use q_learning")
-        self.plant, self.scales = plant, scales(plant)
         self.depth = depth
+        self.signature(plant.states).degrees(Shape(plant.states, 1 + bool(plant.delays.any()), 0))
+        self.plant, self.scales = plant, scales(plant)
         if window is None:
             window = max(plant.delays.max(initial=0), 0 if plant.sensor.observe is None else self.scales.time / 4)
         self.window = non_negative("window")(window)

@@ -1,7 +1,7 @@
 """Continuous-time control of delay systems, on the signature of the recent history."""
 
 from optics import Diagram
-from rl.algorithms.natural import Defaults
+from rl.algorithms.natural import PlantDefaults
 from rl.heads.polynomial import EachControl, Linear, Privileged
 from rl.model import Model
 from rl.policies.control import DirectControl, ValueGradient
@@ -30,7 +30,7 @@ def value_gradient(
         exploration: the noise on the controls, as a multiple of its natural size.
         spread: of the training starts around the plant's own, in natural units.
     """
-    default = Defaults(system, depth, window, foresight, exploration, spread)
+    default = PlantDefaults(system, depth, window, foresight, exploration, spread)
     if system.sensor.observe is not None:
         raise ValueError("value_gradient needs to observe the state itself, to follow gᵀ∇V; use ctac")
     policy = ValueGradient(default.controls(), system.field, system.state_cost, system.control_cost)
@@ -50,7 +50,7 @@ def ctac(
 
     The settings are those of `value_gradient`.
     """
-    default = Defaults(system, depth, window, foresight, exploration, spread)
+    default = PlantDefaults(system, depth, window, foresight, exploration, spread)
     policy = DirectControl(default.controls(), default.scales.curvature)
     actor = Linear(degree=2, smooth=1, budget=64, clock=default.clock).named("actor")
     model = Model(Privileged(Linear(clock=default.clock)), policy, default.bellman(), actor=EachControl(actor))

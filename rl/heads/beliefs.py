@@ -176,7 +176,7 @@ class Averages(Belief):
         if not isinstance(spaces.observation, Discrete):
             raise TypeError(
                 f"averages need finitely many contexts, but here a context is {spaces.observation}; "
-                "use rl.Ridge, as linucb does"
+                "use linucb, or rl.Ridge"
             )
         zeros = jnp.zeros((spaces.observation.size, *value_shape(spaces, True)))
         return Tally(zeros, zeros.astype(jnp.int32), zeros, Scatter(jnp.zeros(()), jnp.int32(0)))

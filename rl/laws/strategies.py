@@ -44,7 +44,7 @@ def transitions(states: int, actions: int) -> SearchStrategy[Transition]:
         arrays((), np.int32, 0, whole(n, name) - 1) for n, name in ((states, "states"), (actions, "actions"))
     )
     feedback = st.builds(Feedback, arrays(), state, rarely(()), rarely(()), st.just(np.True_))
-    return st.builds(Transition, state, action, feedback, action, st.none())
+    return st.tuples(state, action, feedback, action).map(lambda fields: Transition(*fields))
 
 
 def mdps(states: int = 3, actions: int = 2) -> SearchStrategy[MDP]:

@@ -45,11 +45,11 @@ def report(name: str, system: Any, out: Path | None = None, **options: Any) -> t
     table.add_column("value", justify="right", overflow="fold")
     table.add_column("action", justify="left" if solution.action_names else "right", overflow="fold")
     for state, value, action in islice(solution.rows(), MOST_ROWS):
-        table.add_row(shown(state), f"{value:.6f}", Text("terminal", "dim") if action is None else shown(action))
+        table.add_row(shown(state), f"{value:.7g}", Text("terminal", "dim") if action is None else shown(action))
     if system.states > MOST_ROWS:
         table.add_row(f"{system.states - MOST_ROWS:,} more in --out or --json")
     table.add_section()
-    table.add_row("start", f"{start:.6f}", style="bold")
+    table.add_row("start", f"{start:.7g}", style="bold")
     proved = f"Within {bound:.1e}" if math.isfinite(bound) else "Settled, with no proved bound,"
     table.caption = Text(f"{proved} after {solution.sweeps:,} sweeps.", "table.caption")
     ends: list[Any] = np.flatnonzero(solution.terminal).tolist()

@@ -3,23 +3,54 @@
 import ast
 import json
 import re
+from functools import partial
 from pathlib import Path
 
+import chex
+import jax
 import pytest
 
 import rl
 import systems
-from rl.algorithms.catalogue import NAMES
+from rl.algorithms.catalogue import NAMES, algorithm
 from rl.cli import main
+from systems.arguments import keywords
 
 ROOT = Path(__file__).parents[2]
-ROWS = re.findall(r"^\| `([\w-]+)` \|.*\|.*\| `([\w-]+)` \|$", (ROOT / "docs/catalogue.md").read_text(), re.MULTILINE)
+PAGE = (ROOT / "docs/catalogue.md").read_text()
+ROWS = re.findall(r"^\| `([\w-]+)` \|.*\|.*\| `([\w-]+)` \|$", PAGE, re.MULTILINE)
+DIFFERENCES = re.findall(r"^\| `([\w-]+)` \| `([\w-]+)` \| `(.*)` \| `[\w-]+` \|$", PAGE, re.MULTILINE)
+EQUAL = {"discount": 0.9, "step_size": 0.01, "learning_rate": 0.01, "epsilon": 0.2}
 
 
 def test_the_page_has_every_algorithm():
     assert sorted(name for name, _ in ROWS) == sorted(NAMES)
 
 
+def at_equal_settings(name):
+    return partial(algorithm(name), **{key: x for key, x in EQUAL.items() if key in keywords(algorithm(name))})
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("name", "neighbour", "difference"), DIFFERENCES, ids=[row[0] for row in DIFFERENCES])
+def test_the_difference_from_its_neighbour_gives_it_bit_for_bit(name, neighbour, difference):
+    assert len(DIFFERENCES) == len(NAMES) - 1
+    system, make = systems.make(dict(ROWS)[name]), at_equal_settings(neighbour)
+    try:
+        near = make(system)
+    except TypeError:
+        near = make(systems.make(dict(ROWS)[neighbour]))
+    names = {key: getattr(package, key) for package in (systems, rl) for key in package.__all__} | near.parts
+    names |= {"swap": near.swap, "insert": near.insert, "neighbour": make, "system": system, "jax": jax}
+    names |= {"γ": 0.9, "α": 0.01, "natural": "natural" in difference and rl.PlantDefaults(system)}
+    steps = 3 if near.parts["environment"].__class__ is systems.Sweep or "Sweep" in difference else 2500
+    runs = [rl.train(d, steps=steps) for d in (eval(difference, names), at_equal_settings(name)(system))]
+    updates = [[run.memory(path) for path in run.anatomy.updates] for run in runs]
+    assert any(leaf.any() for leaf in jax.tree.leaves(updates[0]))
+    chex.assert_trees_all_equal(*updates)
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize(("algorithm", "system"), ROWS)
 def test_it_runs_from_the_command_line(algorithm, system, capsys):
     with pytest.raises(SystemExit) as stop:

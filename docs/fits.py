@@ -56,7 +56,7 @@ PARTS = {
     "update": {
         "StepSize": rl.StepSize(0.05),
         "Optimiser": rl.Optimiser("adam", 0.005),
-        "Epochs": rl.Epochs(rl.StepSize(0.02), epochs=2),
+        "Epochs of StepSize": rl.Epochs(rl.StepSize(0.02), epochs=2),
         "Newton": rl.Newton(trust=0.02),
         "Revise": rl.Revise(),
     },
@@ -85,8 +85,9 @@ def refusal(names):
 def fit(pair):
     """Whether two parts trace together, in place of those of a value learner, an actor-critic, TD or a bandit."""
     plain = {role: next(iter(parts)) for role, parts in PARTS.items()}
-    actor = {"target": "GAE, with an actor", "policy": "Softmax", "loss": "PolicyGradient"}
-    homes = {}, actor, {"target": "a step alone", "policy": "Fixed"}, {"head": "Averages", "update": "Revise"}
+    actor = {"target": "a step, with an actor", "policy": "Softmax", "loss": "PolicyGradient"}
+    td, belief = {"target": "a step alone", "policy": "Fixed"}, {"head": "Averages", "update": "Revise"}
+    homes = {}, actor, td, belief, td | belief
     return any(refusal(tuple((plain | home | {ROLES[x]: x for x in pair}).values())) is None for home in homes)
 
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 import os
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -152,9 +151,8 @@ def inside(scope: str, part: Part) -> str:
 
 def replace(node: Any, **fields: Any) -> Any:
     """A copy with other fields. Equinox's constructor would search every leaf, in time O(size)."""
-    changed = copy.copy(node)
-    for name, value in fields.items():
-        object.__setattr__(changed, name, value)
+    changed = object.__new__(type(node))  # With `copy.copy`, Equinox would keep it alive for ever.
+    vars(changed).update(vars(node), **fields)
     return changed
 
 
@@ -184,3 +182,8 @@ def walk(part: Part, scope: str = "") -> Iterator[tuple[str, Part]]:
         yield join(scope, part.name), part
     for child in children(part):
         yield from walk(child, inside(scope, part))
+
+
+def offered(part: Part, attribute: str) -> list[Any]:
+    """What each named part that has this attribute gives for it. This is how to ask, whatever the parts are."""
+    return [found for _, inner in walk(part) if (found := getattr(inner, attribute, None)) is not None]

@@ -1,16 +1,21 @@
 """The model: the one composite between every update and its agent."""
 
+from typing import TypeVar
+
 import equinox as eqx
 
 from optics import Diagram, Discard, identity
 from optics.counts import whole
 from optics.diagram import Group
+from optics.part import walk
 from rl.heads.actor import Actor, Split
 from rl.heads.head import Coin, Head
 from rl.losses import Loss, PolicyGradient, Squared
 from rl.policies.greedy import Argmax, Behave
 from rl.targets.backup import Backup
 from rl.wires import FUTURE, POLICY, PREDICTION, VALUES
+
+P = TypeVar("P", bound=Diagram)
 
 
 class Model(Group):
@@ -66,6 +71,28 @@ class Model(Group):
         else:
             head = Head(values, loss or Squared())
             self.inner = head @ head >> Coin() >> policy @ Argmax() @ rest >> identity(POLICY) @ backup >> Behave()
+
+    def __init_subclass__(cls) -> None:
+        if {"forward", "backward"} & set(vars(cls)):
+            raise TypeError(
+                f"rl.Model is a composite, so the passes of {cls.__name__} would never run; to change the error, "
+                "subclass rl.Backup and swap that in for the part 'backup'"
+            )
+
+    @property
+    def values(self) -> Diagram:
+        return self._part(Head).values
+
+    @property
+    def policy(self) -> Diagram:
+        return self.parts["policy"]  # type: ignore[return-value]
+
+    @property
+    def bellman(self) -> Diagram:
+        return self._part(Backup).bellman
+
+    def _part(self, kind: type[P]) -> P:
+        return next(part for _, part in walk(self) if isinstance(part, kind))
 
     def __repr__(self) -> str:
         return self.name

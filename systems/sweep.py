@@ -25,7 +25,7 @@ class Sweep(Environment):
     """The context of dynamic programming. The agent never acts, and its experience is every state.
 
     The simulator only gives the spaces, and the episodes on which the policy is evaluated.
-    `default_steps` is the budget of a run that is given none.
+    A run that is given no budget takes `default_steps`, and then more until it has settled.
     """
 
     default_steps: int = eqx.field(static=True, default=1000)

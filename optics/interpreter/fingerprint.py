@@ -8,6 +8,7 @@ import jax
 import numpy as np
 
 from optics.interpreter.hashing import Unspoken, digest, epitome, in_library, members, shortened
+from optics.interpreter.settings import standard_promotion
 from optics.part import Part, inside, join
 from optics.wires import keyless
 
@@ -20,6 +21,7 @@ class Traced(Unspoken):
     """
 
     @staticmethod
+    @standard_promotion()
     def of(function: Any, *arguments: Any) -> "Traced":
         if not callable(function) or isinstance(function, eqx.Module):
             return Traced("")

@@ -20,6 +20,7 @@ from optics.interpreter import streams
 from optics.interpreter.clock import Clock
 from optics.interpreter.resolution import remembered
 from optics.interpreter.rows import Drawn
+from optics.interpreter.settings import standard_promotion
 from optics.iteration import Stateful, has_blank
 from optics.sources import Noise, Schedule
 from optics.wires import Signal, WireError, check_types, describe, pack, same_type, unpack
@@ -233,6 +234,7 @@ def samples_now(diagram: Diagram, snapshot: Snapshot) -> dict[str, Array]:
     return {label: sample[0] for label, sample in drawn.items()}
 
 
+@standard_promotion()
 def peek(diagram: Diagram, snapshot: Snapshot) -> Taps:
     """The taps of the next forward pass, which changes nothing."""
     samples = samples_now(diagram, snapshot)

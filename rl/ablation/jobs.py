@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import pickle
 from collections.abc import Callable, Mapping, Sequence
-from concurrent.futures import Executor, Future, as_completed
+from concurrent.futures import Executor, Future, ThreadPoolExecutor, as_completed
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from typing import Any, NamedTuple
@@ -14,6 +14,7 @@ import jax
 from threadpoolctl import threadpool_limits
 
 from optics import Diagram, Program
+from optics.interpreter.settings import inheriting
 from rl.ablation.outcomes import Outcome, outcomes
 from rl.ablation.variants import blaming
 from rl.running.seeds import in_parallel, size_of
@@ -116,10 +117,11 @@ def run_jobs(
 def _submit(executor: Executor, work: Work, jobs: list[Job], keep: Keep) -> None:
     """If a job fails, the others are cancelled, but for those that have already finished."""
     pending: dict[Future[list[Outcome]], str] = {}
+    call = inheriting(work) if isinstance(executor, ThreadPoolExecutor) else work
     try:
         with threadpool_limits(1, "blas"):
             for job in jobs:
-                pending[executor.submit(work, *job)] = job.variant
+                pending[executor.submit(call, *job)] = job.variant
             for future in as_completed(list(pending)):
                 keep(pending.pop(future), future.result())
     finally:

@@ -1,6 +1,7 @@
 """The parts that both signature learners share, sized from the plant's natural units."""
 
 import math
+from bisect import bisect_right
 from typing import Any
 
 import numpy as np
@@ -55,7 +56,7 @@ class PlantDefaults:
         self.clock = None if turns is None else Cosines(float(plant.steps), min(8 + 2 * turns, 48))
 
     def signature(self, channels: int, duration: float = 1.0) -> Signature:
-        within_budget = sum(count <= FEATURE_BUDGET for count in word_counts(channels, channels + 1, 4))
+        within_budget = bisect_right(word_counts(channels, channels + 1, 4), FEATURE_BUDGET)
         return Signature(max(2, within_budget) if self.depth is None else self.depth, duration=duration)
 
     def controls(self) -> Controls:

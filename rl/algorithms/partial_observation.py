@@ -4,7 +4,7 @@ from typing import Any
 
 from optics import Diagram
 from optics.numbers import Number
-from optics.part import Part, rewrite, walk
+from optics.part import Part, offered, rewrite
 from rl.algorithms.temporal_difference import q_learning
 from rl.features.history import History
 from rl.features.lenses import Features
@@ -38,7 +38,7 @@ def with_memory(diagram: Diagram, length: int = 2, features: Features | None = N
         if not is_interaction(part) or isinstance(part.comb, Sweep):
             return part
         changed.append(part)
-        if any(hasattr(inside, "remembering") for _, inside in walk(part.inner)):
+        if offered(part.inner, "remembering"):
             inner = rewrite(part.inner, lambda x: x.remembering(memory.length) if hasattr(x, "remembering") else x)
             return part.comb(inner if features is None else inner.swap(features=features))
         if features is None:

@@ -95,7 +95,9 @@ def _reopened(saved: Run, seeds: int | None, steps: int | None, episodes: int | 
     if steps is None and episodes is None:
         return saved
     goal, old = Goal(*budget(saved.anatomy, steps, episodes)), saved.states[0].goal
-    if any((new is None) != (was is None) or (new or 0) < (was or 0) for new, was in zip(goal, old, strict=True)):
+    if any(
+        (new is None) != (was is None) or (new or 0) < (was or 0) for new, was in zip(goal[:2], old[:2], strict=True)
+    ):
         had = f"--steps {old.steps}" if old.episodes is None else f"--episodes {old.episodes}"
         raise ValueError(f"the saved run has the budget {had}, which --resume can only keep or raise")
     return dataclasses.replace(saved, states=tuple(state._replace(goal=goal) for state in saved.states))

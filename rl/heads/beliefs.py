@@ -15,6 +15,7 @@ from jax import Array
 
 from optics.numbers import positive
 from optics.xla.indexing import read, total, write
+from optics.xla.kernel import settled
 from optics.xla.sums import compensated
 from rl.heads.values import Approximator, value_shape
 from systems.spaces import Discrete, Spaces
@@ -49,7 +50,8 @@ class Scatter(NamedTuple):
 
 
 def _added(totals: Array, excess: Array, row: Array, term: Array) -> tuple[Array, Array]:
-    later, over = compensated(read(totals, row), read(excess, row), term)
+    # Unless both rows are settled, each write reads the other array, which is then copied at each step.
+    later, over = map(settled, compensated(settled(read(totals, row)), settled(read(excess, row)), term))
     return write(totals, row, later), write(excess, row, over)
 
 
@@ -75,7 +77,7 @@ class Tally(NamedTuple):
         return self.means
 
     def revised(self, error: Array, pull: Pull) -> Tally:
-        counts = read(self.counts, pull.context)
+        error, counts = settled(error), read(self.counts, pull.context)
         counted = write(self.counts, pull.context, counts + ((pull.arm > 0) & (counts < 2**31 - 1)))
         # Reading the new counts puts the writes in order. With the old ones, XLA copies the table.
         shares = pull.arm / jnp.maximum(read(counted, pull.context), 1)

@@ -18,9 +18,7 @@ from systems.masks import bare, restricted
 from systems.spaces import Discrete, Spaces
 from systems.sweep import EVERY, Situation
 
-FOR_CONTINUOUS_ACTIONS = (
-    "to learn by acting, use ppo or actor_critic, or lqr if it is linear; no learner takes a log of real actions"
-)
+FOR_CONTINUOUS_ACTIONS = "to learn by acting, use ppo or actor_critic, lqr if it is linear, or with delays value_gradient or ctac; no learner takes a log of real actions"
 
 
 NO_ACTION_VALUES = (
@@ -70,6 +68,7 @@ class Table(Approximator):
 
     initial: Any = eqx.field(default=0.0, converter=lambda x: x if isinstance(x, Schedule) else x * 1.0)
     per_action: bool = eqx.field(static=True, default=True)
+    tabular = True
 
     def parameters(self, spaces: Spaces, key: Array) -> Array:
         if not isinstance(spaces.observation, Discrete):

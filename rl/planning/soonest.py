@@ -10,7 +10,7 @@ from optics import Diagram
 from optics.xla.indexing import largest
 from rl.heads.values import Table, Values
 from rl.planning.sweeps import swept
-from rl.policies.greedy import EpsilonGreedyPolicy
+from rl.policies.greedy import GreedyPolicy
 from rl.policies.policy import Policy, PolicyBox
 from rl.targets.bellman import ExpectedStep, Max
 from systems.finite.dynamics import Dynamics
@@ -24,7 +24,7 @@ MOST_SWEEPS = 10_000
 """Where the best actions never end the episode, the search for the soonest end stops after this many sweeps."""
 
 
-class SoonestPolicy(EpsilonGreedyPolicy):
+class SoonestPolicy(GreedyPolicy):
     dynamics: Dynamics
 
     def greedy(self) -> Policy:
@@ -43,7 +43,7 @@ class SoonestPolicy(EpsilonGreedyPolicy):
         start = jnp.int32(0), jnp.zeros(len(values), values.dtype), jnp.bool(True)
         _, times, _ = jax.lax.while_loop(lambda carry: (carry[0] < MOST_SWEEPS) & carry[2], sweep, start)
         haste = (step >> Values(Table(per_action=False), times))(Situation(EVERY))
-        return EpsilonGreedyPolicy(Values(Table(), haste), 0.0)
+        return GreedyPolicy(Values(Table(), haste), 0.0)
 
 
 class Soonest(PolicyBox):

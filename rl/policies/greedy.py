@@ -23,7 +23,7 @@ from systems.spaces import Discrete
 from systems.sweep import EVERY
 
 
-class EpsilonGreedyPolicy(Policy):
+class GreedyPolicy(Policy):
     values: Diagram
     epsilon: Any
 
@@ -32,7 +32,7 @@ class EpsilonGreedyPolicy(Policy):
         return NearlyGreedy(action_values(self.values, observation), self.epsilon, masked)
 
     def greedy(self) -> Policy:
-        return EpsilonGreedyPolicy(self.values, 0.0)
+        return GreedyPolicy(self.values, 0.0)
 
 
 class EpsilonGreedy(PolicyBox):
@@ -41,7 +41,7 @@ class EpsilonGreedy(PolicyBox):
     epsilon: Any = eqx.field(converter=fraction("epsilon"))
 
     def forward(self, values: Diagram) -> tuple[None, Policy]:
-        return None, EpsilonGreedyPolicy(values, self.epsilon)
+        return None, GreedyPolicy(values, self.epsilon)
 
 
 class Argmax(PolicyBox):
@@ -50,7 +50,7 @@ class Argmax(PolicyBox):
     role = "greedy"
 
     def forward(self, values: Diagram) -> tuple[None, Policy]:
-        return None, EpsilonGreedyPolicy(values, 0.0)
+        return None, GreedyPolicy(values, 0.0)
 
 
 class Behave(Box):

@@ -12,7 +12,7 @@ from optics.numbers import non_negative
 from rl.heads.beliefs import Evidence, Tally, deviation
 from rl.heads.values import Values
 from rl.policies.distributions import NearlyGreedy
-from rl.policies.greedy import EpsilonGreedyPolicy
+from rl.policies.greedy import GreedyPolicy
 from rl.policies.policy import Policy, PolicyBox
 from systems.masks import bare, restricted
 from systems.sweep import Situation
@@ -50,7 +50,7 @@ class OptimisticPolicy(Policy):
         return NearlyGreedy(restricted(hopes, observation), 0.0)
 
     def greedy(self) -> Policy:
-        return EpsilonGreedyPolicy(self.values, 0.0)
+        return GreedyPolicy(self.values, 0.0)
 
 
 class UpperConfidence(Optimism):

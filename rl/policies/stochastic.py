@@ -14,7 +14,7 @@ from optics.numbers import Number, positive
 from optics.part import replace
 from rl.heads.values import action_values
 from rl.policies.distributions import RULED_OUT, Boltzmann, DiagonalNormal
-from rl.policies.greedy import EpsilonGreedyPolicy
+from rl.policies.greedy import GreedyPolicy
 from rl.policies.policy import Policy, PolicyBox
 from systems.arguments import vector
 from systems.spaces import Continuous, Discrete, Spaces
@@ -30,7 +30,7 @@ class SoftmaxPolicy(Policy):
         return Boltzmann(jnp.where(values > RULED_OUT, values * (1 / self.temperature), values))
 
     def greedy(self) -> Policy:
-        return EpsilonGreedyPolicy(self.preferences, 0.0)
+        return GreedyPolicy(self.preferences, 0.0)
 
 
 class Softmax(PolicyBox):

@@ -1,5 +1,6 @@
 """The result of a run, as numbers beside their yardsticks."""
 
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -13,6 +14,7 @@ from rl.reporting.numerals import number, plain
 from rl.running.evaluation import Evaluation, evaluate, prepare_evaluation
 from rl.running.run import Run
 from systems.data.dataset import Dataset
+from systems.delay.refinement import Unresolved
 from systems.delay.simulation import Trajectory, simulate
 from systems.delay.system import DelaySystem
 
@@ -34,16 +36,19 @@ class Result:
 
     @cached_property
     def yardsticks(self) -> dict[str, Trajectory]:
-        """For a delay system, the trajectories without control and, if one is found, with the best."""
+        """For a delay system, the trajectories without control and with the best, where they can be found."""
         if not self.is_cost:
             return {}
         from rl.solving.optimum import optimal_control
         from rl.solving.shooting import NoOptimum
 
-        try:
-            return {"optimum": optimal_control(self.system), "uncontrolled": simulate(self.system)}
-        except NoOptimum:
-            return {"uncontrolled": simulate(self.system)}
+        found: dict[str, Trajectory] = {}
+        with suppress(NoOptimum, Unresolved):
+            best = optimal_control(self.system)
+            found[best.label] = best
+        with suppress(Unresolved):
+            found["uncontrolled"] = simulate(self.system)
+        return found
 
     @property
     def scores(self) -> np.ndarray:
@@ -61,11 +66,12 @@ class Result:
             "cut": evaluation.cut.sum(1).tolist(),
             "failures": {str(seed): where for seed, where in evaluation.failures.items()},
             "seconds": run.seconds,
-        } | {f"{name}_cost": plain(trajectory.cost) for name, trajectory in self.yardsticks.items()}
+            **({} if run.error_bound is None else {"error_bounds": plain(run.error_bound)}),
+        } | {f"{name.replace(' ', '_')}_cost": plain(trajectory.cost) for name, trajectory in self.yardsticks.items()}
 
     def table(self) -> Table:
         evaluation, run, failures = self.evaluation, self.evaluation.run, self.evaluation.failures
-        caption = f"Trained in {run.seconds:.1f} s, with compiling."
+        caption = f"Trained in {run.seconds:.1f} s, with compiling{run.remark and '; ' + run.remark}."
         table = Table(title=Text(self.title), caption=caption, min_width=48)
         steps = "steps" if run.anatomy.environments else "sweeps"
         for heading in "seed", "cost" if self.is_cost else "return", steps, "episodes":
@@ -105,7 +111,7 @@ class Unevaluated:
     def table(self) -> Text:
         notes = [f"Seed {seed} failed at step {step:,}." for seed, step in self.run.failures.items()]
         advice = "The data cannot say what a policy would earn; --set system=NAME evaluates it."
-        return Text("\n".join([self.title, advice, *notes]))
+        return Text("\n".join([self.title, advice, *notes, *filter(None, [self.run.remark.capitalize()])]))
 
 
 def recordings(run: Run) -> Table:

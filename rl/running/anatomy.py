@@ -6,13 +6,13 @@ from typing import Any
 
 import optics
 import rl
-from optics import Context, Diagram, Discard, Part, Snapshot, State, Stateful
+from optics import Context, Diagram, Discard, Part, Schedule, Snapshot, State, Stateful
 from optics.batching import Batch, span
 from optics.interpreter.fingerprint import fingerprint
 from optics.interpreter.fold import peek
 from optics.interpreter.program import Compiled
 from optics.interpreter.resolution import remembered, resolve
-from optics.part import children, inside, join, rewrite, walk
+from optics.part import children, inside, join, offered, rewrite, walk
 from rl.running.freezing import Learnt, learnt
 from systems.adapters.host import hosted
 from systems.contexts import Scores, is_interaction, simulator_of
@@ -52,8 +52,13 @@ class Anatomy:
         return fingerprint(self.diagram)
 
     def offers(self, attribute: str) -> list[Any]:
-        """What each part that has this attribute gives for it. This is how a driver asks, whatever the part."""
-        return [found for _, part in walk(self.diagram) if (found := getattr(part, attribute, None)) is not None]
+        return offered(self.diagram, attribute)
+
+    @cached_property
+    def plans(self) -> bool:
+        """Whether each step is a sweep toward a fixed point."""
+        fixed = not any(isinstance(x, Schedule) for x in self.offers("relaxation") + self.offers("discount"))
+        return fixed and bool(self._interactions and not self.environments and self.offers("relaxation"))
 
     @property
     def simulators(self) -> list[Simulator]:
@@ -85,6 +90,17 @@ class Anatomy:
             return part.inner if isinstance(part, Batch) else part
 
         return rewrite(resolve(rewrite(self.diagram, cut)), cut)
+
+    def parameters(self, snapshot: Snapshot) -> Any:
+        """What has been learnt. A part that takes the parameters of two updates may make them one, with `joined`."""
+
+        def emitted(update: Any, memory: Any) -> Any:
+            return update.parameters(memory) if hasattr(update, "parameters") else update.forward(memory)[1]
+
+        found = {path: emitted(box, snapshot.memory[path]) for path, box in self.updates.items()}
+        if len(found) == 2 and len(joins := self.offers("joined")) == 1:
+            return joins[0](*found.values())
+        return next(iter(found.values())) if len(found) == 1 else found
 
     def nominal(self) -> Diagram:
         """The agent in its environment as that is evaluated, waiting for a policy."""

@@ -15,10 +15,14 @@ LONGEST_EPISODE = 10**8
 
 
 class Goal(NamedTuple):
-    """The total of steps, or else of episodes, that a seed is to reach. A batch may run past it."""
+    """The total of steps, or else of episodes, that a seed is to reach. A batch may run past it.
+
+    If it is to `settle`, the steps are doubled for as long as its values still change.
+    """
 
     steps: int | None = None
     episodes: int | None = None
+    settle: bool = False
 
 
 class Seed(NamedTuple):
@@ -52,9 +56,11 @@ def budget(anatomy: Anatomy, steps: int | None, episodes: int | None) -> tuple[i
 
 
 def extended(anatomy: Anatomy, state: Seed, steps: int | None, episodes: int | None) -> Seed:
-    """The seed with its goal moved on by a budget."""
+    """The seed with its goal moved on by a budget. With none, a planner is to settle."""
+    settle, (steps, episodes) = steps is None and anatomy.plans, budget(anatomy, steps, episodes)
     if steps is not None:
-        return state._replace(goal=Goal(steps=steps + (state.goal.steps or state.ticks * anatomy.steps_per_tick)))
+        total = steps + (state.goal.steps or state.ticks * anatomy.steps_per_tick)
+        return state._replace(goal=Goal(total, None, settle))
     return state._replace(
         goal=Goal(episodes=min((episodes or 0) + (state.goal.episodes or state.episodes), MOST_EPISODES))
     )

@@ -125,6 +125,11 @@ def spend(anatomy: Anatomy, state: Seed, pace: Pace, stop: Event, saving: bool) 
                 yield state, False
 
 
+def stepped(anatomy: Anatomy, state: Seed) -> Seed:
+    """The seed one tick on, for a diagram without a Python environment. The seed itself is left as it is."""
+    return _after(anatomy, Host([]), state._replace(snapshot=made(anatomy, state.snapshot, private=True)), 1)[0]
+
+
 def _after(anatomy: Anatomy, host: Host, state: Seed, ticks: int) -> tuple[Seed, bool]:
     """The seed after a chunk, which uses up its snapshot, and whether it is still finite."""
     call = partial(anatomy.program.call, chunk, state.snapshot, np.int32(ticks), enough(anatomy, state.goal))

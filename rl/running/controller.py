@@ -12,7 +12,8 @@ from optics.interpreter import fold
 from optics.interpreter.initialisation import init
 from optics.interpreter.program import Compiled
 from optics.interpreter.resolution import resolve
-from optics.part import rewrite, walk
+from optics.part import offered as offered_by
+from optics.part import rewrite
 from optics.wording import some
 from rl.running.anatomy import Anatomy, final_policy
 from rl.running.freezing import Outcome, frozen
@@ -41,7 +42,7 @@ class Controller:
         self._ambiguous = numerals(self._naming.states) or numerals(self._naming.actions)
         self._learner, self._trained = anatomy.learner, snapshot
         self._horizon, self._dt = min(anatomy.offers("valid_steps"), default=np.inf), anatomy.simulator.dt
-        self._windowed, self._learnt = any(hasattr(x, "after") for _, x in walk(self._agent)), anatomy.learnt(snapshot)
+        self._windowed, self._learnt = bool(offered_by(self._agent, "after")), anatomy.learnt(snapshot)
         self.reset()
 
     def reset(self, history: Any = None) -> None:

@@ -79,7 +79,8 @@ def arrays(old: Mapping[str, str], new: Mapping[str, str]) -> dict[str, str]:
     for name in old:
         now = re.sub(r"^memory/((?:\w+/)?)target\.", r"memory/\1model/target.", name)
         now = re.sub(r"(update)\.weights\b", r"\1.parameters", now)
-        candidates = name, now, now.replace(".parameters.critic", ".parameters"), f"{now}.observation"
+        probe = [x for x in new if "/probe " in name and x.endswith(name[name.index("/probe ") :])]
+        candidates = name, now, now.replace(".parameters.critic", ".parameters"), f"{now}.observation", *probe
         names[next((x for x in candidates if x in new), name)] = name
     return {now: name for now, name in names.items() if not re.search(r"update\.(inverse|known)$", name)}
 

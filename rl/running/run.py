@@ -66,28 +66,28 @@ class Run:
     def values(self) -> Any:
         """The learnt parameters. A table is shaped (seeds, states, actions), or (seeds, states) for V.
 
-        An action that is never available in a state is worth −inf there.
+        An action that is never available in a state is worth −inf there. Those of several updates are by path.
         """
-        values, simulators = self._parameters(), self.anatomy.simulators
+        values = _stacked([self.anatomy.parameters(state.snapshot) for state in self.states])
+        simulators = self.anatomy.simulators
         for report in self.anatomy.offers("reported")[: len(simulators) == 1]:
             values = report(values, simulators[0])
         return values
 
-    def _parameters(self) -> Any:
-        """A part that takes the parameters of several updates makes them one with its method `joined`."""
+    @cached_property
+    def error_bound(self) -> np.ndarray | None:
+        """For a planner, how far each seed's values may be from where its sweeps lead. Otherwise None."""
+        from rl.running.settling import error_bound
 
-        def emitted(update: Any, memory: Any) -> Any:
-            return update.parameters(memory) if hasattr(update, "parameters") else update.forward(memory)[1]
+        return np.array([error_bound(self.anatomy, state) for state in self.states]) if self.anatomy.plans else None
 
-        updates, joins = self.anatomy.updates, self.anatomy.offers("joined")
-        learnt = [
-            _stacked([emitted(box, x.snapshot.memory[path]) for x in self.states]) for path, box in updates.items()
-        ]
-        if len(joins) == 1 and len(learnt) == 2:
-            return joins[0](*learnt)
-        if len(learnt) != 1:
-            raise ValueError(f"the diagram has the iterations {list(updates)}; read any memory with run.memory(path)")
-        return learnt[0]
+    @property
+    def remark(self) -> str:
+        """What a planner's values are worth, in words."""
+        if self.error_bound is None or self.failures:
+            return "its values have not settled" * any(x.goal.settle and x.failed_at for x in self.states)
+        bound = self.error_bound.max()
+        return f"values within {bound:.2g}" if np.isfinite(bound) else "its values are still changing"
 
     @cached_property
     def curve(self) -> Curve:
@@ -107,7 +107,7 @@ class Run:
     @property
     def finished(self) -> bool:
         """Whether every seed has spent its budget or failed. A checkpoint may not have."""
-        return not any(ticks_left(self.anatomy, state) for state in self.states)
+        return not any(ticks_left(self.anatomy, x) or (x.goal.settle and x.failed_at is None) for x in self.states)
 
     def resume(
         self,
@@ -127,7 +127,7 @@ class Run:
             more = budget(self.anatomy, steps, episodes)
             if not self.finished and (more[0] is None) != (self.states[0].goal.steps is None):
                 return self.resume(progress=progress, out=out).resume(steps, episodes, progress, out)
-            run = replace(self, states=tuple(extended(self.anatomy, state, *more) for state in self.states))
+            run = replace(self, states=tuple(extended(self.anatomy, state, steps, episodes) for state in self.states))
         return complete(run, progress, out)
 
     def save(self, path: Location, overwrite: bool = False) -> None:
@@ -153,7 +153,8 @@ class Run:
 
     def __repr__(self) -> str:
         failed = f", {len(self.failures)} failed" if self.failures else ""
-        return f"Run({self.diagram}, seeds={len(self.seeds)}{failed}, steps={self.steps.max():,})"
+        remark = self.remark and f"; {self.remark}"
+        return f"Run({self.diagram}, seeds={len(self.seeds)}{failed}, steps={self.steps.max():,}{remark})"
 
 
 def _stacked(trees: list[Any]) -> Any:

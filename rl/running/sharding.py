@@ -14,7 +14,6 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from optics import Diagram, Snapshot
 from optics.interpreter.initialisation import init
 from optics.wires import is_key
-from rl.heads.values import Table
 from rl.running.anatomy import Anatomy
 from rl.running.budget import Goal, Seed, moved_on, ticks_left
 from rl.running.checkpoints import Respite
@@ -40,8 +39,7 @@ def batched(anatomy: Anatomy, seeds: int, goal: Goal) -> bool:
     Under a budget in episodes, a Python environment would be stepped for the seeds that have finished.
     """
     if anatomy.hosted:
-        tabular = any(isinstance(part, Table) for part in anatomy.diagram.parts.values())
-        return tabular and anatomy.steps_per_tick == 1 and seeds >= 4 and goal.episodes is None
+        return any(anatomy.offers("tabular")) and anatomy.steps_per_tick == 1 and seeds >= 4 and goal.episodes is None
     return jax.local_device_count() > 1 or jax.default_backend() != "cpu"
 
 

@@ -16,6 +16,7 @@ from rl.running.chunks import check, made, spend, unmade
 from rl.running.progress import Pace, progress_bar
 from rl.running.run import Location, Run
 from rl.running.seeds import check_room, in_parallel
+from rl.running.settling import unsettled
 from rl.running.sharding import batched, march
 
 
@@ -37,9 +38,9 @@ def train(
 
     Args:
         steps, episodes: the budget of each seed. A diagram that works in batches finishes the
-            last one. The default is 1,000 episodes of a delay system, 1,000 sweeps of known
-            dynamics, 200,000 steps of a Python environment, and otherwise 1,000,000 steps. A part may
-            set its own `default_steps`, as the deep learners do.
+            last one. The default is 1,000 episodes of a delay system, sweeps of known dynamics
+            or of a dataset until the values settle, 200,000 steps of a Python environment, and otherwise
+            1,000,000 steps. A part may set its own `default_steps`, as the deep learners do.
         seeds: a count, or a list.
         progress: whether to show a bar on long work. By default, in a terminal or a notebook.
         record: the names of wires to keep summaries of, in `run.recorded`.
@@ -66,12 +67,26 @@ def start(
     more = budget(anatomy, steps, episodes)
     check_room(anatomy.program.shapes, len(listed))
     check(anatomy, compile_ahead=not batched(anatomy, len(listed), Goal(*more)))
-    states = tuple(extended(anatomy, Seed(unmade(anatomy, seed)), *more) for seed in listed)
+    states = tuple(extended(anatomy, Seed(unmade(anatomy, seed)), steps, episodes) for seed in listed)
     return Run(anatomy, listed, states, time.perf_counter() - began)
 
 
 def complete(run: Run, progress: bool | None, out: Location | None) -> Run:
     """Take every seed to its goal. With `out`, the run is saved at the start, as it goes, and however it ends."""
+    while True:
+        run = _reached(run, progress, out)
+        run = (
+            replace(run, states=tuple(unsettled(run.anatomy, state) for state in run.states))
+            if run.anatomy.plans
+            else run
+        )
+        if run.finished:
+            if out is not None and run.anatomy.plans:
+                run.save(out)
+            return run
+
+
+def _reached(run: Run, progress: bool | None, out: Location | None) -> Run:
     anatomy, states, began, stop = run.anatomy, list(run.states), time.perf_counter(), Event()
     pace = Pace(max(1, 4096 // anatomy.steps_per_tick) if anatomy.environments and not anatomy.hosted else 1)
 

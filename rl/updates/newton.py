@@ -74,6 +74,7 @@ class Newton(Update):
     trust: Any = eqx.field(default=None, converter=optional(positive("trust")))
     patience: Any = eqx.field(default=None, converter=optional(positive("patience")))
     accepts_back: ClassVar[tuple[Any, ...]] = (Objective,)
+    relaxation = 1.0
 
     def initial(self, key: Array, parameters: Callable[[Array], Any]) -> Fitted:
         return Fitted(differentiable(parameters(key)), jnp.zeros(()), Blank())

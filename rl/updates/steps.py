@@ -58,6 +58,11 @@ class StepSize(Update):
     step_size: Any = eqx.field(converter=non_negative("step_size"))
     accepts_back = (Objective,)
 
+    @property
+    def relaxation(self) -> Any:
+        """The share of the way to its targets that a sweep goes. An update that has one lets a planner settle."""
+        return self.step_size
+
     def backward(self, _: Any, objective: Objective) -> tuple[Any, None]:
         return _stepped(objective, self.step_size), None
 

@@ -14,6 +14,7 @@ from jax import Array
 
 from optics.interpreter.fingerprint import Traced
 from optics.interpreter.program import Compiled
+from optics.interpreter.settings import standard_promotion
 from optics.xla.indexing import total
 from systems.arguments import keywords, reals
 
@@ -159,6 +160,7 @@ def _slopes(field: Field, points: Array, times: Array, delays: int) -> Any:
     return jax.vmap(jax.vmap(at, (None, 0)), (0, None))(times, points)
 
 
+@standard_promotion()
 def _shape(function: Any, argument: str, arguments: tuple[Any, ...]) -> tuple[int, ...]:
     """Of what a user's function returns."""
     takes = f"({', '.join(('t', 'x', 'past', 'u')[: len(arguments)])})"

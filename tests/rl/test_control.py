@@ -131,15 +131,15 @@ def step_by_step(taps):
 
 
 def test_the_update_at_every_step_is_doyas(hutchinson):
-    """δ = r + (V' − V) / dt − V' / τ, and the weights move by δ ∇V and δ (n / σ) ∇u, in natural units."""
+    """δ = r + (V' − V) / dt − V' / τ, and the weights move by δ ∇V and δ (n / σ) ∇u, in natural units and weights."""
     dt, foresight, (critic_rate, actor_rate) = 0.05, 4.0, (0.02, 0.03)
     diagram = rl.ctac(hutchinson).swap(
         update=rl.GradientStep(critic_rate, actor_rate),
-        bellman=optics.Discard() @ rl.SampledStep(1 - dt / foresight),
+        bellman=rl.SampledStep(1 - dt / foresight),
         features=rl.Current(),
         actor=rl.Linear(),
     )
-    program, model = optics.compile(diagram), diagram.parts["model"]
+    program, unit = optics.compile(diagram), diagram.parts["policy"].controls.unit[0]
     experience, weights = program.record(program.init(), 400, step_by_step)[1]
 
     critic, actor = np.zeros(3), np.zeros(3)
@@ -149,9 +149,10 @@ def test_the_update_at_every_step_is_doyas(hutchinson):
             np.asarray(experience.observation.features[t]),
             np.asarray(experience.feedback.observation.features[t]),
         )
-        rate = float(experience.feedback.reward[t]) / dt / model.value_unit
+        rate = float(experience.feedback.reward[t]) / dt
         delta = (rate + (critic @ then - critic @ now) / dt - critic @ then / foresight) * experience.feedback.valid[t]
-        noise = float(experience.action[t, 0] / model.control_unit[0]) - actor @ now
+        delta /= 1 + float(experience.observation.reach[t]) ** 2
+        noise = float(experience.action[t, 0] / unit) - actor @ now
         critic, actor = critic + critic_rate * dt * delta * now, actor + actor_rate * dt * delta * noise * now
     assert np.abs(actor).max() > 1e-3
 

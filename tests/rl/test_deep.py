@@ -219,7 +219,9 @@ class Numbered(rl.Agent):
 def test_replay_draws_evenly_from_exactly_the_last_transitions(mdp, steps):
     diagram = dqn(mdp, capacity=10, batch_size=2000, rollout_steps=steps, environments=1)
     drawn = recorded(
-        diagram.swap(agent=Numbered(), values=rl.Table()), 6, lambda taps: taps.backward["model/backup"]["policy"]
+        diagram.swap(agent=Numbered(), values=rl.Table(), units=optics.identity()),
+        6,
+        lambda taps: taps.backward["model/backup"]["policy"],
     )
     for tick, numbers in enumerate(drawn.feedback.reward, 1):
         kept, counts = np.unique(numbers, return_counts=True)

@@ -55,7 +55,14 @@ def test_q_learning_is_a_sampled_step_and_then_a_max(cliff):
     assert {"SampledStep", "Max", "discount = 0.99", "epsilon = 0.1", "step_size = 0.1", "f32[48,4]"} <= set(
         texts(sheet)
     )
-    loop = [("update", "model"), ("model", "agent"), ("agent", "respond"), ("observe", "respond"), ("step", "choice")]
+    loop = [
+        ("update", "head"),
+        ("head", "backup"),
+        ("backup", "agent"),
+        ("agent", "respond"),
+        ("observe", "respond"),
+        ("step", "choice"),
+    ]
     assert set(map(frozenset, loop)) <= set(connections(sheet, "forward")) & set(connections(sheet, "backward"))
     assert max(map(len, drawing.text.splitlines())) <= 80
 

@@ -16,7 +16,7 @@ BOTH_ENDINGS = MDP.from_arrays(*random_arrays(4, 6, 3, 4), start=0, terminal=[5]
 
 
 def what_happened(taps):
-    (experience,) = (x for wires in taps.backward.values() for x in wires.values() if isinstance(x, rl.Transition))
+    experience = next(x for wires in taps.backward.values() for x in wires.values() if isinstance(x, rl.Transition))
     return experience, tuple(taps.forward["model"].values())
 
 

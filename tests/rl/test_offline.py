@@ -214,7 +214,7 @@ def test_what_cannot_work_offline_says_what_would():
     with pytest.raises(TypeError, match="run dqn on the dataset"):
         rl.train(fitted_q(data).swap(values=Perceptron()))
     for on_policy in ppo, actor_critic:
-        with pytest.raises(TypeError, match="use fitted_q or dqn"):
+        with pytest.raises(TypeError, match="use fitted_q, q_learning or dqn"):
             on_policy(data)
     with pytest.raises(TypeError, match="LinearValues"):
         rl.train(fitted_q(Dataset.from_arrays([0.5], [0], [1], [0.5])).swap(values=rl.Table()))

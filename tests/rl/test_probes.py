@@ -102,13 +102,13 @@ def test_wires_inside_combs_and_gradients_can_be_recorded(reactor):
         (rl.dqn(systems.make("CartPole-v1"), capacity=1000), ["agent.reward", "step.experience.back", "value"]),
     ]:
         program = optics.compile(probe(diagram, *names))
-        assert {f"probe {name}" for name in names} <= set(remembered(program.diagram))
+        assert {f"probe {name}" for name in names} <= {x.rpartition("/")[2] for x in remembered(program.diagram)}
 
 
 def test_unknown_and_ambiguous_names_are_refused_with_names_that_work(cliff):
     with pytest.raises(ValueError, match="no wire is named 'eror'.* error, .*reward"):
         probe(rl.q_learning(cliff), "eror")
-    with pytest.raises(ValueError, match="could be any of: first.error, second.error"):
+    with pytest.raises(ValueError, match="could be any of: coin.error, first.error"):
         probe(rl.double_q_learning(cliff), "error")
     with pytest.raises(TypeError, match="must be a string"):
         probe(rl.q_learning(cliff), ["error"])

@@ -34,6 +34,7 @@ class Examples(NamedTuple):
     Attributes:
         target: for the value of the action at the observation. Without one, the `error` stands as it is.
         error: the target, less what was predicted.
+        value: what was predicted.
         weight: how much the example counts, or None for 1.
         last: whether its episode ended with it, or None for a share of an example, as traces give.
         advantage, log_probability: for an actor: the error, and that of the action under the policy that took it.
@@ -49,6 +50,7 @@ class Examples(NamedTuple):
     exploration: Any = None
     advantage: Any = None
     log_probability: Any = None
+    value: Any = None
     pending: Pending | None = None
     axes: Axes = Axes()
 

@@ -1,4 +1,4 @@
-"""Losses: continuations from a head's output and an example to a number."""
+"""Losses: lenses from a head's output and an example to a number."""
 
 from typing import Any
 
@@ -19,7 +19,7 @@ class Loss(Box):
     """What a head minimises. A subclass defines `of`."""
 
     role = "loss"
-    dom, cod = ("output", "example"), ()
+    dom, cod = ("output", "example"), ("loss",)
 
     def of(self, output: Any, example: Examples) -> Array:
         """The loss of one example."""
@@ -29,11 +29,12 @@ class Loss(Box):
         """Minus its gradient by the output, as a number and a direction."""
         return -1.0, jax.grad(self.of)(output, example)
 
-    def forward(self, output: Any, example: Examples) -> tuple[tuple[Any, Examples], None]:
-        return (output, example), None
+    def forward(self, output: Any, example: Examples) -> tuple[tuple[Any, Examples], Array]:
+        return (output, example), self.of(output, example)
 
-    def backward(self, residual: tuple[Any, Examples]) -> tuple[Array, None]:
-        return self.of(*residual), None
+    def backward(self, residual: tuple[Any, Examples], weight: Array | None) -> tuple[tuple[Any, Any], None]:
+        error, slope = self.correction(*residual)
+        return (error if weight is None else weight * error, slope), None
 
 
 class ValueLoss(Loss):

@@ -78,7 +78,7 @@ class Objective(eqx.Module):
         """The objective at any parameters."""
 
         def loss(example: Examples) -> Array:
-            return example.weight * self.loss.of(self.head.get(parameters, bare(example.observation)), example)
+            return example.weight * self.loss.get(self.head.get(parameters, bare(example.observation)), example)
 
         return jax.vmap(loss)(self.examples.stacked()).mean()
 
@@ -101,8 +101,8 @@ class Objective(eqx.Module):
             shares = jax.tree.map(lambda x: Row(x.index, (x.entries.T * errors).T), rows, is_leaf=_is_row)
             return Correction(1 / len(errors), shares)
         output, pull_back = self.head.split(self.parameters, bare(examples.observation))
-        error, slope = self.loss.correction(output, examples)
-        return Correction(error if examples.weight is None else examples.weight * error, pull_back(slope)[0])
+        error, slope = self.loss.split(output, examples)[1](examples.weight)[0]
+        return Correction(error, pull_back(slope)[0])
 
     def fold(self, apply: Callable[[M, Correction], M], memory: M, parameters: Callable[[M], Any] = lambda x: x) -> M:
         """`memory = apply(memory, correction)` for each. In a window, each is made at `parameters(memory)`."""

@@ -37,7 +37,10 @@ class Snapshot(NamedTuple):
 
 
 class Taps(NamedTuple):
-    """What each box and named composite was given during one step, by its path and then by wire."""
+    """What each box and named composite was given during one step, by its path and then by wire.
+
+    A second wire of the same name is NAME#1.
+    """
 
     forward: dict[str, dict[str, Any]]
     backward: dict[str, dict[str, Any]]
@@ -58,6 +61,11 @@ class Frame:
         return self.snapshot
 
 
+def _by_wire(wires: Sequence[str], signals: list[Signal]) -> dict[str, Any]:
+    names = [f"{wire}#{n}" if (n := wires[:i].count(wire)) else wire for i, wire in enumerate(wires)]
+    return {name: signal.value for name, signal in zip(names, signals, strict=True)}
+
+
 def forward(diagram: Diagram, frame: Frame, inputs: list[Signal]) -> tuple[Any, list[Signal]]:
     """The residual, and the signals on the output wires."""
     match diagram:
@@ -74,7 +82,7 @@ def forward(diagram: Diagram, frame: Frame, inputs: list[Signal]) -> tuple[Any, 
         case Permutation():
             return None, [inputs[i] for i in diagram.order]
         case Group():
-            frame.taps.forward[diagram.name] = {wire: x.value for wire, x in zip(diagram.dom, inputs, strict=True)}
+            frame.taps.forward[diagram.name] = _by_wire(diagram.dom, inputs)
             return forward(diagram.inner, frame, inputs)
         case Filled():
             return forward(diagram.expand(), frame, inputs)
@@ -83,7 +91,7 @@ def forward(diagram: Diagram, frame: Frame, inputs: list[Signal]) -> tuple[Any, 
         case Box():
             name = diagram.name
             check_types(name, diagram.dom, diagram.accepts, inputs)
-            frame.taps.forward[name] = {wire: x.value for wire, x in zip(diagram.dom, inputs, strict=True)}
+            frame.taps.forward[name] = _by_wire(diagram.dom, inputs)
             memory = [frame.running(diagram).memory[name]] if isinstance(diagram, Stateful) else []
             residual, outputs = _pair(name, _apply(name, diagram.forward, memory, inputs), "residual, output")
             return (residual, inputs), [Signal(y, name) for y in unpack(outputs, diagram.cod, name)]
@@ -104,7 +112,7 @@ def backward(diagram: Diagram, frame: Frame, residual: Any, feedback: list[Signa
         case Permutation():
             return [feedback[diagram.order.index(i)] for i in range(len(feedback))]
         case Group():
-            frame.taps.backward[diagram.name] = {wire: y.value for wire, y in zip(diagram.cod, feedback, strict=True)}
+            frame.taps.backward[diagram.name] = _by_wire(diagram.cod, feedback)
             return backward(diagram.inner, frame, residual, feedback)
         case Filled():
             return backward(diagram.expand(), frame, residual, feedback)
@@ -113,7 +121,7 @@ def backward(diagram: Diagram, frame: Frame, residual: Any, feedback: list[Signa
         case Box():
             name = diagram.name
             check_types(name, diagram.cod, diagram.accepts_back, feedback)
-            frame.taps.backward[name] = {wire: y.value for wire, y in zip(diagram.cod, feedback, strict=True)}
+            frame.taps.backward[name] = _by_wire(diagram.cod, feedback)
             residual, inputs = residual
             sent = _apply(name, diagram.backward, [residual], feedback, inputs)
             if isinstance(diagram, Stateful):

@@ -37,7 +37,7 @@ def dqn(
     learning_rate: Number | None = DQN_RATE,
     epsilon: Number = DQN_EPSILON,
     optimiser: Any = "adam",
-    target_period: Number = 100,
+    target_period: Number = 300,
     capacity: int = 200_000,
     batch_size: int = 128,
     rollout_steps: int = 1,

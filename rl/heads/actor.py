@@ -117,7 +117,7 @@ class JointLoss(Loss):
     actor: Any
 
     def of(self, output: tuple[Any, Any], example: Examples) -> Array:
-        return self.actor.value_weight * self.critic.of(output[0], example) + self.actor.of(output[1], example)
+        return self.actor.value_weight * self.critic.get(output[0], example) + self.actor.get(output[1], example)
 
 
 def apart(objective: Objective) -> tuple[Objective, Objective | None]:

@@ -149,7 +149,7 @@ class Stages(Approximator):
         return jnp.tile(request(self.values, spaces)[0](key), (self.horizon + 1, 1))
 
     def forward(self, stages: Array, observation: Any) -> tuple[None, Array]:
-        return None, stages
+        return None, jax.vmap(lambda stage: self.values.get(stage, observation))(stages)
 
     def backward(self, _: None, slope: Array) -> tuple[Row, None]:
         return Row(EVERY, slope), None

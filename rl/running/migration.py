@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from optics import Diagram, Part
+from optics.interpreter.hashing import epitome
 from optics.part import inside, join, rebuild, replace
 
 SETTINGS: dict[str, tuple[str, Any]] = {
@@ -16,6 +17,9 @@ SETTINGS: dict[str, tuple[str, Any]] = {
     "Gaussian": ("origin", np.zeros(1)),
 }
 """By class, a field whose default has changed, and the value under which the part does what it did."""
+
+NUMBERS = {"target.period": (100.0, 300.0)}
+"""By its key in format 1, a number's default then and now. A run that had the one is not refused for the other."""
 
 PLACES = {
     r"^((?:\w+/)?)target(?=\.|$)": r"\1model/target",
@@ -48,6 +52,11 @@ def as_saved(diagram: Diagram, described: Mapping[str, str]) -> Diagram:
         field, old = SETTINGS.get(described.get(path, ""), ("", None))
         if hasattr(part, field) and described.get(f"{path}.{field}", "None") in ("None", "False"):
             part = replace(part, **{field: old})
+        for key, (then, now) in NUMBERS.items():
+            name, field = key.split(".")
+            was = [text for place, text in described.items() if f"/{place}".endswith(f"/{key}")]
+            if part.name == name and getattr(part, field, None) == now and epitome(then) in was:
+                part = replace(part, **{field: then})
         plant: Any = getattr(part, "simulator", None)
         if hasattr(plant, "integrator") and (substeps := described.get(f"{path}.simulator.integrator.substeps")):
             part = replace(part, simulator=replace(plant, integrator=plant.integrator.with_substeps(int(substeps))))

@@ -163,5 +163,5 @@ def _example(values: Diagram, step: Transition, target: Array) -> Examples:
         raise TypeError(
             "the head has a value for each action, so the step needs a choice after it: rl.bellman(step, rl.Max())"
         )
-    error = target - taken(predictions, step.action, target)
-    return Examples(observation, step.action, target, error, weight, step.feedback.over, step.exploration)
+    value, over = taken(predictions, step.action, target), step.feedback.over
+    return Examples(observation, step.action, target, target - value, weight, over, step.exploration, value=value)

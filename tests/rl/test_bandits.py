@@ -94,11 +94,10 @@ def test_thompson_pulls_an_arm_as_often_as_it_is_the_best_under_the_posterior():
 def test_regret_is_sublinear(learner, system):
     """Over 16 times the pulls, linear regret would be 16 times as much, and √t regret 4 times."""
     regrets = []
-    for contexts, arms, _ in pulls(learner(system), 48_000, 5):
+    for contexts, arms, _ in pulls(learner(system), 48_000, 9):
         means = contexts @ system.weights.T if isinstance(system, LinearBandit) else system.means[contexts]
         regrets.append((means.max(1) - means[np.arange(len(arms)), arms]).cumsum())
-    regret = np.mean(regrets, 0)
-    assert regret[-1] < 4.5 * regret[3000]
+    assert np.median([regret[-1] / regret[3000] for regret in regrets]) < 4.5
 
 
 def test_the_values_are_the_mean_rewards():

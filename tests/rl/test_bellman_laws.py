@@ -115,7 +115,7 @@ def test_generated_mdps_are_mdps(mdp):
 @pytest.mark.parametrize(
     ("check", "message"),
     [
-        (lambda: check_bellman(rl.ppo(systems.make("CartPole-v1"))), "nothing to test"),
+        (lambda: check_bellman(optics.identity(3)), "nothing to test"),
         (lambda: check_bellman(optics.identity()), "discount must be given"),
         (lambda: check_bellman(rl.Max(), discount=2), "discount must be from 0 to 1"),
         (lambda: check_bellman(rl.Max(), policy=0.1), "policy must be a box"),

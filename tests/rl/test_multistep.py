@@ -23,7 +23,7 @@ def what_happened(taps):
 def recorded(diagram, steps=1000):
     """Each step as (s, a, r, s', a', terminated, over), with the tables before it."""
     program = optics.compile(diagram)
-    (s, a, feedback, following, _), tables = program.record(program.init(3), steps, what_happened)[1]
+    (s, a, feedback, following, *_), tables = program.record(program.init(3), steps, what_happened)[1]
     assert min(feedback.terminated.sum(), (feedback.truncated & ~feedback.terminated).sum()) > 10
     columns = s, a, feedback.reward, feedback.observation, a if following is None else following
     steps = zip(*(np.asarray(x).tolist() for x in (*columns, feedback.terminated, feedback.over)), strict=True)

@@ -10,7 +10,8 @@ import systems
 
 MODULES = optics, optics.laws, systems, rl, rl.laws
 WITH_MEMBERS = "Part Diagram Box Stateful Comb Para Program Simulator DelaySystem MDP Dataset"
-WITH_MEMBERS += " Choice Policy Objective Examples Loss Backup Update Run Evaluation Controller Solution Ablation Trajectory MatrixGame"
+WITH_MEMBERS += " Choice Policy Objective Examples Loss Backup Update"
+WITH_MEMBERS += " Run Evaluation Controller Solution Ablation Trajectory MatrixGame"
 
 
 def call(name, thing):

@@ -18,7 +18,10 @@ from systems.masks import bare, restricted
 from systems.spaces import Discrete, Spaces
 from systems.sweep import EVERY, Situation
 
-FOR_CONTINUOUS_ACTIONS = "to learn by acting, use ppo or actor_critic, lqr if it is linear, or with delays value_gradient or ctac; no learner takes a log of real actions"
+FOR_CONTINUOUS_ACTIONS = (
+    "to learn by acting, use ppo or actor_critic, lqr if it is linear, or with delays value_gradient or ctac; "
+    "no learner takes a log of real actions"
+)
 
 
 NO_ACTION_VALUES = (

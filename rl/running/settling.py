@@ -47,7 +47,7 @@ def _change(anatomy: Anatomy, state: Seed) -> Change:
 
 
 def error_bound(anatomy: Anatomy, state: Seed) -> float:
-    """For a table, |V − V*| ≤ |TV − V| / (1 − γ). Otherwise, once it has settled, it is what as many steps again could add."""
+    """For a table, |V − V*| ≤ |TV − V| / (1 − γ). Otherwise, once settled, what as many steps again could add."""
     change, discount = _change(anatomy, state), max(anatomy.offers("discount"), default=1.0)
     loss = (1 - discount) * min(anatomy.offers("relaxation"))
     if loss > 0 and any(anatomy.offers("tabular")):

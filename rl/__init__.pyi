@@ -10,6 +10,8 @@ from .algorithms.bandits import linucb as linucb
 from .algorithms.bandits import thompson as thompson
 from .algorithms.bandits import ucb as ucb
 from .algorithms.batching import batched as batched
+from .algorithms.closed_loop import LoopDefaults as LoopDefaults
+from .algorithms.closed_loop import policy_search as policy_search
 from .algorithms.deep import actor_critic as actor_critic
 from .algorithms.deep import dqn as dqn
 from .algorithms.deep import ppo as ppo
@@ -47,6 +49,7 @@ from .features.lenses import CurrentAndDelayed as CurrentAndDelayed
 from .features.lenses import Features as Features
 from .features.lenses import RawWindow as RawWindow
 from .features.lenses import Signature as Signature
+from .features.lenses import Slopes as Slopes
 from .features.lenses import signature as signature
 from .features.stacking import Memory as Memory
 from .features.stacking import Timer as Timer
@@ -54,6 +57,9 @@ from .heads.actor import Actor as Actor
 from .heads.actor import Split as Split
 from .heads.beliefs import Averages as Averages
 from .heads.beliefs import Ridge as Ridge
+from .heads.closed_loop import Pathwise as Pathwise
+from .heads.closed_loop import Starts as Starts
+from .heads.closed_loop import TotalCost as TotalCost
 from .heads.head import Coin as Coin
 from .heads.head import Head as Head
 from .heads.networks import LinearValues as LinearValues
@@ -95,6 +101,8 @@ from .planning.sweeps import Sweeps as Sweeps
 from .policies.control import Controls as Controls
 from .policies.control import DirectControl as DirectControl
 from .policies.control import ValueGradient as ValueGradient
+from .policies.feedback import ControlLaw as ControlLaw
+from .policies.feedback import Limiter as Limiter
 from .policies.greedy import EpsilonGreedy as EpsilonGreedy
 from .policies.greedy import Fixed as Fixed
 from .policies.optimism import PosteriorSample as PosteriorSample
@@ -115,6 +123,9 @@ from .running.training import train as train
 from .solving.finite import solve as solve
 from .solving.optimum import optimal_control as optimal_control
 from .solving.solution import Solution as Solution
+from .synthesis.design import Design as Design
+from .synthesis.design import design as design
+from .synthesis.verdict import Verdict as Verdict
 from .targets.backup import Backup as Backup
 from .targets.bellman import Choice as Choice
 from .targets.bellman import Expectation as Expectation
@@ -132,6 +143,8 @@ from .targets.lags import TargetNetwork as TargetNetwork
 from .targets.returns import GAE as GAE
 from .updates.epochs import Epochs as Epochs
 from .updates.least_squares import LeastSquares as LeastSquares
+from .updates.levenberg_marquardt import LogSumOfSquares as LogSumOfSquares
+from .updates.levenberg_marquardt import SumOfSquares as SumOfSquares
 from .updates.newton import Newton as Newton
 from .updates.optimiser import Optimiser as Optimiser
 from .updates.steps import GradientStep as GradientStep

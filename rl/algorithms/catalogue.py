@@ -35,6 +35,7 @@ NAMES = (
     "ppo",
     "value-gradient",
     "ctac",
+    "policy-search",
 )
 
 

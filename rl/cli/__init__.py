@@ -8,6 +8,7 @@ import typer
 
 from rl.cli.ablate import ablate
 from rl.cli.browse import demo, list_
+from rl.cli.design import design
 from rl.cli.draw import draw
 from rl.cli.identify import identify
 from rl.cli.run import run
@@ -20,7 +21,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for command in run, solve, identify, ablate, draw, list_, demo:
+for command in run, solve, design, identify, ablate, draw, list_, demo:
     app.command(command.__name__.rstrip("_"))(command)
 
 

@@ -55,6 +55,8 @@ class History(Comb):
         lags: the age in steps of each knot, oldest first.
         delays: the plant's delays, in steps.
         derivative: how the next step's features are estimated for the learner.
+        controls: how many of the channels, at the end, are the controls given so far. They are smoothed
+            over the gap between two knots, so that no control falls between the samples.
     """
 
     features: Features
@@ -66,13 +68,22 @@ class History(Comb):
     lags: tuple[int, ...] = eqx.field(static=True)
     delays: tuple[float, ...] = eqx.field(static=True)
     follow: float = 1.0
+    controls: int = eqx.field(static=True, default=0)
     role = "history"
 
     @classmethod
-    def of(cls, plant: DelaySystem, sense: Any, features: Features, length: float, unit: np.ndarray) -> Self:
+    def of(
+        cls,
+        plant: DelaySystem,
+        sense: Any,
+        features: Features,
+        length: float,
+        unit: np.ndarray,
+        segments: int = SEGMENTS,
+    ) -> Self:
         """A window of this `length` of time on `sense(x)`, whose scale is `unit`."""
         steps, longest = math.ceil(round(length / plant.dt, 6)), plant.delays.max(initial=0.0)
-        lags = _lags(steps)
+        lags = _lags(steps, segments)
         delays = tuple((plant.delays / plant.dt).round(6).tolist())
         ages = range(1 if plant.history.constant else math.ceil(max(lags + delays)), 0, -1)
         states = [plant.history(-min(age * plant.dt, longest)) for age in ages] + [plant.start]
@@ -91,12 +102,24 @@ class History(Comb):
         """This window, with a knot at each of the latest `steps` steps too."""
         return replace(self, lags=tuple(sorted({*self.lags, *range(steps + 1)}, reverse=True)))
 
+    def including(self, *ages: float) -> History:
+        """This window, with a knot at the step nearest to each of these ages that lies within it."""
+        return replace(
+            self, lags=tuple(sorted({*self.lags, *(min(round(x), self.lags[0]) for x in ages)}, reverse=True))
+        )
+
+    def with_controls(self, rest: np.ndarray, unit: np.ndarray) -> Self:
+        """The window with a channel for each control, whose scale is `unit`, and which was at `rest` before t = 0."""
+        earlier = np.pad(self.earlier, [(0, 0), (0, len(rest))])
+        centre, unit = np.append(self.centre, rest), np.append(self.unit, unit)
+        return replace(self, centre=centre, unit=unit, earlier=earlier, controls=len(rest))
+
     def after(self, history: Any) -> History:
         """This window after exactly these observations: a constant, or a function of t < 0."""
-        past = Past(history, len(self.unit))
+        past = Past(history, len(self.unit) - self.controls)
         ages = range(1 if past.constant else math.ceil(max(self.lags + self.delays)), -1, -1)
-        earlier = (np.array([past(-age * self.dt) for age in ages]) - self.centre) / self.unit
-        return replace(self, earlier=earlier, follow=0.0)
+        earlier = self.natural(np.array([past(-age * self.dt) for age in ages]))
+        return replace(self, earlier=np.pad(earlier, [(0, 0), (0, self.controls)]), follow=0.0)
 
     @property
     def shape(self) -> Shape:
@@ -108,8 +131,19 @@ class History(Comb):
         self.features.degrees(self.shape)
         return Look(self), Remember(self), 1
 
-    def natural(self, observation: Array) -> Array:
-        return (observation - self.centre) / self.unit
+    def natural(self, observation: Any) -> Any:
+        observed = len(self.unit) - self.controls
+        return (observation - self.centre[:observed]) / self.unit[:observed]
+
+    def latest(self, observation: Array, trail: Trail, action: Array | None = None) -> Array:
+        """The newest knot. Its controls are those of the trail, after one more `action` if that is given."""
+        if not (count := self.controls):
+            return self.natural(observation)
+        smoothed = jnp.where(trail.step == 0, 0, trail.sight.knots[-1, -count:])
+        if action is not None:
+            gap = max(1, self.lags[0] / max(1, len(self.lags) - 1))
+            smoothed += ((action - self.centre[-count:]) / self.unit[-count:] - smoothed) / gap
+        return jnp.append(self.natural(observation), smoothed)
 
     def see(self, ring: Array, shift: Array, step: Any, latest: Array) -> Sight:
         """The window that ends at `step` with `latest`. The ring holds the steps before it."""
@@ -137,8 +171,8 @@ class History(Comb):
         return View(sight.features, step, latest, delayed, sight.reach, self.unit, self.features, self.shape)
 
 
-def _lags(steps: int) -> tuple[int, ...]:
-    return tuple(np.linspace(steps, 0, min(steps, SEGMENTS) + 1).round().astype(int).tolist())
+def _lags(steps: int, segments: int = SEGMENTS) -> tuple[int, ...]:
+    return tuple(np.linspace(steps, 0, min(steps, segments) + 1).round().astype(int).tolist())
 
 
 def _reach(knots: Array) -> Array:
@@ -162,7 +196,7 @@ class Look(Stateful):
         return None
 
     def forward(self, trail: Trail, observation: Array) -> tuple[None, tuple[View, Trail]]:
-        history, latest = self.history, self.history.natural(observation)
+        history, latest = self.history, self.history.latest(observation, trail)
 
         def begin() -> tuple[Array, Sight]:
             shift = history.follow * (latest - history.earlier[-1])
@@ -183,12 +217,13 @@ class Remember(Box):
     def request(self, spaces: Spaces) -> tuple[Spaces, None]:
         return spaces._replace(observation=Views.of(self.history.features, self.history.shape)), None
 
-    def forward(self, action: Array, trail: Trail) -> tuple[Trail, Array]:
-        return trail, action
+    def forward(self, action: Array, trail: Trail) -> tuple[tuple[Array, Trail], Array]:
+        return (action, trail), action
 
-    def backward(self, trail: Trail, feedback: Feedback) -> tuple[Feedback, Trail]:
+    def backward(self, residual: tuple[Array, Trail], feedback: Feedback) -> tuple[Feedback, Trail]:
+        action, trail = residual
         history, before, step = self.history, trail.sight, trail.step + 1
-        after = history.see(trail.ring, trail.shift, step, history.natural(feedback.observation))
+        after = history.see(trail.ring, trail.shift, step, history.latest(feedback.observation, trail, action))
         was, now = (history.window(sight.knots, sight.delayed) for sight in (before, after))
         estimate = history.derivative.get(Slide(history.features, was, before.features, now, after.features))
         remembered = trail._replace(step=jnp.where(feedback.over, 0, step), sight=after)

@@ -193,6 +193,8 @@ class Monomials(Features):
     def __call__(self, window: HistoryWindow) -> Array:
         terms = self._terms(window.shape)
         factors = jnp.append(1.0, self.samples(window).ravel())
+        if self.degree == 1:
+            return factors
         places = np.array([(-1,) * (self.degree - len(term)) + term for term in terms]) + 1
         return functools.reduce(operator.mul, [factors[column] for column in places.T])
 
@@ -233,3 +235,20 @@ class RawWindow(Monomials):
 
     def count(self, shape: Shape) -> int:
         return shape.knots
+
+
+class Slopes(Features):
+    """x(t), and the slope between each two samples over half of the window's length.
+
+    They span what `RawWindow(1)` does, and give more weight to the fine detail that shows a hidden state.
+    """
+
+    def degrees(self, shape: Shape) -> np.ndarray:
+        return np.append(0, np.ones(shape.knots * shape.channels, int))
+
+    def __call__(self, window: HistoryWindow) -> Array:
+        slopes = jnp.diff(window.knots, axis=0) * (0.5 / np.diff(window.times)[:, None])
+        return jnp.concatenate([jnp.ones(1), window.knots[-1], slopes.ravel()])
+
+    def differentiate(self, shape: Shape, weights: Array) -> Array:
+        raise TypeError("rl.Slopes gives no derivative by x(t), which value_gradient needs; use rl.RawWindow")

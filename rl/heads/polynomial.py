@@ -14,6 +14,7 @@ from optics.interpreter.initialisation import request
 from optics.xla.indexing import total
 from rl.features.lenses import dot
 from rl.features.view import View, Views
+from rl.heads.networks import evenly
 from rl.heads.values import Approximator
 from systems.spaces import Discrete, Spaces
 
@@ -128,7 +129,7 @@ class MLP(Polynomial):
     width: int = eqx.field(static=True, default=8)
 
     def start(self, inputs: int, key: Array) -> Layers:
-        hidden = jax.random.normal(key, (self.width, inputs)) / np.sqrt(inputs)
+        hidden = evenly(key, self.width * inputs).reshape(self.width, inputs) / np.sqrt(inputs)
         return Layers(hidden, jnp.zeros(inputs + self.width))
 
     def apply(self, parameters: Layers, inputs: Array) -> Array:

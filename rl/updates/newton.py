@@ -17,13 +17,17 @@ from optics.xla.indexing import take
 from rl.examples import Examples
 from rl.losses import ValueLoss
 from rl.objective import Objective, moved
+from rl.updates.levenberg_marquardt import FIRST, SumOfSquares, damped_step
 from rl.updates.steps import Update, differentiable
 from systems.masks import bare
 from systems.sweep import EVERY
 
 
 class Fitted(NamedTuple):
-    """The parameters, the batches so far, and what was worked out of a dataset, which never changes."""
+    """The parameters, the batches so far, and what lasts from one solution to the next.
+
+    That is the inverse for a dataset, which never changes, or the logarithm of the damping, from that at the start.
+    """
 
     parameters: Any
     batches: Array
@@ -64,6 +68,9 @@ class Newton(Update):
     For a table or linear values, that is the least-squares fit to the batch. It is a step from the old parameters,
     so rounding shrinks as they converge, and one that no example bears on stays as it is.
 
+    Under a `SumOfSquares` of residuals, such as a closed loop gives, the step is Levenberg and Marquardt's: it tries
+    several dampings, and takes the one that lowers the objective most.
+
     Args:
         ridge: it shortens the step, and so does not bias where the steps lead.
         trust: the furthest that a step may move the predictions, in root mean square. A network needs one.
@@ -89,8 +96,12 @@ class Newton(Update):
         return length if self.patience is None else length / (1 + (batches / self.patience) ** 2)
 
     def backward(self, memory: Fitted, objective: Objective) -> tuple[Fitted, None]:
+        if isinstance(objective.loss, SumOfSquares):
+            return self._damped(memory, objective, objective.loss), None
         if not isinstance(objective.loss, ValueLoss):
-            raise TypeError("least squares fits values, and not an actor's loss; use rl.Optimiser or rl.StepSize")
+            raise TypeError(
+                "least squares fits values or residuals, and not an actor's loss; use rl.Optimiser or rl.StepSize"
+            )
         if objective.examples.observation is EVERY:
             return Fitted(moved(objective.parameters, *objective.correction()), memory.batches + 1), None
         examples = objective.examples.stacked()
@@ -108,6 +119,13 @@ class Newton(Update):
         step *= self.length(dot(share, problem.shifts(step) ** 2), share, memory.batches)
         kept = inverse if "dataset" in examples.axes else None
         return Fitted(plus(objective.parameters, step), memory.batches + 1, kept), None
+
+    def _damped(self, memory: Fitted, objective: Objective, loss: SumOfSquares) -> Fitted:
+        if is_blank(memory.inverse):
+            return memory._replace(inverse=jnp.zeros(()))
+        step, damping, squares = damped_step(objective, loss, FIRST * jnp.exp(memory.inverse), self.ridge)
+        step *= self.length(squares, jnp.ones(()), memory.batches)
+        return Fitted(plus(objective.parameters, step), memory.batches + 1, jnp.log(damping / FIRST))
 
     def _problem(self, objective: Objective, examples: Examples) -> tuple[Array, Array, Array | None]:
         """Each example's regressors and error, and its action where each action has parameters of its own."""

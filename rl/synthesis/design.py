@@ -1,0 +1,121 @@
+"""One call from a plant to a controller."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from optics import Diagram
+from optics.counts import whole
+from rl.algorithms.closed_loop import policy_search
+from rl.running.controller import Controller
+from rl.running.progress import progress_bar
+from rl.running.run import Location, Run
+from rl.running.training import train
+from rl.synthesis.verdict import Verdict
+from rl.updates.newton import Newton
+from systems.delay.system import DelaySystem
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+ATTEMPTS: tuple[dict[str, float], ...] = (
+    {},
+    {"foresight": 1.5, "starts": 8, "noise": 2},
+    {"foresight": 3, "starts": 8, "noise": 3, "width": 8},
+)
+"""The settings of `policy_search` that are tried in turn, until the loop holds and comes to rest."""
+
+MOST_ROUNDS = 100
+
+PATIENCE, PROGRESS = 5, 5e-4
+"""Training ends when so many rounds have not lowered the cost by this share."""
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Design:
+    """A plant, the run that trained a controller for it, and the verdict on that.
+
+    The run's `settings` are those that `policy_search` was given.
+    """
+
+    plant: DelaySystem
+    run: Run
+    verdict: Verdict
+
+    @property
+    def diagram(self) -> Diagram:
+        return self.run.diagram
+
+    @cached_property
+    def controller(self) -> Controller:
+        """`u = controller(y)`, once for each dt. It is refused unless it holds the plant."""
+        if not self.verdict.stable:
+            raise ValueError(f"this design has no controller. {self.verdict}")
+        return self.run.controller()
+
+    def plot(self, path: Location | None = None) -> Figure:
+        """The states, the controls and the cost over the horizon, beside the optimum's and those of no control."""
+        from rl.reporting.plots import plot
+
+        return plot(self.verdict.trajectories, path)
+
+    def __repr__(self) -> str:
+        return repr(self.verdict)
+
+
+def design(
+    plant: DelaySystem, seed: int = 0, progress: bool | None = None, *, diagram: Diagram | None = None
+) -> Design:
+    """A controller for a plant, by `policy_search`, and a verdict on it.
+
+    >>> import systems
+    >>> found = design(systems.make("hutchinson", control_bounds=(0, 1)))  # doctest: +SKIP
+    >>> found.verdict.stable, round(found.verdict.cost, 3)  # doctest: +SKIP
+    (True, 0.353)
+
+    Args:
+        diagram: to train in place of the default, such as `policy_search(plant)` with a part swapped.
+        progress: as for `train`.
+    """
+    if not isinstance(plant, DelaySystem):
+        raise TypeError(f"design takes a DelaySystem, found {type(plant).__name__}")
+    seed = whole(seed, "seed", least=0, most=2**32 - 1)
+    found: list[Design] = []
+    for number, settings in enumerate(ATTEMPTS if diagram is None else ATTEMPTS[:1]):
+        if found:
+            settings = settings | {"cost": min(found[0].verdict.optimum or 0.0, 1e30)}
+        learner = policy_search(plant, **settings) if diagram is None else diagram  # type: ignore[arg-type]
+        run = replace(_fitted(learner, (seed + number * 0x9E3779B1) % 2**32, progress), settings=dict(settings))
+        found.append(Design(plant, run, verdict := Verdict(plant, run)))
+        if not _doubtful(plant, verdict):
+            break
+    return min(found, key=lambda x: (not x.verdict.stable, x.verdict.long_run_cost))
+
+
+def _doubtful(plant: DelaySystem, verdict: Verdict) -> bool:
+    """Whether the loop fails, never comes to rest, or does so far from where the optimum leads."""
+    if not verdict.stable or not (verdict.settles or plant.linearisation.turns is not None):
+        return True
+    return verdict.astray and verdict.cost > 1.25 * (verdict.optimum or 0)
+
+
+def _fitted(diagram: Diagram, seed: int, progress: bool | None) -> Run:
+    """Trained until the episodes stop getting cheaper. A round's episode shows the policy from before it."""
+    if not isinstance(diagram, Diagram) or not isinstance(diagram.parts.get("update"), Newton):
+        return train(diagram, seeds=[seed], progress=progress)
+    runs = [train(diagram, episodes=0, seeds=[seed], progress=False)]
+    costs: list[float] = []
+    with progress_bar("Designing", progress) as report:
+        while len(costs) < MOST_ROUNDS and not runs[-1].failures:
+            runs.append(run := runs[-1].resume(episodes=1, progress=False))
+            lasted = run.memory("model").share[0] == 1
+            costs.append(-run.curve.returns[0, -1] if lasted else np.inf)
+            report(1 / MOST_ROUNDS)
+            if min(costs[:-PATIENCE], default=np.inf) * (1 - PROGRESS) <= min(costs) < np.inf:
+                break
+    best = int(np.argmin(costs))
+    return runs[best if costs[-1] > 1.002 * costs[best] else len(costs) - 1]

@@ -126,6 +126,22 @@ FRESH = {
         dt=0.1,
         horizon=40,
     ),
+    # A shower in degrees and litres a second, whose two taps act through pipes of different lengths.
+    "shower": DelaySystem(
+        dynamics=lambda t, x, past, u: [
+            ((0.1 + u[0]) * (60 - x[0]) + (0.1 + u[1]) * (16 - x[0])) / 0.5,
+            u.sum() - x[1],
+        ],
+        controls=2,
+        history=[22.0, 0.0],
+        set_point=[38.0, 0.0],
+        control_bounds=(-0.1, 0.1),
+        dead_time=[3.1, 1.0],
+        state_cost=[1, 2e3],
+        control_cost=500,
+        dt=0.25,
+        horizon=40,
+    ),
 }
 
 

@@ -160,6 +160,7 @@ def _history(plant: DelaySystem, window: float | None) -> History:
 def _law(plant: DelaySystem) -> ControlLaw:
     """Dynamics that are not affine may have no slope at rest, so there the search begins with a little control."""
     (unit, allowed), noise, chord = _unit(plant), scales(plant).noise, plant.field.chord
+    unit = np.minimum(unit, 3 * allowed)  # A policy that is always at a bound has no derivative.
     if at_equilibrium(plant) and (chord is None or responds_at_rest(plant)):
         return ControlLaw(plant.rest, unit, anchored=True)
     origin = plant.rest if chord is None else np.clip(chord.mean(0), plant.rest - noise, plant.rest + noise)

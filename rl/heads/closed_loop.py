@@ -234,7 +234,8 @@ class Allowance(eqx.Module):
 
     def __call__(self, reach: Reach, costs: Array) -> Reach:
         spent = _running(costs / self.value)
-        share = (within := spent <= reach.allowance).sum() / len(spent)
+        within = spent <= reach.allowance
+        share = 1 - (~within).mean()  # XLA's n / n need not be 1
         growth = jnp.where((within & (costs > 3 * self.peak)).any(), 1.06, 1.4)
         raised = reach.allowance * jnp.where((reach.share < 1) & (share < 1.1 * reach.share), growth, 1)
         return Reach(jnp.clip(jnp.where(share == 1, 1.6 * spent[-1], raised), self.least, 1e12), share)

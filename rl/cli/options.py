@@ -24,8 +24,11 @@ Seeds = Annotated[int, typer.Option(help="How many seeds, from 0.")]
 Steps = Annotated[int | None, typer.Option(help="Environment steps, or sweeps, for each seed.")]
 Episodes = Annotated[int | None, typer.Option(help="Episodes for each seed.")]
 Record = Annotated[
-    list[str] | None, typer.Option("--record", metavar="WIRE", help="A wire to record, such as `error`.")
+    list[str] | None,
+    typer.Option("--record", metavar="WIRE", help="A wire to record, such as `error`, `loss` or `kl`."),
 ]
+EvaluateEvery = Annotated[int | None, typer.Option(metavar="STEPS", help="Evaluate at this interval on the way.")]
+Tensorboard = Annotated[Path | None, typer.Option(metavar="DIR", help="Write TensorBoard's files here.")]
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
 
 

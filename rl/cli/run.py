@@ -11,7 +11,20 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 import rl
-from rl.cli.options import Algorithm, Episodes, Json, Record, Settings, Steps, System, build, check_picture, console
+from rl.cli.options import (
+    Algorithm,
+    Episodes,
+    EvaluateEvery,
+    Json,
+    Record,
+    Settings,
+    Steps,
+    System,
+    Tensorboard,
+    build,
+    check_picture,
+    console,
+)
 
 if TYPE_CHECKING:
     from rl.running.run import Run
@@ -25,6 +38,8 @@ def run(
     episodes: Episodes = None,
     settings: Settings = None,
     record: Record = None,
+    evaluate_every: EvaluateEvery = None,
+    tensorboard: Tensorboard = None,
     out: Annotated[Path | None, typer.Option(metavar="DIR", help="Save the run here as it goes.")] = None,
     resume: Annotated[bool, typer.Option("--resume", help="Go on with the run in --out, up to its budget.")] = False,
     plot: Annotated[Path | None, typer.Option(help="Save a plot, as .png, .svg or .pdf.")] = None,
@@ -32,8 +47,10 @@ def run(
 ) -> None:
     """Train an algorithm on a system, and evaluate its final policy. The exit status is 1 if any seed fails."""
     from rl.reporting.numerals import plain
-    from rl.reporting.results import Unevaluated, prepare, recordings, result
+    from rl.reporting.results import Unevaluated, evaluations, prepare, recordings, result
+    from rl.reporting.tensorboard import writing
     from rl.running import storage, training
+    from rl.running.budget import Watch
 
     check_picture(plot)
     if resume and out is None:
@@ -50,12 +67,16 @@ def run(
         )
         if sorted(was := begun.settings.get("set", settings or [])) != sorted(settings or []):
             raise ValueError(f"the saved run has --set {was}, and --resume must repeat that; found {settings or []}")
+        if evaluate_every not in (None, every := begun.watch and begun.watch.every):
+            raise ValueError(f"the saved run has --evaluate-every {every}, found {evaluate_every}")
     else:
-        begun = training.start(diagram, steps, episodes, 1 if seeds is None else seeds, record or (), out)
+        watch = Watch.of(evaluate_every, None)
+        begun = training.start(diagram, steps, episodes, 1 if seeds is None else seeds, record or (), out, watch)
         begun = dataclasses.replace(begun, settings={"algorithm": algorithm, "system": system, "set": settings or []})
     prepare(problem, begun)
     try:
-        trained = training.complete(begun, None, out)
+        with writing(tensorboard) as log:
+            trained = training.complete(begun, None, out, log)
     except KeyboardInterrupt:
         if out:
             print(f"optics-rl: saved in {out}; add --resume to the same command to go on", file=sys.stderr)
@@ -73,9 +94,12 @@ def run(
     if as_json:
         chosen = {"policies": policies.by_seed} if policies else {}
         wires = {"recorded": plain(trained.recorded)} if trained.anatomy.record else {}
+        wires |= {"history": plain(trained.history)} if trained.watch else {}
         print(json.dumps({"algorithm": algorithm, "system": system} | found.as_json() | chosen | wires))
     else:
         console().print(found.table(), *([policies.table()] if policies and any(policies.by_seed) else []))
+        if trained.watch:
+            console().print(evaluations(trained))
         if trained.anatomy.record:
             console().print(recordings(trained))
     if plot:

@@ -5,6 +5,7 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
+import matplotlib
 import numpy as np
 from matplotlib.figure import Figure
 
@@ -38,7 +39,7 @@ def plot(results: Any, path: str | PathLike[str] | None = None) -> Figure:
         found = ", ".join(sorted(kind.__name__ for kind in kinds))
         raise TypeError(f"plot takes runs, or evaluations and trajectories, found {found or 'nothing'}")
     if path is not None:
-        with atomically(path) as file:
+        with atomically(path) as file, matplotlib.rc_context({"pdf.fonttype": 42}):
             figure.savefig(file, format=Path(path).suffix[1:] or "png", dpi=120)
     return figure
 
@@ -62,10 +63,19 @@ def over_time(axes: Any, starts: np.ndarray, means: np.ndarray, label: str, poin
 
 
 def learning_curves(axes: Any, runs: Mapping[str, Run], points: int = 100) -> None:
-    """Returns while learning."""
+    """The evaluations by step, if every run has them. Otherwise the returns while learning, by episode."""
+    if all(run.watch for run in runs.values()):
+        costs = all(run.anatomy.simulator.costs for run in runs.values())
+        for label, run in runs.items():
+            steps, returns, *_ = run.history
+            if not over_time(axes, steps - 1, -returns if costs else returns, label, points):
+                raise ValueError(f"{label!r} has no curve, because a seed was never evaluated")
+        axes.set(xlabel="step", ylabel=f"evaluated {'cost' if costs else 'return'}")
+        axes.legend(frameon=False)
+        return
     for label, run in runs.items():
         if not over_time(axes, *run.curve, label, points):
-            raise ValueError(f"{label!r} has no curve, because a seed has finished no episode")
+            raise ValueError(f"{label!r} has no curve, because a seed has finished no episode; use evaluate_every")
     axes.set(xlabel="episode", ylabel="return while learning")
     axes.legend(frameon=False)
 

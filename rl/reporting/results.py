@@ -114,6 +114,15 @@ class Unevaluated:
         return Text("\n".join([self.title, advice, *notes, *filter(None, [self.run.remark.capitalize()])]))
 
 
+def evaluations(run: Run) -> Table:
+    """Up to ten of the evaluations on the way, averaged over the seeds."""
+    (steps, returns, *_), costs = run.history, run.anatomy.simulator.costs
+    table = Table("step", "cost" if costs else "return")
+    for i in np.unique(np.linspace(0, len(steps) - 1, min(10, len(steps))).round().astype(int)):
+        table.add_row(f"{steps[i]:,}", number((-1 if costs else 1) * returns[:, i].mean(), bool(run.failures)))
+    return table
+
+
 def recordings(run: Run) -> Table:
     """Each recorded wire in five stretches of the run, averaged over the seeds."""
     table = Table("wire", "from step", "mean", "mean magnitude")

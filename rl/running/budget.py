@@ -25,8 +25,32 @@ class Goal(NamedTuple):
     settle: bool = False
 
 
+class Watch(NamedTuple):
+    """The steps between evaluations, and the episodes of each, or None for the usual number."""
+
+    every: int
+    episodes: int | None = None
+
+    @staticmethod
+    def of(every: int | None, episodes: int | None) -> Watch | None:
+        if every is None and episodes is not None:
+            raise ValueError("evaluation_episodes is for the evaluations on the way, so give evaluate_every too")
+        episodes = None if episodes is None else whole(episodes, "evaluation_episodes", most=10**7)
+        return None if every is None else Watch(whole(every, "evaluate_every", most=2**43), episodes)
+
+
+class Mark(NamedTuple):
+    """An evaluation on the way, with the episodes of training by then, and the sums of their returns and rewards."""
+
+    step: int
+    score: float
+    episodes: int
+    returns: float
+    rewards: float
+
+
 class Seed(NamedTuple):
-    """How far one seed has come. `idle` counts roughly the steps since an episode ended."""
+    """How far one seed has come. `idle` counts roughly the steps since an episode ended. It waits at `pause` steps."""
 
     snapshot: Snapshot
     ticks: int = 0
@@ -35,6 +59,8 @@ class Seed(NamedTuple):
     failed_at: int | None = None
     open: tuple[OpenEpisode, ...] = ()
     idle: int = 0
+    marks: tuple[Mark, ...] = ()
+    pause: int | None = None
 
 
 def budget(anatomy: Anatomy, steps: int | None, episodes: int | None) -> tuple[int | None, int | None]:
@@ -67,10 +93,13 @@ def extended(anatomy: Anatomy, state: Seed, steps: int | None, episodes: int | N
 
 
 def ticks_left(anatomy: Anatomy, state: Seed) -> int:
-    """At most how many ticks it will take to reach the goal."""
-    if state.failed_at is not None or state.goal.episodes is not None:
-        return 2**43 * (state.failed_at is None and state.episodes < (state.goal.episodes or 0))
-    return max(0, -(-(state.goal.steps or 0) // anatomy.steps_per_tick) - state.ticks)
+    """At most how many ticks it will take to reach the goal, or the pause."""
+    if state.failed_at is not None or (state.goal.episodes is not None and state.episodes >= state.goal.episodes):
+        return 0
+    ends = [steps for steps in (state.goal.steps, state.pause) if steps is not None]
+    if not ends:
+        return 2**43 * (state.goal.episodes is not None)
+    return max(0, -(-min(ends) // anatomy.steps_per_tick) - state.ticks)
 
 
 def moved_on(anatomy: Anatomy, state: Seed, snapshot: Snapshot, taken: int, finished: int) -> Seed:

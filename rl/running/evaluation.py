@@ -134,9 +134,9 @@ def _usual(simulator: Simulator) -> tuple[int, int]:
     return 1 if simulator.repeats else 100, simulator.nominal().time_limit or 10_000
 
 
-def prepare_evaluation(anatomy: Anatomy) -> None:
+def prepare_evaluation(anatomy: Anatomy, episodes: int | None = None) -> None:
     """Compile what `evaluate` runs by default, on another core."""
-    episodes = _usual(anatomy.simulator)[0]
+    episodes = episodes or _usual(anatomy.simulator)[0]
     anatomy.with_policy(anatomy.nominal()).prepare(_play, anatomy.program.shapes, {}, np.int32(0), episodes=episodes)
 
 

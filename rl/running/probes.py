@@ -12,13 +12,14 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from optics import Box, Diagram, Part, State, Stateful, compile, identity
+from optics import Blank, Box, Diagram, Part, State, Stateful, compile, identity
 from optics.batching import Batch, span
 from optics.diagram import Group, Sequential
 from optics.interpreter.initialisation import request
 from optics.part import children, join, rebuild, replace, rewrite, walk
 from optics.part import inside as within
 from optics.wires import Wires, pack, unpack
+from rl.running.diagnostics import DIAGNOSTICS
 from rl.running.wiring import Means, Site, Wiring, arrays, audible, listening, pooled, reading
 from systems.returns import Ledger, curve
 
@@ -70,7 +71,26 @@ class Probe(Stateful):
     def backward(self, residual: Any, feedback: Any) -> tuple[tuple[Ledger, ...], Any]:
         (ledgers, value), site = residual, self.site
         now = feedback if site.holder else reading(arrays(feedback if site.back else value)[site.field])
-        return tuple(ledger.add(x, jnp.bool(True)) for ledger, x in zip(ledgers, now, strict=True)), feedback
+        return _entered(ledgers, now), feedback
+
+
+def _entered(ledgers: tuple[Ledger, ...], now: Means) -> tuple[Ledger, ...]:
+    return tuple(ledger.add(x, jnp.bool(True)) for ledger, x in zip(ledgers, now, strict=True))
+
+
+class Gauge(Probe):
+    """A probe of one of the `DIAGNOSTICS`. What that keeps for the next step comes after the ledgers."""
+
+    def initial(self, *_: Any) -> tuple[Any, ...]:
+        return *super().initial(), Blank()
+
+    def backward(self, residual: Any, feedback: Any) -> tuple[tuple[Any, ...], Any]:
+        (*ledgers, kept), value = residual
+        try:
+            kept, numbers = DIAGNOSTICS[self.site.field].measure(kept, value, feedback)
+        except (NotImplementedError, AttributeError, TypeError) as error:
+            raise ValueError(f"this diagram has no {self.title!r} to record: {error!r}") from error
+        return (*_entered(tuple(ledgers), reading(numbers)), () if kept is None else kept), feedback
 
 
 class Eavesdropper(Box):
@@ -154,7 +174,8 @@ def probe(diagram: Diagram, *names: str) -> Diagram:
     update >> model >> environment(agent)
 
     A full name is BOX[.in].WIRE[.back][.FIELD], such as `update.parameters.back.error`. Any of its
-    words but the last may be left out, as long as only one array is meant.
+    words but the last may be left out, as long as only one array is meant. There are also `loss`,
+    `value_loss`, `policy_loss`, `entropy` and `kl`.
     """
     compile(diagram)
     for name in names:
@@ -165,7 +186,8 @@ def probe(diagram: Diagram, *names: str) -> Diagram:
     earlier = [part.title for _, part in walk(diagram) if isinstance(part, Probe)]
     bare = rewrite(diagram, lambda part: part.box if isinstance(part, Probed) else part)
     wiring = Wiring(bare)
-    probes = [Probe(name, wiring.find(name)) for name in dict.fromkeys([*earlier, *names])]
+    sites = {name: wiring.find(name) for name in [*earlier, *names]}
+    probes = [(Probe if site in wiring.numbers else Gauge)(name, site) for name, site in sites.items()]
 
     def visit(part: Part, scope: str) -> Part:
         path = join(scope, part.name)
@@ -191,7 +213,7 @@ def recorded(run: Run) -> dict[str, Recording]:
     resolved, found = run.anatomy.program.diagram, {}
     for box, steps in _probes(resolved, span(resolved)):
         (firsts, total), (_, size), (_, finite) = (
-            curve([Ledger(*seed) for seed in zip(*ledger, strict=True)]) for ledger in run.memory(box.name)
+            curve([Ledger(*seed) for seed in zip(*ledger, strict=True)]) for ledger in run.memory(box.name)[:3]
         )
         share = np.where(finite > 0, finite, np.nan)
         found[box.title] = Recording(firsts * steps, total / share, size / share, finite)

@@ -13,11 +13,14 @@ import numpy as np
 from optics import Diagram, Snapshot
 from optics.wires import keyless
 from rl.running.anatomy import Anatomy
-from rl.running.budget import Seed, budget, extended, ticks_left
+from rl.running.budget import Seed, Watch, budget, extended, ticks_left
 from systems.returns import Curve, curve
 
 if TYPE_CHECKING:
+    import pandas
+
     from rl.running.controller import Controller
+    from rl.running.watching import History, Log
 
 Location = str | os.PathLike[str]
 
@@ -35,6 +38,8 @@ class Run:
 
     defaults: int = 2
     """The format of the release that began the run, whose settings it keeps."""
+
+    watch: Watch | None = None
 
     @property
     def diagram(self) -> Diagram:
@@ -104,9 +109,40 @@ class Run:
 
         return recorded(self)
 
+    @cached_property
+    def history(self) -> History:
+        """The evaluations on the way, and the returns and rewards of training between them."""
+        from rl.running.watching import history
+
+        if self.watch is None:
+            raise ValueError("this run was not evaluated on the way; train it with evaluate_every=STEPS")
+        return history(self)
+
+    def as_frame(self) -> pandas.DataFrame:
+        """Every curve of the run, in the columns seed, curve, axis ("episode" or "step"), at and value."""
+        import pandas
+
+        curves = [("return", "episode", *self.curve)] if len(self.anatomy.environments) == 1 else []
+        if self.watch is not None:
+            steps, *columns = self.history
+            curves += [(name, "step", steps, x) for name, x in zip(self.history._fields[1:], columns, strict=True)]
+        for name, wire in self.recorded.items():
+            curves += [(f"{x} {name}", "step", wire.steps, getattr(wire, x)) for x in ("mean", "magnitude")]
+        rows = [
+            (self.seeds[i], name, axis, places[j], values[i, j])
+            for name, axis, places, values in curves
+            for i, j in np.argwhere(~np.isnan(values))
+        ]
+        return pandas.DataFrame(rows, columns=["seed", "curve", "axis", "at", "value"])
+
     @property
     def finished(self) -> bool:
         """Whether every seed has spent its budget or failed. A checkpoint may not have."""
+        if self.watch is not None:
+            from rl.running.watching import Watcher
+
+            if Watcher(self, None).going(self.states):
+                return False
         return not any(ticks_left(self.anatomy, x) or (x.goal.settle and x.failed_at is None) for x in self.states)
 
     def resume(
@@ -115,6 +151,7 @@ class Run:
         episodes: int | None = None,
         progress: bool | None = None,
         out: Location | None = None,
+        log: Log | None = None,
     ) -> Run:
         """Train for this much more. The result is exactly that of one unbroken run.
 
@@ -126,9 +163,9 @@ class Run:
         if self.finished or steps is not None or episodes is not None:
             more = budget(self.anatomy, steps, episodes)
             if not self.finished and (more[0] is None) != (self.states[0].goal.steps is None):
-                return self.resume(progress=progress, out=out).resume(steps, episodes, progress, out)
+                return self.resume(progress=progress, out=out, log=log).resume(steps, episodes, progress, out, log)
             run = replace(self, states=tuple(extended(self.anatomy, state, steps, episodes) for state in self.states))
-        return complete(run, progress, out)
+        return complete(run, progress, out, log)
 
     def save(self, path: Location, overwrite: bool = False) -> None:
         """Write everything to a folder. Only an earlier state of the same run is replaced, unless `overwrite`."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import math
 import platform
 import warnings
 import zipfile
@@ -21,7 +22,7 @@ from optics.files import atomically
 from optics.wires import is_key, keyless
 from rl.running import migration
 from rl.running.anatomy import Anatomy
-from rl.running.budget import Goal, Seed
+from rl.running.budget import Goal, Mark, Seed, Watch
 from rl.running.run import Location, Run
 from systems.adapters.host import OpenEpisode
 
@@ -52,7 +53,8 @@ def _versions() -> dict[str, str]:
 def _progress(state: Seed) -> dict[str, Any]:
     episodes = [{"environment": x.source, "seed": x.seed, "answer": x.answer.hex()} for x in state.open]
     counts = {"ticks": state.ticks, "episodes": state.episodes, "failed_at": state.failed_at}
-    return counts | {"goal": state.goal._asdict(), "open": episodes}
+    marks = [[x if math.isfinite(x) else None for x in mark] for mark in state.marks]
+    return counts | {"goal": state.goal._asdict(), "open": episodes, "marks": marks}
 
 
 def check_vacant(path: Location) -> None:
@@ -81,7 +83,7 @@ def save(run: Run, path: Location, overwrite: bool = False) -> None:
         _check_replaceable(run, folder)
     about = {"format": FORMAT, "version": VERSION, "settings": run.settings, "seeds": list(run.seeds)}
     about |= {"goal": run.states[0].goal._asdict(), "record": list(run.anatomy.record), "versions": _versions()}
-    about |= {"defaults": run.defaults, "diagram": run.anatomy.fingerprint}
+    about |= {"watch": run.watch and run.watch._asdict(), "defaults": run.defaults, "diagram": run.anatomy.fingerprint}
     details = {"seconds": run.seconds, "arrays": _types(run.anatomy.program.shapes)}
     text = json.dumps(about | details | {"progress": [_progress(state) for state in run.states]})
     seeds = [jax.tree.leaves(state.snapshot) for state in run.states]
@@ -215,7 +217,9 @@ def restored(path: Location, diagram: Diagram, strict: bool, remedy: str) -> Run
                 jax.tree.unflatten(jax.tree.structure(shapes), row),
                 *(entry["ticks"], entry["episodes"], Goal(**entry["goal"]), entry["failed_at"]),
                 tuple(episode(seed, number, opened) for number, opened in enumerate(entry["open"])),
+                marks=tuple(Mark._make(math.nan if x is None else x for x in row) for row in entry.get("marks", ())),
             )
             for seed, row, entry in zip(seeds, rows, saved["progress"], strict=True)
         )
-        return Run(anatomy, seeds, states, saved["seconds"], saved["settings"], saved["defaults"])
+        watch = Watch(**saved["watch"]) if saved.get("watch") else None
+        return Run(anatomy, seeds, states, saved["seconds"], saved["settings"], saved["defaults"], watch)

@@ -5,19 +5,22 @@ from __future__ import annotations
 import time
 from collections.abc import Iterable
 from dataclasses import replace
+from functools import partial
 from threading import Event
 
 from optics import Diagram
 from optics.counts import seed_list
 from rl.running.anatomy import Anatomy
-from rl.running.budget import Goal, Seed, budget, extended, ticks_left
+from rl.running.budget import Goal, Seed, Watch, budget, extended, ticks_left
 from rl.running.checkpoints import checkpoints
 from rl.running.chunks import check, made, spend, unmade
+from rl.running.evaluation import prepare_evaluation
 from rl.running.progress import Pace, progress_bar
 from rl.running.run import Location, Run
 from rl.running.seeds import check_room, in_parallel
 from rl.running.settling import unsettled
 from rl.running.sharding import batched, march
+from rl.running.watching import Log, Watcher
 
 
 def train(
@@ -29,6 +32,9 @@ def train(
     *,
     record: str | Iterable[str] = (),
     out: Location | None = None,
+    evaluate_every: int | None = None,
+    evaluation_episodes: int | None = None,
+    log: Log | None = None,
 ) -> Run:
     """Run a closed diagram on each seed.
 
@@ -45,8 +51,12 @@ def train(
         progress: whether to show a bar on long work. By default, in a terminal or a notebook.
         record: the names of wires to keep summaries of, in `run.recorded`.
         out: a folder for checkpoints, which `rl.load` opens. It must not hold a run already.
+        evaluate_every, evaluation_episodes: the steps between evaluations on the way, which `run.history`
+            keeps, and the `episodes` of each, as for `evaluate`.
+        log: called as `log(step, {name: value})` at each of those, or else about 100 times, and at the end.
     """
-    return complete(start(diagram, steps, episodes, seeds, record=record, out=out), progress, out)
+    watch = Watch.of(evaluate_every, evaluation_episodes)
+    return complete(start(diagram, steps, episodes, seeds, record, out, watch), progress, out, log)
 
 
 def start(
@@ -56,6 +66,7 @@ def start(
     seeds: int | Iterable[int],
     record: str | Iterable[str] = (),
     out: Location | None = None,
+    watch: Watch | None = None,
 ) -> Run:
     """A run that has its budget, and has not taken a step. Its snapshots take no memory until `complete`."""
     if out is not None:
@@ -67,14 +78,16 @@ def start(
     more = budget(anatomy, steps, episodes)
     check_room(anatomy.program.shapes, len(listed))
     check(anatomy, compile_ahead=not batched(anatomy, len(listed), Goal(*more)))
+    if watch is not None:
+        prepare_evaluation(anatomy, watch.episodes)
     states = tuple(extended(anatomy, Seed(unmade(anatomy, seed)), steps, episodes) for seed in listed)
-    return Run(anatomy, listed, states, time.perf_counter() - began)
+    return Run(anatomy, listed, states, time.perf_counter() - began, watch=watch)
 
 
-def complete(run: Run, progress: bool | None, out: Location | None) -> Run:
+def complete(run: Run, progress: bool | None, out: Location | None, log: Log | None = None) -> Run:
     """Take every seed to its goal. With `out`, the run is saved at the start, as it goes, and however it ends."""
     while True:
-        run = _reached(run, progress, out)
+        run = _reached(run, progress, out, Watcher(run, log))
         run = (
             replace(run, states=tuple(unsettled(run.anatomy, state) for state in run.states))
             if run.anatomy.plans
@@ -86,12 +99,12 @@ def complete(run: Run, progress: bool | None, out: Location | None) -> Run:
             return run
 
 
-def _reached(run: Run, progress: bool | None, out: Location | None) -> Run:
+def _reached(run: Run, progress: bool | None, out: Location | None, watcher: Watcher) -> Run:
     anatomy, states, began, stop = run.anatomy, list(run.states), time.perf_counter(), Event()
     pace = Pace(max(1, 4096 // anatomy.steps_per_tick) if anatomy.environments and not anatomy.hosted else 1)
 
     def current() -> Run:
-        whole = tuple(state._replace(snapshot=made(anatomy, state.snapshot)) for state in states)
+        whole = tuple(state._replace(snapshot=made(anatomy, state.snapshot), pause=None) for state in states)
         return replace(run, states=whole, seconds=run.seconds + time.perf_counter() - began)
 
     def done(first: Seed, state: Seed) -> float:
@@ -104,11 +117,11 @@ def _reached(run: Run, progress: bool | None, out: Location | None) -> Run:
         report((share - shown[number]) / len(waiting))
         shown[number] = share
         if lasting:
-            states[number] = state
+            states[number] = state._replace(pause=None)
             checkpoint()
 
-    def work(number: int) -> None:
-        for state, lasting in spend(anatomy, states[number], pace, stop, out is not None):
+    def work(pause: int | None, number: int) -> None:
+        for state, lasting in spend(anatomy, states[number]._replace(pause=pause), pace, stop, out is not None):
             publish(number, state, lasting)
 
     shown = [0.0] * len(states)
@@ -116,10 +129,15 @@ def _reached(run: Run, progress: bool | None, out: Location | None) -> Run:
     save = None if out is None else lambda: current().save(out)
     with progress_bar("Training", progress) as report, checkpoints(save) as checkpoint:
         try:
-            if batched(anatomy, len(states), states[0].goal):
-                for number, state, lasting in march(anatomy, run.states, out is not None):
-                    publish(number, state, lasting)
-            in_parallel(work, waiting, threads=not anatomy.hosted)
+            while going := watcher.going(states):
+                pause = watcher.pause(going)
+                if batched(anatomy, len(states), states[0].goal):
+                    paused = [state._replace(pause=pause) for state in states]
+                    for number, state, lasting in march(anatomy, paused, out is not None):
+                        publish(number, state, lasting)
+                in_parallel(partial(work, pause), waiting, threads=not anatomy.hosted)
+                states[:], scores = watcher.seen(states)
+                watcher.tell(states, scores)
         finally:
             stop.set()
     return current()

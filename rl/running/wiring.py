@@ -25,6 +25,7 @@ from optics.interpreter.program import Compiled
 from optics.interpreter.resolution import resolve
 from optics.overhearing import Listener, Pass, overheard
 from optics.part import children, inside, join, rewrite
+from rl.running.diagnostics import DIAGNOSTICS
 
 LARGEST = 1e30
 """A number beyond this counts as not finite, so that no sum of readings overflows."""
@@ -174,6 +175,7 @@ class Wiring:
     """The sites of a closed diagram that can be recorded. Two boxes with one path have none."""
 
     def __init__(self, diagram: Diagram) -> None:
+        self.order = [box for holder, box in _places(diagram) if not holder]
         places = frozenset(place for place, count in Counter(_places(diagram)).items() if count == 1)
         self.numbers = {site: number for number, site in Compiled(resolve(diagram)).call(_survey, places=places)}
 
@@ -194,10 +196,32 @@ class Wiring:
         best = [site for site in best if not (site.is_input and site.box in outputs)]
         return list({self.numbers[site]: site for site in sorted(best, key=lambda x: not x.is_input)}.values())
 
+    def _diagnostic(self, name: str) -> Site | None:
+        """The output of the update for a loss, and the last before the agent for the policy's measures."""
+        owner, _, word = name.rpartition(".")
+        if word not in DIAGNOSTICS:
+            return None
+        sites = [x for x in self.numbers if x.back and not x.holder and x.field == DIAGNOSTICS[word].sign]
+        takers, givers = ({x.box for x in sites if x.is_input == side} for side in (True, False))
+        outputs = sorted((x for x in sites if not x.is_input), key=lambda x: self.order.index(x.box))
+        if owner:
+            found = [x for x in outputs if f"/{x.box}".endswith(f"/{owner}")]
+        elif word.endswith("loss"):
+            found = [x for x in outputs if x.box not in takers]
+        else:
+            found = outputs[-1:] if len(takers - givers) == 1 else outputs
+        if len(found) > 1:
+            raise ValueError(f"{name!r} could be any of: {', '.join(f'{x.box}.{word}' for x in found)}")
+        return found[0]._replace(field=word) if found else None
+
     def find(self, name: str) -> Site:
         matches = self._matches(name)
+        if not matches and (site := self._diagnostic(name)):
+            return site
         if not matches:
-            raise ValueError(f"no wire is named {name!r}; those that can be recorded are: {', '.join(self.names())}")
+            known = ", ".join(self.names())
+            more = f"a learner also has {', '.join(DIAGNOSTICS)}"
+            raise ValueError(f"no wire is named {name!r}; those that can be recorded are: {known}; {more}")
         if len(matches) > 1:
             names = sorted(self._shortest(self.numbers[site]) for site in matches)
             raise ValueError(f"the wire {name!r} could be any of: {', '.join(names)}")

@@ -12,6 +12,8 @@ from .algorithms.bandits import ucb as ucb
 from .algorithms.batching import batched as batched
 from .algorithms.closed_loop import LoopDefaults as LoopDefaults
 from .algorithms.closed_loop import policy_search as policy_search
+from .algorithms.continuous import sac as sac
+from .algorithms.continuous import td3 as td3
 from .algorithms.deep import actor_critic as actor_critic
 from .algorithms.deep import dqn as dqn
 from .algorithms.deep import ppo as ppo
@@ -28,7 +30,9 @@ from .algorithms.multistep import monte_carlo as monte_carlo
 from .algorithms.multistep import n_step_sarsa as n_step_sarsa
 from .algorithms.multistep import sarsa_lambda as sarsa_lambda
 from .algorithms.natural import PlantDefaults as PlantDefaults
+from .algorithms.offline import behaviour_cloning as behaviour_cloning
 from .algorithms.offline import fitted_q as fitted_q
+from .algorithms.offline import td3_bc as td3_bc
 from .algorithms.partial_observation import memory_q_learning as memory_q_learning
 from .algorithms.partial_observation import with_memory as with_memory
 from .algorithms.recording import record as record
@@ -54,12 +58,18 @@ from .features.lenses import signature as signature
 from .features.stacking import Memory as Memory
 from .features.stacking import Timer as Timer
 from .heads.actor import Actor as Actor
+from .heads.actor import Demonstrations as Demonstrations
 from .heads.actor import Split as Split
+from .heads.ascent import Cloning as Cloning
+from .heads.ascent import DeterministicGradient as DeterministicGradient
+from .heads.ascent import SoftGradient as SoftGradient
 from .heads.beliefs import Averages as Averages
 from .heads.beliefs import Ridge as Ridge
 from .heads.closed_loop import Pathwise as Pathwise
 from .heads.closed_loop import Starts as Starts
 from .heads.closed_loop import TotalCost as TotalCost
+from .heads.critics import Critics as Critics
+from .heads.critics import Maximiser as Maximiser
 from .heads.head import Coin as Coin
 from .heads.head import Head as Head
 from .heads.networks import LinearValues as LinearValues
@@ -77,6 +87,8 @@ from .losses import Huber as Huber
 from .losses import Loss as Loss
 from .losses import PolicyGradient as PolicyGradient
 from .losses import Squared as Squared
+from .memory.action_units import ActionUnits as ActionUnits
+from .memory.dataset import DataBatches as DataBatches
 from .memory.dataset import DataSweep as DataSweep
 from .memory.replay import Replay as Replay
 from .memory.standardisation import NaturalUnits as NaturalUnits
@@ -98,6 +110,8 @@ from .planning.sweeps import Induction as Induction
 from .planning.sweeps import Lookahead as Lookahead
 from .planning.sweeps import Stages as Stages
 from .planning.sweeps import Sweeps as Sweeps
+from .policies.bounded import Deterministic as Deterministic
+from .policies.bounded import Squashed as Squashed
 from .policies.control import Controls as Controls
 from .policies.control import DirectControl as DirectControl
 from .policies.control import ValueGradient as ValueGradient
@@ -141,6 +155,9 @@ from .targets.bounds import Unexplored as Unexplored
 from .targets.lags import Polyak as Polyak
 from .targets.lags import TargetNetwork as TargetNetwork
 from .targets.returns import GAE as GAE
+from .targets.soft import Smoothed as Smoothed
+from .targets.soft import Soft as Soft
+from .updates.delayed import Delayed as Delayed
 from .updates.epochs import Epochs as Epochs
 from .updates.least_squares import LeastSquares as LeastSquares
 from .updates.levenberg_marquardt import LogSumOfSquares as LogSumOfSquares

@@ -85,6 +85,8 @@ class Examples(NamedTuple):
 
 def taken(values: Array, action: Any, like: Array) -> Array:
     """The value of the action, or `values` themselves where they are not by action."""
+    if callable(values):
+        return values(action)
     if values.size == jnp.size(like):
         return values.reshape(jnp.shape(like))
     return jax.lax.dynamic_index_in_dim(values, action, values.ndim - 1, False, allow_negative_indices=False)

@@ -9,11 +9,13 @@ from optics.counts import whole
 from optics.diagram import Group
 from optics.part import walk
 from rl.heads.actor import Actor, Split
+from rl.heads.ascent import Ascent
+from rl.heads.critics import Critics, Maximiser
 from rl.heads.head import Coin, Head
 from rl.losses import Loss, PolicyGradient, Squared
 from rl.policies.greedy import Argmax, Behave
 from rl.targets.backup import Backup
-from rl.wires import FUTURE, POLICY, PREDICTION, VALUES
+from rl.wires import FUTURE, PARAMETERS, POLICY, PREDICTION, VALUES
 
 P = TypeVar("P", bound=Diagram)
 
@@ -34,7 +36,8 @@ class Model(Group):
         bellman, evaluation: see `Backup`.
         lag: older values to bootstrap from, such as `TargetNetwork`. Its slot is named "target".
         loss: by default `Squared`. With an actor it is the actor's, by default `PolicyGradient`.
-        actor: a second head, of whose outputs `policy` is made. The `values` are then its critic's, by state.
+        actor: a second head, of whose outputs `policy` is made. The `values` are then its critic's: by state, or
+            if `bellman` has a choice by state and real action, with several joined by `@`. See `Critics`.
         updates: with 2, there is a wire for each head's own update: the actor's and the critic's, or without an
             actor those of two sets of values that learn by turns. See `Coin`.
         default_steps: the budget of a run that is given none.
@@ -60,11 +63,18 @@ class Model(Group):
         rest = identity(PREDICTION) @ (identity(FUTURE) if lag is None else lag).named("target")
         backup, alone = Backup(bellman, evaluation), whole(updates, "updates", most=2) == 1
         if actor is not None:
-            if len(bellman.dom) != 1:
-                raise TypeError("an actor's critic values states, so give it a step such as rl.GAE, without rl.bellman")
-            critic = Head(values, Squared(label="value-loss")) >> Discard((VALUES,)) @ rest
-            named = actor.named("actor") if actor.name == "values" else actor
-            heads = Actor(named, policy, loss or PolicyGradient()) @ critic
+            named, fit = actor.named("actor") if actor.name == "values" else actor, Squared(label="value-loss")
+            if len(bellman.dom) == 1:
+                critic = Head(values, fit) >> Discard((VALUES,)) @ rest
+                heads = Actor(named, policy, loss or PolicyGradient()) @ critic
+            elif isinstance(loss, Ascent):
+                critic = identity(PARAMETERS) @ Critics(values, fit)
+                heads = critic >> Maximiser(named, policy, loss) >> identity(POLICY) @ rest
+            else:
+                raise TypeError(
+                    "an actor's critic values states, so give it a step such as rl.GAE, without rl.bellman; "
+                    "to value real actions, the loss must be rl.SoftGradient or rl.DeterministicGradient"
+                )
             self.inner = (Split() >> heads if alone else heads) >> backup
         elif alone:
             self.inner = Head(values, loss or Squared()) >> policy @ rest >> backup

@@ -4,17 +4,21 @@ from typing import Any, NamedTuple
 
 import equinox as eqx
 import jax
+import jax.numpy as jnp
 from jax import Array
 
 from optics import Box, Diagram
+from optics.batching import Axes
 from optics.interpreter.initialisation import request
 from optics.part import replace
 from rl.examples import Examples
+from rl.heads.ascent import Ascent, Cloning
 from rl.heads.head import Start, known, once
 from rl.heads.values import Values
 from rl.losses import Loss, PolicyGradient, PolicyLoss
 from rl.objective import Objective
 from rl.wires import PARAMETERS, POLICY
+from systems.experience import Transition
 from systems.spaces import Discrete, Spaces
 
 
@@ -23,7 +27,7 @@ def another(key: Array) -> Array:
     return jax.random.wrap_key_data(~jax.random.key_data(key), impl=jax.random.key_impl(key))
 
 
-class _WithOwn(Box):
+class WithOwn(Box):
     """An actor's outputs, with the policy's own parameters beside them if it has any."""
 
     actor: Diagram
@@ -57,7 +61,7 @@ class Actor(Box):
         policy: Any = self.policy
         if not hasattr(policy, "parameters"):
             raise TypeError(f"an actor's policy must be rl.Softmax or rl.Gaussian, found {type(policy).__name__}")
-        if not isinstance(self.loss, PolicyLoss):
+        if not isinstance(self.loss, PolicyLoss) or isinstance(self.loss, Ascent):
             raise TypeError(
                 f"an actor's loss must be rl.PolicyGradient or rl.Clipped, found {type(self.loss).__name__}"
             )
@@ -71,12 +75,12 @@ class Actor(Box):
         return once(start)
 
     def forward(self, parameters: tuple[Any, Any]) -> tuple[Any, Any]:
-        policy = self.policy.get(Values(_WithOwn(self.actor), parameters))
+        policy = self.policy.get(Values(WithOwn(self.actor), parameters))
         return (parameters, policy), policy
 
     def backward(self, residual: Any, examples: Examples) -> Objective:
         parameters, policy = residual
-        if {"replay", "dataset"} & set(examples.axes):
+        if {"replay", "dataset"} & set(examples.axes) and not isinstance(self.loss, Cloning):
             raise TypeError(
                 "an actor learns from the actions of its present policy, so it cannot stand behind rl.Replay or a "
                 "dataset; use rl.Epochs to reuse a batch, or action values with rl.Max"
@@ -84,7 +88,23 @@ class Actor(Box):
         if examples.axes:
             chances = jax.vmap(lambda s, a: policy(s).log_probability(a))(examples.observation, examples.action)
             examples = examples._replace(advantage=examples.error, log_probability=chances)
-        return Objective(_WithOwn(self.actor), parameters, examples, replace(self.loss, policy=self.policy))
+        return Objective(WithOwn(self.actor), parameters, examples, replace(self.loss, policy=self.policy))
+
+
+class Demonstrations(Box):
+    """In place of a backup, for an actor without a critic. Each step is an example of what to do."""
+
+    role = "backup"
+    dom = cod = (POLICY,)
+    accepts_back = (Transition,)
+
+    def forward(self, policy: Any) -> tuple[None, Any]:
+        return None, policy
+
+    def backward(self, _: None, experience: Transition) -> Examples:
+        rows = experience.flattened()
+        axes = Axes(tuple(name for name in experience.batch_axes() if name in ("replay", "dataset")) or ("batch",))
+        return Examples(rows.observation, rows.action, None, jnp.ones(len(rows.action)), rows.weights(), axes=axes)
 
 
 class ActorAndCritic(NamedTuple):

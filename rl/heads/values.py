@@ -19,8 +19,8 @@ from systems.spaces import Discrete, Spaces
 from systems.sweep import EVERY, Situation
 
 FOR_CONTINUOUS_ACTIONS = (
-    "to learn by acting, use ppo or actor_critic, lqr if it is linear, or with delays value_gradient or ctac; "
-    "no learner takes a log of real actions"
+    "to learn by acting, use ppo, sac or td3, lqr if it is linear, or with delays value_gradient or ctac; "
+    "from a log, use td3_bc or behaviour_cloning"
 )
 
 

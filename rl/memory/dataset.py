@@ -1,14 +1,17 @@
-"""A dataset as a context in which every transition comes at once."""
+"""A dataset as a context in which every transition comes at once, or a batch of them."""
 
 from dataclasses import replace
 from typing import Any
 
+import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from optics import Box, Diagram
+from optics import Box, Diagram, Uniform
 from optics.batching import Axes
+from optics.counts import whole
+from optics.xla.indexing import take
 from systems.data.playback import Log, Playback
 from systems.environment import Feedback
 from systems.experience import Transition
@@ -64,3 +67,33 @@ class EveryRow(Box):
     def backward(self, _: None) -> Transition:
         rows = jax.vmap(self.playback.presented)(self.playback.log)
         return Transition(*rows, weight=self.weights * jnp.ones(len(rows.action)), axes=Axes(("dataset",)))
+
+
+class DataBatches(Sweep):
+    """The context in which the agent never acts, and each step's experience is `batch_size` rows, drawn at random.
+
+    >>> import rl, systems
+    >>> data = rl.record(systems.make("CartPole-v1"), 100)
+    >>> offline = rl.q_learning(data).swap(values=rl.LinearValues(), environment=DataBatches(data.playback(), 32))
+    """
+
+    simulator: Playback
+    batch_size: int = eqx.field(static=True, default=1)
+
+    def __init__(self, playback: Playback, batch_size: int, default_steps: int = 20_000) -> None:
+        self.simulator, self.batch_size = playback, whole(batch_size, "batch_size", most=2**20)
+        self.default_steps = whole(default_steps, "default_steps")
+
+    def around(self, inner: Diagram) -> Diagram:
+        return SomeRows(self.simulator, 1.0, Uniform((2, self.batch_size))).named(self.name)
+
+
+class SomeRows(EveryRow):
+    noise: Any
+
+    def backward(self, _: None) -> Transition:
+        # One uniform number has too few bits to tell the rows of a long log apart.
+        high, low = (self.noise * 2**16).astype(jnp.uint32)
+        drawn = ((high << 16 | low) % len(self.playback.log.action)).astype(jnp.int32)
+        rows = jax.vmap(self.playback.presented)(jax.tree.map(lambda x: take(x, drawn), self.playback.log))
+        return Transition(*rows, axes=Axes(("dataset",)))

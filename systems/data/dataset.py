@@ -37,7 +37,7 @@ class Dataset:
     @property
     def advice(self) -> str:
         if not isinstance(self.spaces.action, Discrete):
-            return "to learn from logged transitions, number their actions from 0, in bins if they are real"
+            return "to learn from logged transitions with real actions, use td3_bc or behaviour_cloning"
         learners = "fitted_q, q_learning or dqn" if isinstance(self.spaces.observation, Discrete) else "fitted_q or dqn"
         return f"logged transitions have no probabilities; to learn from them, use {learners}"
 

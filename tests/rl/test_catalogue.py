@@ -10,6 +10,7 @@ import chex
 import jax
 import pytest
 
+import optics
 import rl
 import systems
 from rl.algorithms.catalogue import NAMES, algorithm
@@ -40,7 +41,7 @@ def test_the_difference_from_its_neighbour_gives_it_bit_for_bit(name, neighbour,
         near = make(system)
     except TypeError:
         near = make(systems.make(dict(ROWS)[neighbour]))
-    names = {key: getattr(package, key) for package in (systems, rl) for key in package.__all__} | near.parts
+    names = {key: getattr(package, key) for package in (optics, systems, rl) for key in package.__all__} | near.parts
     names |= {"swap": near.swap, "insert": near.insert, "neighbour": make, "system": system, "jax": jax}
     names |= {"γ": 0.9, "α": 0.01, "natural": "natural" in difference and rl.PlantDefaults(system)}
     steps = 3 if near.parts["environment"].__class__ is systems.Sweep or "Sweep" in difference else 2500

@@ -354,7 +354,7 @@ def test_what_an_algorithm_holds_is_visible():
     [
         (lambda: rl.q_learning(CartPole()), "use dqn, or swap the values"),
         (lambda: dqn(CartPole()).swap(values=rl.Table()), "a table needs finitely many observations"),
-        (lambda: dqn(Pendulum()), "use ppo or actor_critic"),
+        (lambda: dqn(Pendulum()), "use ppo, sac or td3"),
         (lambda: ppo(CartPole()).swap(environment=Pendulum().environment()), "rl.Gaussian"),
         (lambda: ppo(Pendulum()).swap(environment=CartPole().environment()), "rl.Softmax"),
         (lambda: dqn(CartPole()).swap(agent=rl.CommittedAgent()), "no next action"),

@@ -28,7 +28,16 @@ def hutchinson(scale):
     return systems.make("hutchinson", state_cost=scale, control_cost=scale, horizon=5.0)
 
 
+def steering(scale):
+    def step(x, action):
+        return 0.9 * x + action, -scale * x[0] ** 2, False
+
+    actions = systems.Continuous(1, (-1.0,), (2.0,))
+    return systems.from_functions(lambda key: jax.random.normal(key, (1,)), step, actions=actions, time_limit=7)
+
+
 SYSTEMS = dict.fromkeys(NAMES, finite) | {
+    **dict.fromkeys(["sac", "td3", "td3-bc"], steering),
     **dict.fromkeys(["epsilon-greedy", "ucb", "thompson"], lambda k: systems.Bandit(k * np.arange(4.0), 2 * k)),
     "linucb": lambda k: systems.LinearBandit(k * np.array([[1.0, 0], [0, 1], [-1, 1]]), k),
     "lqr": lambda k: systems.make("double-integrator", state_cost=k, control_cost=k),

@@ -1,0 +1,128 @@
+"""Policies on real actions from −1 to 1, through which a critic's gradient can flow."""
+
+from __future__ import annotations
+
+import math
+from typing import Any, ClassVar
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from optics import Diagram
+from optics.numbers import non_negative, positive
+from optics.part import replace
+from optics.xla.sums import total
+from rl.policies.distributions import DiagonalNormal, Distribution
+from rl.policies.policy import Policy, PolicyBox
+from systems.spaces import Continuous, Spaces
+from systems.sweep import Situation
+
+LOG_DEVIATIONS = -10.0, 2.0
+"""The range that an actor's output is clipped to."""
+
+
+class Within(Distribution):
+    """A function of a normal `inner` draw, with values from −1 to 1."""
+
+    inner: DiagonalNormal
+
+    def bounded(self, action: Array) -> Array:
+        return action
+
+    def certain(self) -> Within:
+        return replace(self, inner=DiagonalNormal(self.inner.mean, None))
+
+
+class TanhNormal(Within):
+    temperature: Array
+
+    def sample(self, normal: Array) -> Array:
+        return jnp.tanh(self.inner.sample(normal))
+
+    def draw(self, normal: Array) -> tuple[Array, Array]:
+        """An action and its log density, which stays exact where tanh rounds to ±1."""
+        x = self.inner.sample(normal)
+        log_slope = 2 * (math.log(2) - x - jax.nn.softplus(-2 * x))
+        return jnp.tanh(x), -total(normal**2 / 2 + self.inner.log_deviation + math.log(math.tau) / 2 + log_slope)
+
+    def log_probability(self, action: Array) -> Array:
+        return self.inner.log_probability(jnp.arctanh(action)) - total(jnp.log1p(-(action**2)))
+
+    @property
+    def mode(self) -> Array:
+        return jnp.tanh(self.inner.mean)
+
+
+class ClippedNormal(Within):
+    def sample(self, normal: Array) -> Array:
+        return jnp.clip(self.inner.sample(normal), -1, 1)
+
+    @property
+    def mode(self) -> Array:
+        return self.inner.mean
+
+
+class UnitPolicy(Policy):
+    outputs: Diagram
+    box: UnitBox
+    exploring: bool = eqx.field(static=True, default=True)
+
+    def __call__(self, observation: Any) -> Within:
+        distribution = self.box.distribution(self.outputs(Situation(observation)))
+        return distribution if self.exploring else distribution.certain()
+
+    def greedy(self) -> Policy:
+        return replace(self, exploring=False)
+
+
+class UnitBox(PolicyBox):
+    """A policy for a `Maximiser`. Its `own` parameters come beside the actor's outputs, if it has any."""
+
+    outputs_per_action: ClassVar[int] = 1
+
+    def own(self) -> Array | None:
+        return None
+
+    def distribution(self, outputs: Any) -> Within:
+        raise NotImplementedError
+
+    def request(self, spaces: Spaces | None) -> Spaces | None:
+        if spaces is not None and spaces.action != unit_box(spaces.action.size):
+            raise TypeError(f"rl.{type(self).__name__} acts from −1 to 1, so it needs rl.ActionUnits() after the model")
+        return spaces
+
+    def forward(self, outputs: Diagram) -> tuple[None, Policy]:
+        return None, UnitPolicy(outputs, self)
+
+
+def unit_box(size: int) -> Continuous:
+    return Continuous(size, (-1.0,) * size, (1.0,) * size)
+
+
+class Squashed(UnitBox):
+    """tanh of a normal draw, whose mean and log deviation are an actor's outputs (Haarnoja and others, 2018).
+
+    Args:
+        temperature: what a nat of entropy is worth at the start, to `Soft` and `SoftGradient`, which learns it.
+    """
+
+    temperature: Any = eqx.field(default=0.1, converter=positive("temperature"))
+    outputs_per_action = 2
+
+    def own(self) -> Array:
+        return jnp.zeros(())
+
+    def distribution(self, outputs: tuple[Array, Array]) -> TanhNormal:
+        (mean, log_deviation), warming = jnp.split(outputs[0], 2), jnp.exp(outputs[1])
+        return TanhNormal(DiagonalNormal(mean, jnp.clip(log_deviation, *LOG_DEVIATIONS)), self.temperature * warming)
+
+
+class Deterministic(UnitBox):
+    """tanh of an actor's outputs. To explore, it adds normal noise of this `deviation`, and clips the sum."""
+
+    deviation: Any = eqx.field(default=0.1, converter=non_negative("deviation"))
+
+    def distribution(self, outputs: Array) -> ClippedNormal:
+        return ClippedNormal(DiagonalNormal(jnp.tanh(outputs), jnp.log(self.deviation)))

@@ -1,4 +1,6 @@
 from . import laws as laws
+from .ablation.comparison import Comparison as Comparison
+from .ablation.removal import without_each as without_each
 from .ablation.results import Ablation as Ablation
 from .ablation.study import ablate as ablate
 from .agents import Agent as Agent

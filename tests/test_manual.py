@@ -20,10 +20,12 @@ OUTPUTS = {
     "inventory.py": r"at 6 units or fewer, order up to 40; that costs 35\.\d a period",
     "savings.py": r"spend 10\.0%; the value is -23\.5\d+, and in closed form -23\.5\d+",
     "slides_ablation.py": r"Q-learning 0\.\d+ +1-step Monte Carlo 0\.0\d +value iteration 0\.[67]\d",
+    "whole_experiment.py": r"(?s)over \d systems.*What each part is worth.*4\. \w+",
     "signature_depth.py": r"base +0\.2[56].*\nx\(t\) +0\.[45].*\noptimum +0\.2579",
 }
 ARGUMENTS = {
     "slides_ablation.py": "--steps 50000 --seeds 2",
+    "whole_experiment.py": "--steps 2000 --seeds 2",
     "signature_depth.py": "--only x(t) --episodes 200 --seeds 2",
 }
 

@@ -1,7 +1,7 @@
 """From a diagram to its drawing."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
 
@@ -10,7 +10,7 @@ from optics.drawing import svg, text
 from optics.drawing.difference import compare
 from optics.drawing.layout import Layout
 from optics.drawing.marks import Block
-from optics.drawing.scene import scene
+from optics.drawing.scene import Setting, scene
 from optics.files import atomically
 from optics.part import Part, children
 
@@ -47,8 +47,9 @@ def draw(
     depth: int | None = None,
     against: Part | None = None,
     captions: Sequence[str] = (),
+    notes: Mapping[str, Mapping[str, str]] | None = None,
 ) -> Drawing:
-    """See `Part.draw`."""
+    """See `Part.draw`. `notes` are marked lines, each a name and a text, for the parts at these paths."""
     suffix = None if path is None else Path(path).suffix.lower()
     if suffix not in (None, ".svg", ".txt"):
         raise ValueError(f"path must end in .svg or .txt, found {str(path)!r}")
@@ -62,6 +63,9 @@ def draw(
     scenes = [scene(each) for each in parts]
     if against is not None:
         compare(*scenes)
+    for node in scenes[0].walk():
+        if noted := (notes or {}).get(node.key[0].rstrip("/")):
+            node.settings |= {name: Setting(words, True, True) for name, words in noted.items()}
     sheets = [Layout(depth).sheet(each, name) for each, name in zip(scenes, captions or ["", ""], strict=False)]
     drawing = Drawing(sheets, " against ".join(map(str, captions or parts)))
     if path is not None:

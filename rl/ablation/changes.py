@@ -18,15 +18,20 @@ def numbers(diagram: Part) -> list[tuple[str, str]]:
         (path, field.name)
         for path, part in walk(diagram)
         for field in dataclasses.fields(part)
-        if isinstance(getattr(part, field.name), Real | Schedule) and field.name in _arguments(part)
+        if isinstance(getattr(part, field.name), Real | Schedule) and field.name in arguments(part)
     ]
     return list(dict.fromkeys(found))
 
 
-def _arguments(part: Part) -> list[str]:
+def arguments(part: Part) -> list[str]:
     """The arguments of the part's constructor, if it keeps them all and so can be made again."""
     names = list(inspect.signature(type(part).__init__).parameters)[1:]
     return names if set(names) <= {field.name for field in dataclasses.fields(part)} else []
+
+
+def remade(part: Part, new: Mapping[str, Any]) -> Part:
+    """The part with other arguments, which go through its own checks."""
+    return replace(type(part)(**{name: getattr(part, name) for name in arguments(part)} | dict(new)), label=part.label)
 
 
 def _find(diagram: Diagram, name: str, settings: Iterable[str]) -> tuple[str, str]:
@@ -81,10 +86,8 @@ def changed(diagram: Diagram, changes: Mapping[str, Any], settings: Iterable[str
 
     def visit(part: Part, scope: str) -> Part:
         path = join(scope, part.name)
-        part, arguments = rebuild(part, lambda child: visit(child, inside(scope, part))), _arguments(part)
-        new = {f: _like(getattr(part, f), x, f) for f, x in fields[path].items() if part.name and f in arguments}
-        if not new:
-            return part
-        return replace(type(part)(**{name: getattr(part, name) for name in arguments} | new), label=part.label)
+        part, known = rebuild(part, lambda child: visit(child, inside(scope, part))), arguments(part)
+        new = {f: _like(getattr(part, f), x, f) for f, x in fields[path].items() if part.name and f in known}
+        return remade(part, new) if new else part
 
     return visit(diagram, "") if fields else diagram  # type: ignore[return-value]

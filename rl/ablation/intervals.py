@@ -25,6 +25,10 @@ class Estimate(NamedTuple):
     low: float = math.nan
     high: float = math.nan
 
+    def within(self, least: float, most: float) -> "Estimate":
+        """With its interval cut to what is possible."""
+        return Estimate(self.value, *np.clip(self[1:], least, most).tolist())
+
 
 def mean(scores: np.ndarray) -> Estimate:
     """The mean. There is none if a score is NaN, and no interval unless two scores differ.

@@ -17,6 +17,7 @@ from optics import Diagram, Program
 from optics.interpreter.settings import inheriting
 from rl.ablation.outcomes import Outcome, outcomes
 from rl.ablation.variants import blaming
+from rl.running.budget import Watch
 from rl.running.seeds import in_parallel, size_of
 from systems.adapters.host import hosted
 
@@ -48,18 +49,19 @@ class Work:
     steps: int | None
     episodes: int | None
     double: bool
+    watch: Watch | None = None
 
     def __call__(self, variant: str, seeds: tuple[int, ...]) -> list[Outcome]:
         if self.double != jax.enable_x64.value:
             raise ValueError(f"the workers must have jax_enable_x64={self.double}, as the caller has")
         with blaming(variant):
-            return outcomes(self.diagrams[variant], seeds, self.steps, self.episodes)
+            return outcomes(self.diagrams[variant], seeds, self.steps, self.episodes, self.watch)
 
     @cached_property
     def _packed(self) -> bytes:
         import cloudpickle
 
-        return cloudpickle.dumps((self.diagrams, self.steps, self.episodes, self.double))
+        return cloudpickle.dumps((self.diagrams, self.steps, self.episodes, self.double, self.watch))
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _unpacked, (self._packed,)
@@ -93,6 +95,7 @@ def run_jobs(
     missing: Mapping[str, Sequence[int]],
     steps: int | None,
     episodes: int | None,
+    watch: Watch | None,
     executor: Executor | None,
     keep: Keep,
 ) -> None:
@@ -101,14 +104,14 @@ def run_jobs(
     spread = max(cores, jax.local_device_count())
     # `train` fills the machine by itself when it has the seeds for that, and Ctrl-C then stops it at once.
     alone = {name for name in missing if hosted(diagrams[name]) or (executor is None and len(missing[name]) >= cores)}
-    here = Work(diagrams, steps, episodes, jax.enable_x64.value)
+    here = Work(diagrams, steps, episodes, jax.enable_x64.value, watch)
     for name in (name for name in missing if name in alone and missing[name]):
         fitting = max(spread, JOB_BYTES // size_of(Program(diagrams[name]).shapes))
         for job in _jobs({name: missing[name]}, min(SEEDS_PER_CORE * spread, fitting)):
             keep(name, here(*job))
     rest = {name: seeds for name, seeds in missing.items() if name not in alone}
     if executor is not None:
-        work = Work({name: diagrams[name] for name in rest}, steps, episodes, here.double)
+        work = Work({name: diagrams[name] for name in rest}, steps, episodes, here.double, watch)
         _submit(executor, work, _jobs(rest, min(LARGEST_REMOTE, 1 + most // 32)), keep)
     elif jobs := _jobs(rest, jax.local_device_count()):
         in_parallel(lambda job: keep(job.variant, here(*job)), jobs)

@@ -10,10 +10,11 @@ import numpy as np
 
 from optics import Diagram
 from rl.reporting.numerals import plain
+from rl.running.budget import Watch
 from rl.running.evaluation import evaluate
 from rl.running.probes import recorded
 from rl.running.run import Run
-from rl.running.training import train
+from rl.running.training import complete, start
 from systems.returns import bin_edges
 
 BITS = 6
@@ -36,6 +37,8 @@ class Outcome(NamedTuple):
         cut: the share of the evaluated episodes that had not ended at the limit.
         failure: where the seed failed, if it did.
         curves: "returns" by episode, and "mean NAME" and "magnitude NAME" by step for each recorded wire.
+            With evaluations on the way, also the three of `Run.history`.
+        worst, best: the returns of single evaluated episodes.
     """
 
     seed: int
@@ -46,13 +49,15 @@ class Outcome(NamedTuple):
     cut: float
     failure: str | None
     curves: dict[str, Series]
+    worst: float = math.nan
+    best: float = math.nan
 
     def as_json(self) -> dict[str, Any]:
         return plain(self)
 
     @staticmethod
     def from_json(stored: dict[str, Any]) -> Outcome:
-        scores = {name: float(np.array(stored[name], float)) for name in ("final", "learning")}
+        scores = {name: float(np.array(stored.get(name), float)) for name in ("final", "learning", "worst", "best")}
         curves = {
             k: Series(np.array(x["starts"], int), np.array(x["means"], float)) for k, x in stored["curves"].items()
         }
@@ -79,9 +84,11 @@ def _while_learning(run: Run) -> tuple[np.ndarray, list[dict[str, Series]]]:
     return totals / np.where(counts, counts, np.nan), [{"returns": _thinned(starts, x, ~np.isnan(x))} for x in returns]
 
 
-def outcomes(diagram: Diagram, seeds: Sequence[int], steps: int | None, episodes: int | None) -> list[Outcome]:
+def outcomes(
+    diagram: Diagram, seeds: Sequence[int], steps: int | None, episodes: int | None, watch: Watch | None = None
+) -> list[Outcome]:
     """Train and evaluate, and let the run go."""
-    run = train(diagram, steps, episodes, seeds, progress=False)
+    run = complete(start(diagram, steps, episodes, seeds, watch=watch), False, None)
     evaluation, wires = evaluate(run, progress=False), recorded(run)
     failures, taken, finished, found = evaluation.failures, run.steps, run.episodes, []
     with np.errstate(all="ignore"):
@@ -91,8 +98,13 @@ def outcomes(diagram: Diagram, seeds: Sequence[int], steps: int | None, episodes
             for statistic in "mean", "magnitude":
                 row = getattr(wire, statistic)[i]
                 curves[i][f"{statistic} {name}"] = _thinned(wire.steps, row, ~np.isnan(wire.finite[i]))
+        if watch is not None:
+            (marks, *columns), size = run.history, len(run.states[i].marks)
+            names = run.history._fields[1:]
+            curves[i] |= {k: Series(marks[:size], x[i, :size]) for k, x in zip(names, columns, strict=True)}
         scores = [evaluation.returns[i].mean(), math.nan if seed in failures else learning[i]]
         final, during = (float(x) if math.isfinite(x) else math.nan for x in scores)
         cut = float(evaluation.cut[i].mean())
-        found.append(Outcome(seed, final, during, int(taken[i]), int(finished[i]), cut, failures.get(seed), curves[i]))
+        counts, ends = (int(taken[i]), int(finished[i])), np.sort(evaluation.returns[i])[[0, -1]].tolist()
+        found.append(Outcome(seed, final, during, *counts, cut, failures.get(seed), curves[i], *ends))
     return found

@@ -8,16 +8,19 @@ from typing import TYPE_CHECKING
 
 from optics.drawing.picture import Drawing
 from rl.ablation import tables
+from rl.ablation.comparison import Comparison
 from rl.ablation.variants import BASE
 from rl.reporting.numerals import number
 
 if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+    from rl.ablation.findings import Findings
     from rl.ablation.results import Ablation
 
-MOST_CHARTED = 64
 MOST_DRAWN = 24
 MOST_SCORES = 20_000
-"""The page shows this many variants' charts, variants' diagrams and seeds' scores. The CSV files have everything."""
+"""The page shows this many variants' diagrams and seeds' scores. The CSV files have everything."""
 
 STYLE = """
 :root { color-scheme: light dark; --ink: #1f2933; --soft: #52606d; --line: #d5dae0; --paper: #fff; --bad: #c0182f }
@@ -39,9 +42,6 @@ tr > :first-child { text-align: left; padding-left: 0; white-space: normal; min-
 td small { color: var(--soft) } .failed { color: var(--bad); font-weight: 600 }
 .charts { display: grid; grid-template-columns: repeat(auto-fill, minmax(min(26rem, 100%), 1fr)); gap: 0 2rem }
 figure { margin: 0; min-width: 0 } .charts svg { width: 100%; height: auto }
-.legend { display: flex; flex-wrap: wrap; gap: .1rem 1.2rem; list-style: none; padding: 0; margin: 1rem 0 0 }
-.legend li { color: var(--ink) }
-.legend i { display: inline-block; width: 1.2rem; height: .25rem; margin-right: .4rem; vertical-align: middle }
 .scroll > svg { min-width: 36rem }
 summary { cursor: pointer; margin: .6rem 0; font-weight: 600 }
 """
@@ -61,45 +61,24 @@ def _table(caption: str, headings: Sequence[str], rows: Sequence[Sequence[str]])
     return f'<h3>{escape(caption)}</h3><div class="scroll">{table}</div>'
 
 
-def summaries(study: Ablation) -> str:
+def summaries(study: Findings) -> str:
     """The tables and their notes, which is also what a notebook shows."""
-    notes = "".join(f"<li>{escape(note)}</li>" for note in tables.notes(study))
-    return "".join(_table(*table[1:]) for table in tables.summaries(study)) + f"<ul>{notes}</ul>"
+    notes = "".join(f"<li>{escape(note)}</li>" for note in study.notes())
+    return "".join(_table(*table[1:]) for table in study.listings()) + f"<ul>{notes}</ul>"
 
 
-def _panel(study: Ablation, colours: Mapping[str, str]) -> str:
-    from rl.ablation import charts
+def _charts(figures: Mapping[str, Figure]) -> str:
+    from rl.ablation.charts import svg
 
-    figures = {f"Final {study.unit} of each seed": charts.scores(study, "final", colours)}
-    figures[f"{study.unit.title()} while learning"] = charts.curves(study.curves(), colours, "episode", study.unit)
-    for wire in study.wires:
-        for statistic, words in ("mean", "mean"), ("magnitude", "mean magnitude"):
-            figures[f"{wire}: {words}"] = charts.curves(study.curves(wire, statistic), colours, "step", words)
-    legend = "".join(f'<li><i style="background:{c}"></i>{escape(name)}</li>' for name, c in colours.items())
-    shown = "".join(f"<figure><figcaption>{escape(x)}</figcaption>{svg}</figure>" for x, svg in figures.items() if svg)
-    return f'<ul class="legend">{legend}</ul><div class="charts">{shown}</div>'
-
-
-def _charts(study: Ablation) -> Iterator[str]:
-    from rl.ablation.charts import COLOURS
-
-    yield (
-        "<p>A dot is a seed, and a bar is the mean with its 95% interval. A curve is the mean over seeds, and its band "
-        "runs from their 10th to their 90th percentile. It ends where the first seed does."
-        + " A dashed line is a yardstick from the table." * bool(study.yardsticks)
-        + "</p>"
-    )
-    others, room = list(study.outcomes)[1:MOST_CHARTED], len(COLOURS) - 1
-    for start in range(0, len(others) or 1, room):
-        yield _panel(study, dict(zip([BASE, *others[start : start + room]], COLOURS, strict=False)))
-    yield _left_out(len(study.outcomes) - MOST_CHARTED, "variants are not charted")
+    shown = (f"<figure><figcaption>{escape(k)}</figcaption>{svg(x)}</figure>" for k, x in figures.items())
+    return f'<div class="charts">{"".join(shown)}</div>'
 
 
 def _left_out(count: int, what: str) -> str:
     return f"<p>{count:,} more {what}.</p>" * (count > 0)
 
 
-def _diagrams(study: Ablation) -> Iterator[str]:
+def _diagrams(study: Findings) -> Iterator[str]:
     yield "<p>Each variant has what differs from the base marked.</p>"
     base = study.diagrams[BASE]
     for i, (name, diagram) in enumerate(list(study.diagrams.items())[:MOST_DRAWN]):
@@ -125,17 +104,42 @@ def _seeds(study: Ablation) -> Iterator[str]:
     yield _table("Training, on average over seeds", ["variant", "steps or sweeps", "episodes"], spent)
 
 
-def page(study: Ablation) -> str:
+def _body(study: Findings, systems: Mapping[str, Ablation]) -> Iterator[str]:
+    from rl.ablation import charts
+
+    yield summaries(study)
+    if study.worth():
+        yield "<h2>What each part is worth</h2>"
+        yield f'<div class="scroll">{study.draw().svg}</div>{_charts(charts.worth(study))}'
+    if isinstance(study, Comparison):
+        yield "<h2>Over the systems</h2><p>Bars and bands are 95% intervals.</p>"
+        yield _charts(charts.aggregated(study))
+    for name, each in systems.items():
+        yield f"<h2>{escape(name or 'Charts')}</h2>"
+        yield from (_table(*table[1:]) for table in each.listings() if name)
+        yield (
+            "<p>A dot is a seed, and a bar is the mean with its 95% interval. A curve is the mean over seeds, and its "
+            "band runs from their 10th to their 90th percentile. It ends where the first seed does."
+            + " A dashed line is a yardstick from the table." * bool(each.yardsticks)
+            + "</p>"
+        )
+        yield _charts(charts.single(each))
+        yield _left_out(len(each.outcomes) - charts.MOST_CHARTED, "variants are not charted")
+    yield from ["<h2>Diagrams</h2>", *_diagrams(study), "<h2>Every seed</h2>"]
+    for name, each in systems.items():
+        seeds = "".join(_seeds(each))
+        yield f"<details><summary>{escape(name)}</summary>{seeds}</details>" if name else seeds
+
+
+def page(study: Findings, systems: Mapping[str, Ablation]) -> str:
+    """`systems` has the study of each, or the one study under no name."""
     title = escape(study.title)
     return "\n".join(
         [
             '<!doctype html><html lang="en"><head><meta charset="utf-8">',
             '<meta name="viewport" content="width=device-width, initial-scale=1">',
             f"<title>{title}</title><style>{STYLE}</style></head><body><h1>{title}</h1>",
-            summaries(study),
-            *["<h2>Charts</h2>", *_charts(study)],
-            *["<h2>Diagrams</h2>", *_diagrams(study)],
-            *["<h2>Every seed</h2>", *_seeds(study)],
+            *_body(study, systems),
             "</body></html>\n",
         ]
     )

@@ -2,27 +2,28 @@
 
 from __future__ import annotations
 
-import json
 import math
-import os
+from collections import defaultdict
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
-from pathlib import Path
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from optics import Diagram
-from optics.files import atomically
 from rl.ablation import tables
+from rl.ablation.findings import MEASURES, Findings, known
 from rl.ablation.intervals import Estimate, interquartile_mean, mean
 from rl.ablation.outcomes import Outcome
-from rl.ablation.variants import BASE
+from rl.ablation.ranking import Judge
+from rl.ablation.variants import BASE, Cell
 from rl.reporting.numerals import plain
 
-MEASURES = "final", "learning"
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
-FILES = "summary.csv", "seeds.csv", "curves.csv", "results.json", "report.html"
+HISTORY = "evaluation", "learning", "reward"
 
 
 class Summary(NamedTuple):
@@ -42,24 +43,22 @@ class Curves(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Ablation:
+class Ablation(Findings):
     """Each variant's outcome on each seed. It prints as a table.
 
     A score is a return, or for a delay system a cost. The measure "final" is that of the final
     policy, as `rl.evaluate` gives it, and "learning" is the mean over the episodes of training.
-    A variant's baseline is the first on its system: the base, unless `baselines` names another.
     """
 
     diagrams: dict[str, Diagram]
     outcomes: dict[str, tuple[Outcome, ...]]
+    cells: dict[str, Cell]
+    firsts: dict[str, str]
+    """For each variant, the first that is evaluated on the same system."""
     is_cost: bool = False
     wires: tuple[str, ...] = ()
     title: str = "Ablation"
     yardsticks: dict[str, float] = field(default_factory=dict)
-    baselines: dict[str, str] = field(default_factory=dict)
-
-    def baseline(self, variant: str) -> str:
-        return self.baselines.get(variant, BASE)
 
     @property
     def seeds(self) -> tuple[int, ...]:
@@ -80,26 +79,49 @@ class Ablation:
     def scores(self, measure: str = "final") -> dict[str, np.ndarray]:
         """For each variant, the score of each seed, or NaN for one that failed."""
         return {
-            name: self._signed([getattr(outcome, _known(measure)) for outcome in row])
+            name: self._signed([getattr(outcome, known(measure)) for outcome in row])
             for name, row in self.outcomes.items()
         }
 
     def summary(self, measure: str = "final") -> dict[str, Summary]:
         """For each variant, its estimates with their 95% intervals. A failed seed leaves no mean."""
-        return self._summaries[_known(measure)]
+        return self._summaries[known(measure)]
+
+    @cached_property
+    def _possible(self) -> dict[tuple[str, str], np.ndarray]:
+        """For each measure and system, the least and the most that an episode was seen to score."""
+        seen: dict[tuple[str, str], list[float]] = defaultdict(list)
+        for name, row in self.outcomes.items():
+            for x in row:
+                seen["final", self.firsts[name]] += [x.final, x.worst, x.best]
+                curve = x.curves["returns"].means if "returns" in x.curves else np.zeros(0)
+                seen["learning", self.firsts[name]] += [f.reduce([x.learning, *curve]) for f in (np.fmin, np.fmax)]
+        return {key: np.sort(self._signed([np.fmin.reduce(x), np.fmax.reduce(x)])) for key, x in seen.items()}
+
+    def judge(self, measure: str) -> Judge:
+        def centre(name: str, scores: np.ndarray) -> Estimate:
+            return mean(scores).within(*self._possible[measure, self.firsts[name]])
+
+        def gap(name: str, scores: np.ndarray, others: np.ndarray) -> Estimate:
+            width = np.ptp(self._possible[measure, self.firsts[name]])
+            return mean(scores - others).within(-width, width)
+
+        return Judge(self.scores(measure), centre, gap, -1 if self.is_cost else 1)
 
     @cached_property
     def _summaries(self) -> dict[str, dict[str, Summary]]:
         failures, worst = self.failures, math.inf if self.is_cost else -math.inf
 
-        def summary(name: str, scores: dict[str, np.ndarray]) -> Summary:
-            own, failed = scores[name], len(failures[name])
+        def summary(name: str, measure: str, judge: Judge) -> Summary:
+            own, failed, base = judge.scores[name], len(failures[name]), self.baseline(name)
             iqm = interquartile_mean(own, worst) if np.isnan(own).sum() == failed else Estimate()
-            base = self.baseline(name)
-            return Summary(mean(own), iqm, Estimate() if name == base else mean(own - scores[base]), failed)
+            gap = Estimate() if name == base else judge.gap(name, own, judge.scores[base])
+            return Summary(
+                judge.centre(name, own), iqm.within(*self._possible[measure, self.firsts[name]]), gap, failed
+            )
 
-        scores = {measure: self.scores(measure) for measure in MEASURES}
-        return {measure: {name: summary(name, scores[measure]) for name in self.outcomes} for measure in MEASURES}
+        judges = {measure: self.judge(measure) for measure in MEASURES}
+        return {m: {name: summary(name, m, judge) for name in self.outcomes} for m, judge in judges.items()}
 
     def curves(self, wire: str | None = None, statistic: str = "mean") -> dict[str, Curves]:
         """For each variant that has one, the score by episode, or a recorded wire's "mean" or "magnitude" by step."""
@@ -107,12 +129,21 @@ class Ablation:
             raise ValueError(f"wire must be one of those recorded, {list(self.wires)}, found {wire!r}")
         if statistic not in ("mean", "magnitude"):
             raise ValueError(f"statistic must be 'mean' or 'magnitude', found {statistic!r}")
-        key, found = "returns" if wire is None else f"{statistic} {wire}", {}
+        return self._curves("returns" if wire is None else f"{statistic} {wire}", wire is None)
+
+    def history(self, curve: str = "evaluation") -> dict[str, Curves]:
+        """With `evaluate_every`, each variant's "evaluation", "learning" or "reward" by step, as in `Run.history`."""
+        if curve not in HISTORY:
+            raise ValueError(f"curve must be one of {', '.join(HISTORY)}, found {curve!r}")
+        return self._curves(curve, curve != "reward")
+
+    def _curves(self, key: str, scores: bool) -> dict[str, Curves]:
+        found = {}
         for name, row in self.outcomes.items():
             series = [outcome.curves[key] for outcome in row if key in outcome.curves]
             if len(starts := max((x.starts for x in series), key=len, default=np.zeros(0))):
                 means = np.array([np.append(x.means, [np.nan] * (len(starts) - len(x.means))) for x in series])
-                found[name] = Curves(starts, self._signed(means) if wire is None else means)
+                found[name] = Curves(starts, self._signed(means) if scores else means)
         return found
 
     def as_json(self) -> dict[str, Any]:
@@ -130,50 +161,24 @@ class Ablation:
             for name, row in self.outcomes.items()
         }
         heading = {"title": self.title, "unit": self.unit, "seeds": self.seeds, "yardsticks": self.yardsticks}
-        return plain(heading | {"variants": variants})
+        return plain({**heading, "variants": variants, **self._rankings()})
 
-    def as_csv(self, table: str = "summary") -> str:
-        """The table "summary", "seeds" or "curves"."""
-        return tables.as_csv(self, table).decode("utf-8-sig")
+    def listings(self) -> Iterator[tables.Listing]:
+        yield from tables.summaries(self)
+        yield from tables.rankings(self)
+
+    def notes(self) -> Iterator[str]:
+        return tables.notes(self)
+
+    def rows(self, table: str) -> Iterator[list[Any]]:
+        return tables.ROWS[table](self)
 
     def as_html(self) -> str:
-        """A page with the tables, the curves and the diagrams. It needs no other file and has no script."""
         from rl.ablation.report import page
 
-        return page(self)
+        return page(self, {"": self})
 
-    def save(self, path: str | os.PathLike[str]) -> None:
-        """Write an .html, .json or .csv file, or all the reports into a folder that exists.
+    def figures(self) -> dict[str, Figure]:
+        from rl.ablation import charts
 
-        A file named seeds.csv or curves.csv gets that table, and any other .csv file the summary.
-        """
-        target = Path(path)
-        if target.is_dir():
-            for name in FILES:
-                self.save(target / name)
-            return
-        match target.suffix.lower():
-            case ".html":
-                content = self.as_html().encode()
-            case ".json":
-                content = json.dumps(self.as_json(), allow_nan=False).encode() + b"\n"
-            case ".csv":
-                content = tables.as_csv(self, target.stem if target.stem in tables.CSV else "summary")
-            case _:
-                raise ValueError(f"path must be a folder, or end in .html, .json or .csv, found {str(path)!r}")
-        with atomically(target) as file:
-            file.write(content)
-
-    def __repr__(self) -> str:
-        return tables.text(self)
-
-    def _repr_html_(self) -> str:
-        from rl.ablation.report import summaries
-
-        return summaries(self)
-
-
-def _known(measure: str) -> str:
-    if measure not in MEASURES:
-        raise ValueError(f"measure must be 'final' or 'learning', found {measure!r}")
-    return measure
+        return charts.worth(self) | charts.single(self)

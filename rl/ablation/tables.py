@@ -1,19 +1,20 @@
-"""An ablation's tables: their cells and notes, as text and as CSV."""
+"""An ablation's tables: their cells and notes, as text and as rows of numbers."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from rl.ablation.intervals import Estimate
+from rl.ablation.ranking import picking
 from rl.ablation.variants import BASE
 from rl.reporting.numerals import number
-from rl.spreadsheets import comma_separated
 
 if TYPE_CHECKING:
+    from rl.ablation.findings import Findings
     from rl.ablation.results import Ablation
 
 
@@ -28,14 +29,14 @@ class Listing(NamedTuple):
     rows: list[list[str]]
 
 
-def _cell(estimate: Estimate, failed: bool, signed: bool = False) -> str:
+def cell(estimate: Estimate, failed: bool, signed: bool = False) -> str:
     """With an interval, to the decimal places that give its width two digits."""
     value, low, high = estimate
     sign = "+" * (signed and value > 0)
-    if math.isnan(low):
+    if not low < high:
         return sign + number(value, failed)
     places = 1 - math.floor(math.log10(high - low))
-    texts = [f"{x:.{max(0, places)}f}" if -8 < places < 8 else f"{x:.3g}" for x in estimate]
+    texts = [f"{x:z.{max(0, places)}f}" if -8 < places < 8 else f"{x:.3g}" for x in estimate]
     return f"{sign}{texts[0]} [{texts[1]}, {texts[2]}]"
 
 
@@ -50,17 +51,44 @@ def summaries(study: Ablation) -> Iterator[Listing]:
         for name, row in summary.items():
             failed, worst = row.failed > 0, scores[name].max() if study.is_cost else scores[name].min()
             base = study.baseline(name)
-            difference = "" if name == base else _cell(row.difference, failed or summary[base].failed > 0, True)
-            cells = _cell(row.mean, failed), _cell(row.iqm, failed), difference, number(worst, failed)
+            difference = "" if name == base else cell(row.difference, failed or summary[base].failed > 0, True)
+            cells = cell(row.mean, failed), cell(row.iqm, failed), difference, number(worst, failed)
             rows.append([name, *cells, str(row.failed)])
         if measure == "final":
             rows += [[name, number(score), "", "", "", ""] for name, score in study.yardsticks.items()]
         yield Listing(measure, f"{caption} ({better})", headings, rows)
 
 
+def rankings(study: Findings) -> Iterator[Listing]:
+    """The best cells of a grid, and the worth of the parts, where the study has those."""
+    if tuned := study.best():
+        rows = [
+            [name, ", ".join(study.cells[x.cell].point), cell(x.score, True), cell(x.difference, False, True)]
+            for name, x in tuned.items()
+        ]
+        headings = ["variant", "best cell", f"final {study.unit}", "difference from base"]
+        yield Listing("final", "Each variant at its best cell", headings, rows)
+    if final := study.worth():
+        learning = study.worth("learning")
+        rows = [
+            [f"{rank}. {name.removeprefix('without ')}", cell(x, True, True), cell(learning[name], False, True)]
+            for rank, (name, x) in enumerate(final.items(), 1)
+        ]
+        caption = f"What each part is worth: how much better the {study.unit} is with it"
+        yield Listing("final", caption, ["part", "final", "while learning"], rows)
+
+
+def grid_notes(study: Findings) -> Iterator[str]:
+    if any(x.point for x in study.cells.values()):
+        yield "A variant in a cell of the grid is compared with the base in that cell."
+    if study.best():
+        count = picking(len(study.seeds))
+        yield f"The first {count} of the seeds pick each best cell, and the other {len(study.seeds) - count} score it."
+
+
 def notes(study: Ablation) -> Iterator[str]:
     """What the reader must know to trust the tables."""
-    count, failures = len(study.seeds), study.failures
+    count = len(study.seeds)
     if count == 1:
         yield "One seed gives no interval."
     else:
@@ -68,12 +96,21 @@ def notes(study: Ablation) -> Iterator[str]:
         estimates = [x for m in ("final", "learning") for row in study.summary(m).values() for x in row[:3:2]]
         if any(math.isnan(x.low) and not math.isnan(x.value) for x in estimates):  # type: ignore[union-attr]
             yield "Where the seeds agree exactly, there is no spread to make an interval from. Another seed may differ."
+        yield "No interval reaches beyond the best or the worst episode of the study."
         if count < 5:
             yield "With fewer than 5 seeds, the intervals are rough."
-    if any(failures.values()):
+    yield from grid_notes(study)
+    if any(study.failures.values()):
         yield "A failed seed leaves no mean. The interquartile mean ranks it as the worst, and then has no interval."
+    yield from troubles(study)
+
+
+def troubles(study: Ablation) -> Iterator[str]:
+    """The notes on single variants."""
+    count, failures = len(study.seeds), study.failures
     for name, row in study.outcomes.items():
-        if (base := study.baseline(name)) != BASE:
+        if study.firsts[name] != BASE:
+            base = study.baseline(name)
             yield f"{name}: on another system, so {'it has no difference' if name == base else f'its base is {base}'}."
         if failed := [f"seed {seed} failed {where}" for seed, where in failures[name].items()]:
             more = f"; and {len(failed) - MOST_LISTED} more" * (len(failed) > MOST_LISTED)
@@ -84,18 +121,22 @@ def notes(study: Ablation) -> Iterator[str]:
             yield f"{name}: {idle} of {count} seeds finished no episode of finite {study.unit} while learning."
 
 
-def text(study: Ablation) -> str:
-    blocks = [study.title]
-    for table in summaries(study):
+def text(title: str, listings: Iterable[Listing], notes: Iterable[str]) -> str:
+    blocks = [title]
+    for table in listings:
         rows = [table.headings, *table.rows]
         first, *widths = (max(map(len, column)) for column in zip(*rows, strict=True))
         lines = ["   ".join([name.ljust(first), *map(str.rjust, cells, widths)]).rstrip() for name, *cells in rows]
         blocks.append("\n".join([table.caption, lines[0], "─" * len(lines[0]), *lines[1:]]))
-    return "\n\n".join([*blocks, "\n".join(notes(study))])
+    return "\n\n".join([*blocks, "\n".join(notes)])
+
+
+def columns(estimates: Iterable[str]) -> list[str]:
+    return [f"{name}{end}" for name in estimates for end in ("", "_low", "_high")]
 
 
 def _summary_rows(study: Ablation) -> Iterator[list[Any]]:
-    estimates = [f"{name}{end}" for name in ("mean", "iqm", "difference") for end in ("", "_low", "_high")]
+    estimates = columns(["mean", "iqm", "difference"])
     yield ["variant", "measure", "unit", "seeds", "failed", *estimates, "baseline"]
     for measure in "final", "learning":
         for name, row in study.summary(measure).items():
@@ -114,6 +155,7 @@ def _seed_rows(study: Ablation) -> Iterator[list[Any]]:
 def _curve_rows(study: Ablation) -> Iterator[list[Any]]:
     yield ["variant", "seed", "curve", "axis", "start", "value"]
     kinds = [(study.unit, "episode", study.curves())]
+    kinds += [(curve, "step", study.history(curve)) for curve in ("evaluation", "learning", "reward")]
     kinds += [(f"{s} {wire}", "step", study.curves(wire, s)) for wire in study.wires for s in ("mean", "magnitude")]
     for curve, axis, variants in kinds:
         for name, (starts, means) in variants.items():
@@ -121,10 +163,4 @@ def _curve_rows(study: Ablation) -> Iterator[list[Any]]:
                 yield [name, study.seeds[i], curve, axis, starts[j], means[i, j]]
 
 
-CSV = {"summary": _summary_rows, "seeds": _seed_rows, "curves": _curve_rows}
-
-
-def as_csv(study: Ablation, table: str) -> bytes:
-    if table not in CSV:
-        raise ValueError(f"table must be one of {', '.join(CSV)}, found {table!r}")
-    return comma_separated(CSV[table](study))
+ROWS = {"summary": _summary_rows, "seeds": _seed_rows, "curves": _curve_rows}

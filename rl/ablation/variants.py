@@ -7,13 +7,14 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from numbers import Real
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 
 from optics import Diagram, Part, Schedule
 from optics.interpreter.fingerprint import fingerprint
 from rl.ablation.changes import changed
+from rl.ablation.removal import Without
 from systems.arguments import keywords
 from systems.data.playback import Covered
 from systems.environment import Simulator
@@ -25,6 +26,19 @@ MOST_VARIANTS = 1000
 
 Recipe = Diagram | Callable[..., Diagram]
 """A diagram, or a function from keyword settings to one."""
+
+
+class Cell(NamedTuple):
+    """Where a run of a study lies: its variant, and the labels of its point in the grid."""
+
+    variant: str
+    point: tuple[str, ...] = ()
+    removal: Without | None = None
+
+
+class Expansion(NamedTuple):
+    diagrams: dict[str, Diagram]
+    cells: dict[str, Cell]
 
 
 def build(recipe: Recipe, changes: Mapping[str, Any]) -> Diagram:
@@ -42,21 +56,21 @@ def build(recipe: Recipe, changes: Mapping[str, Any]) -> Diagram:
 
 
 @contextmanager
-def blaming(variant: str) -> Iterator[None]:
-    """Adds the variant's name to a refusal."""
+def blaming(name: str, kind: str = "variant") -> Iterator[None]:
+    """Adds the name of a variant or a system to a refusal."""
     try:
         yield
     except (ValueError, TypeError) as error:
         if from_own_code(error):
-            error.add_note(f"It arose in the variant {variant!r}.")
+            error.add_note(f"It arose in the {kind} {name!r}.")
             raise
-        named = (ValueError if isinstance(error, ValueError) else TypeError)(f"in the variant {variant!r}: {error}")
+        blamed = (ValueError if isinstance(error, ValueError) else TypeError)(f"in the {kind} {name!r}: {error}")
         for note in getattr(error, "__notes__", ()):
-            named.add_note(note)
-        raise named from error
+            blamed.add_note(note)
+        raise blamed from error
 
 
-def _named(given: Any, argument: str, expected: str) -> Mapping[str, Any]:
+def named(given: Any, argument: str, expected: str) -> Mapping[str, Any]:
     if not isinstance(given, Mapping):
         raise TypeError(f"{argument} must be a dict from names to {expected}, found {given!r}")
     for name in given:
@@ -83,24 +97,26 @@ def _label(value: Any) -> str:
     return f"{value:.7g}" if isinstance(value, float) else " ".join(str(value).split())
 
 
-def expand(base: Recipe, variants: Any, grid: Any) -> dict[str, Diagram]:
+def expand(base: Recipe, variants: Any, grid: Any) -> Expansion:
     """The base, and then the base and each variant at every point of the grid.
 
     >>> import rl, systems
-    >>> list(expand(rl.q_learning(systems.make("CliffWalking-v1")), {"zero": {"choice": rl.Zero()}}, {"epsilon": [1]}))
+    >>> base = rl.q_learning(systems.make("CliffWalking-v1"))
+    >>> list(expand(base, {"zero": {"choice": rl.Zero()}}, {"epsilon": [1]}).diagrams)
     ['base', 'epsilon=1', 'zero, epsilon=1']
     """
-    variants = _named({} if variants is None else variants, "variants", "changes or diagrams")
-    grid = _named({} if grid is None else grid, "grid", "values")
+    variants = named({} if variants is None else variants, "variants", "changes or diagrams")
+    grid = named({} if grid is None else grid, "grid", "values")
     axes = [_axis(name, values) for name, values in grid.items()]
     count = math.prod(map(len, axes)) * (len(variants) + 1)
     if count > MOST_VARIANTS:
         raise ValueError(f"variants and grid must give at most {MOST_VARIANTS:,} variants, found {count:,} or more")
-    diagrams, lacking = {BASE: build(base, {})}, defaultdict(list)
+    diagrams, cells, lacking = {BASE: build(base, {})}, {BASE: Cell(BASE)}, defaultdict(list)
     for name, variant in [("", {}), *variants.items()]:
+        removal, variant = (variant, {}) if isinstance(variant, Without) else (None, variant)
         recipe, changes = (base, variant) if isinstance(variant, Mapping) else (variant, {})
         with blaming(name or BASE):
-            if both := [key for key in _named(changes, "a variant", "parts or numbers") if key in grid]:
+            if both := [key for key in named(changes, "a variant", "parts or numbers") if key in grid]:
                 raise ValueError(f"{both[0]!r} is also set by the grid")
             own = dict(zip(grid, axes, strict=True))
             for key in grid:
@@ -109,17 +125,21 @@ def expand(base: Recipe, variants: Any, grid: Any) -> dict[str, Diagram]:
                     del own[key]
         for point in itertools.product(*own.values()) if name or own else ():
             label = ", ".join(filter(None, [name, *(label for label, _ in point)]))
-            if label in diagrams:
-                raise ValueError(f"two variants are named {label!r}; the unchanged diagram is {BASE!r}")
+            if label in diagrams or name == BASE:
+                raise ValueError(
+                    f"two variants are named {name if name == BASE else label!r}; the unchanged diagram is {BASE!r}"
+                )
             with blaming(label):
-                diagrams[label] = build(recipe, {**changes, **{k: x for k, (_, x) in zip(own, point, strict=True)}})
+                made = build(recipe, {**changes, **{k: x for k, (_, x) in zip(own, point, strict=True)}})
+                diagrams[label] = removal(made) if removal else made
+            cells[label] = Cell(name or BASE, tuple(words for words, _ in point), removal)
     for errors in lacking.values():
         if len(errors) > len(variants):
             raise ValueError(f"in the grid: {errors[-1]}")
-    return diagrams
+    return Expansion(diagrams, cells)
 
 
-def baselines(simulators: Mapping[str, Simulator]) -> dict[str, str]:
+def firsts_on_system(simulators: Mapping[str, Simulator]) -> dict[str, str]:
     """For each variant, the first that is evaluated on the same system. Only from that has it a difference."""
     firsts: dict[object, str] = {}
     found = {}

@@ -6,16 +6,17 @@ from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import Any
 
+import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from optics import Diagram, Snapshot, Taps
+from optics import Box, Diagram, Snapshot, Taps, Uniform
 from optics.counts import whole
 from optics.interpreter import fold
 from optics.interpreter.initialisation import init
-from optics.interpreter.program import advance
+from optics.interpreter.program import Compiled, advance
 from optics.interpreter.resolution import resolve
 from optics.part import walk
 from rl.running.anatomy import Anatomy, final_policy
@@ -24,7 +25,9 @@ from rl.running.progress import progress_bar
 from rl.running.run import Run
 from rl.running.seeds import in_parallel
 from systems.adapters.host import hosted, serving
-from systems.environment import Episode, Observe, Respond, Simulator
+from systems.environment import Environment, Episode, Observe, Respond, Simulator
+from systems.masks import restricted
+from systems.spaces import Discrete
 
 MOST_RECORDED = 10**9
 """The most steps, over all seeds and episodes, whose states are kept."""
@@ -161,8 +164,13 @@ def _each_seed(
 def _episodes(parts: tuple[Diagram, Diagram], trained: Snapshot, learnt: Learnt, episodes: int, play: Any) -> Any:
     """`play(diagram, start)` for each episode. Their streams differ from each other and from training's."""
     learner, interaction = parts
-    diagram = frozen(resolve(final_policy(learner, trained) >> interaction), learnt)
-    start = init(diagram, trained.stream[0])
+    return _apart(
+        frozen(resolve(final_policy(learner, trained) >> interaction), learnt), trained.stream[0], episodes, play
+    )
+
+
+def _apart(diagram: Diagram, seed: Any, episodes: int, play: Any) -> Any:
+    start = init(diagram, seed)
     numbers = jnp.arange(1, episodes + 1, dtype=jnp.uint32)
     return jax.lax.map(lambda n: play(diagram, start._replace(stream=start.stream.at[1].set(n))), numbers)
 
@@ -177,11 +185,45 @@ def _ended(memory: dict[str, Any]) -> Array:
 
 
 def _play(parts: tuple[Diagram, Diagram], trained: Snapshot, learnt: Learnt, max_steps: Array, episodes: int) -> Any:
-    def play(diagram: Diagram, start: Snapshot) -> tuple[Array, Array, Array]:
-        episode = _episode(advance(diagram, start, max_steps, _ended).memory)
-        return episode.ledger.totals[0] + episode.ledger.running, episode.elapsed, episode.over
+    return _episodes(parts, trained, learnt, episodes, partial(_played, max_steps))
 
-    return _episodes(parts, trained, learnt, episodes, play)
+
+def _played(max_steps: Array, diagram: Diagram, start: Snapshot) -> tuple[Array, Array, Array]:
+    episode = _episode(advance(diagram, start, max_steps, _ended).memory)
+    return episode.ledger.totals[0] + episode.ledger.running, episode.elapsed, episode.over
+
+
+class Dice(Box):
+    """Any available action, uniformly. A real one without bounds has no such draw, and is as near 0 as it may be."""
+
+    space: Any = eqx.field(static=True)
+    noise: Any
+    dom, cod = ("observation",), ("action",)
+
+    def forward(self, observation: Any) -> tuple[None, Array]:
+        if isinstance(self.space, Discrete):
+            return None, restricted(self.noise, observation).argmax().astype(jnp.int32)
+        bounds = self.space.bounds
+        low, high = np.where(np.isfinite(bounds).all(0), bounds, np.clip(0, *bounds))
+        return None, (low + (high - low) * self.noise).astype(self.space.element.dtype)
+
+    def backward(self, *_: Any) -> None:
+        return None
+
+
+def _by_chance(diagram: Diagram, max_steps: Array, episodes: int) -> Array:
+    return _apart(diagram, 0, episodes, partial(_played, max_steps))[0]
+
+
+def random_return(simulator: Simulator) -> float:
+    """The mean return of a random policy, over 1,000 episodes as `evaluate` plays them, or 100 in Python."""
+    space = simulator.spaces.action
+    diagram = resolve(Environment(simulator.nominal())(Dice(space, Uniform((space.size,)))))
+    steps, episodes = np.int32(_usual(simulator)[1]), 100 if hosted(diagram) else 1000
+    with serving(diagram) as host:
+        returns = host.call(partial(Compiled(diagram).call, _by_chance, steps, episodes=episodes))
+    with np.errstate(invalid="ignore"):
+        return float(np.mean(np.asarray(returns), dtype=float))
 
 
 def _record(parts: tuple[Diagram, Diagram], trained: Snapshot, learnt: Learnt, episodes: int, steps: int) -> Any:

@@ -17,10 +17,14 @@ import rl
 import systems
 from rl.ablation import jobs
 from rl.ablation.outcomes import Outcome
-from rl.ablation.variants import expand
+from rl.ablation.variants import expand as expansion
 from rl.cli import main
 
 ODD = "=1+1, <script>$x$ 日本"
+
+
+def expand(*given):
+    return expansion(*given).diagrams
 
 
 @pytest.fixture(scope="module")
@@ -95,7 +99,7 @@ def test_the_report_stands_alone_and_keeps_names_as_text(study, tmp_path):
     assert {ODD, "<b>", "error: mean magnitude", "failed"} <= set(texts)
     assert tags.count("svg") == 4 + 4, "four charts, and a diagram for each variant"
     with pytest.raises(ValueError, match="end in .html"):
-        study.save(tmp_path / "page.pdf")
+        study.save(tmp_path / "page.doc")
 
 
 def test_numbers_share_one_trace_and_so_one_compilation(lake):

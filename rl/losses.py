@@ -57,7 +57,9 @@ class ValueLoss(Loss):
         prediction = (self._slope(output, example) * output).reshape(*jnp.shape(example.error), -1).sum(-1)
         return self.penalty(self._error(prediction, example)).sum()
 
-    def correction(self, output: Array, example: Examples) -> tuple[Array, Array]:
+    def correction(self, output: Array, example: Examples) -> tuple[Any, Array]:
+        if output.ndim == 2 and jnp.ndim(example.error) == 1:  # Each quantile has an error of its own.
+            return super().correction(output, example)
         error = (
             example.error
             if example.target is None
@@ -81,6 +83,35 @@ class Huber(ValueLoss):
     def penalty(self, error: Array) -> Array:
         near = jax.lax.stop_gradient(jnp.clip(error, -self.width, self.width))
         return near * (error - near / 2)
+
+
+class QuantileHuber(Squared):
+    """The mean over i and j of |τᵢ − [δᵢⱼ < 0]|·Huber(δᵢⱼ) / width (Dabney and others, 2018).
+
+    δᵢⱼ is the target's quantile j less the head's quantile i, whose level is τᵢ. At `width` 0 this is quantile
+    regression. A greater width is smoother, and draws the quantiles together. A head without `Quantiles` has only
+    means, and for those the loss is ½δ².
+
+    >>> example = Examples(None, 0, target=jnp.array([1.0, 1.0]), error=jnp.ones(2))
+    >>> QuantileHuber(0).get(jnp.array([[0.0], [3.0]]), example).item()
+    0.375
+    """
+
+    width: Any = eqx.field(default=1.0, converter=non_negative("width"))
+
+    def of(self, output: Array, example: Examples) -> Array:
+        if output.ndim != 2 or jnp.ndim(example.error) != 1:
+            return super().of(output, example)
+        if example.target is None:
+            raise TypeError("quantiles need whole targets, which traces and two heads do not give; use rl.Window")
+        predicted, count = (self._slope(output, example) * output).sum(-1), len(output)
+        errors = example.target[:, None] - jax.lax.stop_gradient(predicted)
+        levels = (jnp.arange(count) + 0.5) / count
+        tilt = jnp.where(errors < 0, 1 - levels, levels)
+        slopes = jnp.clip(errors / jnp.maximum(self.width, 1e-30), -1, 1)
+        # Written around its slopes, so that the gradient takes one pass over the pairs.
+        pull = (tilt * slopes).mean(0) * (predicted - jax.lax.stop_gradient(predicted))
+        return (tilt * slopes * (errors - self.width * slopes / 2)).mean() - pull.mean()
 
 
 def _answer(output: Any, situation: Situation) -> Any:

@@ -19,6 +19,8 @@ BUILT_IN = {
     "random-walk": "builtin.textbook:random_walk",
     "windy-gridworld": "builtin.textbook:windy_gridworld",
     "maximisation-bias": "builtin.textbook:maximisation_bias",
+    "dyna-maze": "builtin.textbook:dyna_maze",
+    "access-control": "builtin.textbook:access_control",
     "double-integrator": "builtin.linear:double_integrator",
     "ten-armed-testbed": "builtin.bandits:ten_armed_testbed",
     "contextual-bandit": "builtin.bandits:contextual_bandit",

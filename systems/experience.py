@@ -64,6 +64,7 @@ class Transition(NamedTuple):
         next_action: set by an agent that commits to it.
         exploration: set by an agent that adds noise to the policy's action.
         weight: how much the step counts, if not 1. One whose feedback is not `valid` never counts.
+        log_probability: of the action under the policy that took it, set by an agent that reports it.
         earlier: set by a window or by traces.
         axes: the name of each leading axis: "time", "copies", "replay", "dataset" or "batch".
     """
@@ -76,6 +77,7 @@ class Transition(NamedTuple):
     weight: Any = None
     earlier: Earlier | None = None
     axes: Axes = Axes()
+    log_probability: Any = None
 
     def batch_axes(self) -> tuple[str, ...]:
         """`axes`, unless a box has changed the shapes and not the names."""

@@ -15,6 +15,9 @@ CODE = {page.name: re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTAL
 OUTPUTS = {
     "swap_a_part.py": r"max: .* -13 at the end\nexpectation: .* -15 at the end",
     "algorithm_from_parts.py": r"learnt (7\.[89]|8\.0), optimum 7\.9",
+    "dyna_maze.py": r"0 planning .* episode [23]\d\n5 planning .* episode [4-7]\n50 planning .* episode [234]\n",
+    "mountain_car.py": r"the final policy takes (9|1[012])\d steps",
+    "baird.py": r"off the policy, .* from 12 to \d{3,}\non the policy, .* from 12 to \d\n",
     "own_plant.py": r"costs 1\.0[0-3] times the optimum",
     "mellowmax.py": r"(?s)Mellowmax is monotone.*monotonicity fails for Boltzmann.*mellowmax 0\.01 +-13",
     "inventory.py": r"at 6 units or fewer, order up to 40; that costs 35\.\d a period",

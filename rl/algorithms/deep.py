@@ -57,7 +57,8 @@ def dqn(
     lag, budget = TargetNetwork(target_period), int(DQN_RATE.steps)
     model = Model(network, EpsilonGreedy(epsilon), target, lag=lag, default_steps=budget)
     interaction = rollout(environment(system)(Agent()), rollout_steps, environments)
-    return Optimiser(optimiser, learning_rate) >> model >> Standardise(1) >> Replay(capacity, batch_size) >> interaction
+    memory = Standardise(0.3) >> Replay(capacity, batch_size)
+    return Optimiser(optimiser, learning_rate) >> model >> memory >> interaction
 
 
 def actor_critic(

@@ -1,6 +1,6 @@
 """Tabular learning from several steps at a time. These differ in what they remember, and in their choice."""
 
-from optics import Diagram
+from optics import Diagram, LinearSchedule
 from optics.counts import whole
 from optics.numbers import Number
 from rl.agents import Agent, CommittedAgent
@@ -11,6 +11,10 @@ from rl.policies.greedy import EpsilonGreedy
 from rl.targets.bellman import SampledStep, Taken, Zero, bellman
 from rl.updates.steps import StepSize
 from systems.environment import System, environment
+
+MONTE_CARLO_STEP_SIZE = LinearSchedule(0.006, 0.0001, 1_000_000)
+MONTE_CARLO_EPSILON = LinearSchedule(1.0, 0.07, 200_000)
+"""A return is that of the policy that explores, so ε must end low. Until then, every action gets its value."""
 
 
 def n_step_sarsa(
@@ -31,7 +35,11 @@ def sarsa_lambda(
 
 
 def monte_carlo(
-    system: System, discount: Number = 0.99, step_size: Number = 0.002, epsilon: Number = 0.3, horizon: int = 1000
+    system: System,
+    discount: Number = 0.99,
+    step_size: Number = MONTE_CARLO_STEP_SIZE,
+    epsilon: Number = MONTE_CARLO_EPSILON,
+    horizon: int = 1000,
 ) -> Diagram:
     """Q(s, a) moves toward the return that followed it, at every visit.
 

@@ -49,11 +49,16 @@ class Approximator(Box):
 
 
 def action_values(values: Diagram, observation: Any) -> Array:
-    """What a policy on finite actions acts by."""
+    """What a policy on finite actions acts by. Of quantiles, that is their mean."""
     found = values(Situation(observation))
     if not jnp.ndim(found):
         raise TypeError(NO_ACTION_VALUES)
-    return found
+    return found.mean(0) if are_quantiles(found, observation) else found
+
+
+def are_quantiles(values: Array, observation: Any) -> bool:
+    """Whether the values of one observation are shaped (quantiles, actions)."""
+    return observation is not EVERY and jnp.ndim(values) == 2
 
 
 def value_shape(spaces: Spaces, per_action: bool) -> tuple[int, ...]:

@@ -40,6 +40,8 @@ class Settings(Options, total=False):
     states: int
     actions: int
     masked: bool
+    quantiles: int
+    means: bool
 
 
 def check_bellman(subject: Diagram, **settings: Unpack[Settings]) -> None:
@@ -56,6 +58,8 @@ def check_bellman(subject: Diagram, **settings: Unpack[Settings]) -> None:
         states, actions: the sizes generated. By default, 3 states, and an algorithm's actions or else 3.
         masked: whether some actions are unavailable. By default they are, except in an algorithm
             whose system has no masks.
+        quantiles: each value is then a distribution with so many. Two are compared quantile by quantile, which is
+            stochastic dominance and the maximal W∞ metric; or with `means`, by their means alone.
     """
     _check(subject, [(AVAILABILITY, MONOTONICITY), (CONTRACTION, NON_EXPANSION)], settings)
 
@@ -81,6 +85,7 @@ def _check(subject: Diagram, laws: Sequence[tuple[str, ...]], settings: Settings
     states = whole(options.pop("states", 3), "states")
     actions = whole(options.pop("actions", spaces[0].size if spaces else 3), "actions")
     masked = bool(options.pop("masked", spaces[0].masked if spaces else True))
+    quantiles, means = options.pop("quantiles", None), bool(options.pop("means", False))
     discount, policy = options.pop("discount", None), options.pop("policy", None)
     if policy is not None and (not isinstance(policy, Diagram) or (len(policy.dom), len(policy.cod)) != (1, 1)):
         raise TypeError(f"policy must be a box from values to a policy, such as rl.EpsilonGreedy, found {policy!r}")
@@ -89,6 +94,8 @@ def _check(subject: Diagram, laws: Sequence[tuple[str, ...]], settings: Settings
         # A fixed policy is sized to its own system, and an optimistic one needs evidence as well as values.
         deriving = policy or (None if isinstance(own, Fixed | Optimism) else own)
         operator = Operator.of(optic, deriving, greedy, discount, states, actions, masked)
+        if quantiles is not None:
+            operator = operator.on_quantiles(whole(quantiles, "quantiles", least=2), means)
         name = type(subject).__name__ if isinstance(subject, Choice) else str(optic)
         trial = Trial(name, operator, Operator.claims, options)  # type: ignore[arg-type]
         for names in laws:

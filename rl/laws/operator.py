@@ -21,7 +21,7 @@ from optics.laws import arrays, passes
 from optics.laws.claims import SENTINEL, Claim
 from optics.laws.search import Case
 from optics.numbers import constant, fraction
-from optics.part import children, walk
+from optics.part import children, replace, walk
 from rl.heads.values import Table, Values
 from rl.laws.strategies import mdp_arrays, normalised, rarely, transitions, value_pairs
 from rl.policies.greedy import GivenPolicy
@@ -63,6 +63,8 @@ class Operator(eqx.Module):
     stepping: bool
     per_action: bool
     masked: bool
+    quantiles: tuple[int, ...] = ()
+    means: bool = False
 
     @staticmethod
     def of(
@@ -80,10 +82,20 @@ class Operator(eqx.Module):
         masked = masked and choosing and actions > 1
         return Operator(optic, policy, greedy, discount, states, actions, known, stepping, per_action, masked)
 
+    def on_quantiles(self, count: int, means: bool) -> Operator:
+        if self.known or not self.per_action:
+            raise TypeError("quantiles are carried by a choice, alone or after rl.SampledStep")
+        return replace(self, quantiles=(count,), means=means)
+
+    def compared(self, values: Array) -> Array:
+        """What the laws speak of: the values, or of quantiles their mean or their order statistics."""
+        return values if not self.quantiles else values.mean(0) if self.means else jnp.sort(values, 0)
+
     def cases(self, ordered: bool) -> SearchStrategy[Case]:
         rows = (self.states,) if self.known else ()
         pairs = (*rows, self.actions)
-        drawn: dict[str, SearchStrategy[Any]] = {"values": value_pairs(pairs if self.per_action else rows, ordered)}
+        shape = (*self.quantiles, *pairs) if self.per_action else rows
+        drawn: dict[str, SearchStrategy[Any]] = {"values": value_pairs(shape, ordered)}
         if self.known:
             drawn["mdp"] = mdp_arrays(self.states, self.actions)
         elif self.stepping:
@@ -145,8 +157,9 @@ class Operator(eqx.Module):
     def claims(self, case: Case) -> list[Claim]:
         optic, box = self.bound(case)
         v, w = case["v"], case["w"]
-        at_v, at_w = (jnp.asarray(self.apply(optic, box, case, x), v.dtype) for x in (v, w))
-        distance = jnp.abs(v - w).max(initial=0, where=case.get("available") if self.per_action else None)
+        at_v, at_w = (self.compared(jnp.asarray(self.apply(optic, box, case, x), v.dtype)) for x in (v, w))
+        apart = jnp.abs(self.compared(v) - self.compared(w))
+        distance = apart.max(initial=0, where=case.get("available") if self.per_action else None)
         modulus = math.prod(step.discount for step in _steps(optic)) if self.discount is None else self.discount
         if isinstance(modulus, Array):
             law, bound = CONTRACTION, "discount × max|v − w|"

@@ -51,24 +51,36 @@ class Replay(ExperienceBox):
         self.capacity = whole(capacity, "capacity", most=MOST_KEPT)
         self.noise = Uniform((whole(batch_size, "batch_size", most=2**20),))
 
-    def passed(self, buffer: Any, experience: Transition) -> tuple[Buffer, Transition]:
+    def passed(self, buffer: Any, experience: Transition) -> tuple[Any, Transition]:
+        buffer, _ = self.stored(buffer, experience)
+        drawn = jnp.clip((self.noise * buffer.size).astype(jnp.int32), 0, jnp.maximum(buffer.size - 1, 0))
+        return buffer, self.batch(buffer, drawn)
+
+    def rows(self, experience: Transition) -> tuple[Transition, Array | None]:
+        """The rows to keep, perhaps with a flag for those that are wanted."""
+        return _rows(experience.flattened())
+
+    def batch(self, buffer: Buffer, drawn: Array) -> Transition:
+        return jax.tree.map(lambda x: take(x, drawn), buffer.rows).tree._replace(axes=Axes(("replay",)))
+
+    def stored(self, buffer: Any, experience: Transition) -> tuple[Buffer, Array]:
+        """The buffer with these steps, and the place of each row, which is `capacity` for one that is left out."""
         if experience.next_action is not None:
             raise TypeError("replayed experience has no next action; use rl.Agent() with the choice Max or Expectation")
-        new, wanted = _rows(experience.flattened())
+        new, wanted = self.rows(experience)
         new, wanted = jax.tree.map(lambda x: x[-self.capacity :], (Packed.of(new, axes=1), wanted))
         buffer, count = self._empty(new) if is_blank(buffer) else buffer, len(jax.tree.leaves(new)[0])
+        places = (buffer.cursor + (jnp.arange(count) if wanted is None else wanted.cumsum() - 1)) % self.capacity
+        places = places if wanted is None else jnp.where(wanted, places, self.capacity)
 
         def written(old: Array, rows: Array) -> Array:
             if wanted is None and self.capacity % count == 0:
                 return jax.lax.dynamic_update_slice_in_dim(old, rows, buffer.cursor, 0, allow_negative_indices=False)
-            places = (buffer.cursor + (jnp.arange(count) if wanted is None else wanted.cumsum() - 1)) % self.capacity
-            return old.at[places if wanted is None else jnp.where(wanted, places, self.capacity)].set(rows, mode="drop")
+            return old.at[places].set(rows, mode="drop")
 
         kept, added = jax.tree.map(written, buffer.rows, new), count if wanted is None else wanted.sum(dtype=jnp.int32)
-        size = jnp.minimum(buffer.size + added, self.capacity)
-        drawn = jnp.clip((self.noise * size).astype(jnp.int32), 0, jnp.maximum(size - 1, 0))
-        batch = jax.tree.map(lambda x: take(x, drawn), kept).tree._replace(axes=Axes(("replay",)))
-        return Buffer(kept, jax.lax.rem(buffer.cursor + added, jnp.int32(self.capacity)), size), batch
+        cursor = jax.lax.rem(buffer.cursor + added, jnp.int32(self.capacity))
+        return Buffer(kept, cursor, jnp.minimum(buffer.size + added, self.capacity)), places.astype(jnp.int32)
 
     def _empty(self, new: Packed) -> Buffer:
         fitting = MOST_BYTES // sum(x[0].nbytes for x in jax.tree.leaves(new))
@@ -76,6 +88,21 @@ class Replay(ExperienceBox):
             raise ValueError(f"capacity must be at most {fitting:,} here, to fit in 4 GB; found {self.capacity:,}")
         rows = jax.tree.map(lambda x: jnp.zeros((self.capacity, *x.shape[1:]), x.dtype), new)
         return Buffer(rows, jnp.int32(0), jnp.int32(0))
+
+
+class Rollouts(Replay):
+    """Replay that keeps each environment's rollout whole, so that `OffPolicy` can chain its steps.
+
+    `capacity` and `batch_size` count rollouts.
+    """
+
+    def rows(self, experience: Transition) -> tuple[Transition, None]:
+        if experience.earlier is not None:
+            raise TypeError("a rollout already has its steps in order; keep one of rl.Rollouts and a window or traces")
+        return jax.tree.map(lambda x: jnp.swapaxes(x, 0, 1), experience.trajectories()), None
+
+    def batch(self, buffer: Buffer, drawn: Array) -> Transition:
+        return super().batch(buffer, drawn)._replace(axes=Axes(("replay", "time")))
 
 
 def _rows(steps: Transition) -> tuple[Transition, Array | None]:

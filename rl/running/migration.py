@@ -9,6 +9,7 @@ import numpy as np
 from optics import Diagram, Part
 from optics.interpreter.hashing import epitome
 from optics.part import inside, join, rebuild, replace
+from rl.algorithms.multistep import MONTE_CARLO_EPSILON, MONTE_CARLO_STEP_SIZE
 
 SETTINGS: dict[str, tuple[str, Any]] = {
     **dict.fromkeys(["UpperConfidence", "StandardErrors", "PosteriorSample"], ("relative", False)),
@@ -18,7 +19,11 @@ SETTINGS: dict[str, tuple[str, Any]] = {
 }
 """By class, a field whose default has changed, and the value under which the part does what it did."""
 
-NUMBERS = {"target.period": (100.0, 300.0)}
+NUMBERS = {
+    "target.period": (100.0, 300.0),
+    "update.step_size": (0.002, MONTE_CARLO_STEP_SIZE),
+    "policy.epsilon": (0.3, MONTE_CARLO_EPSILON),
+}
 """By its key in format 1, a number's default then and now. A run that had the one is not refused for the other."""
 
 PLACES = {

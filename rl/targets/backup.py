@@ -14,6 +14,7 @@ from optics.part import replace, walk
 from optics.wires import Wire
 from rl.examples import Examples, taken
 from rl.policies.policy import Policy
+from rl.targets.corrections import OffPolicy, Onward
 from rl.targets.returns import GAE, Backed
 from rl.wires import FUTURE, POLICY, PREDICTION, SITUATION
 from systems.environment import select
@@ -126,10 +127,21 @@ class Backup(Box):
         def value(situation: Situation, row: Array) -> Array:
             return self._future(future, situation, factors(in_row(self.bellman, row), policy)[1])
 
+        def onward(situation: Situation, action: Array, row: Array) -> Onward:
+            asked, choose = factors(in_row(self.bellman, row), policy)[1].split(situation)
+            if len(self.bellman.dom) == 1 or (found := future(asked)).ndim != 1:
+                raise TypeError("rl.OffPolicy needs one value for each action and rl.bellman(step, choice); use rl.GAE")
+            chosen, probability = jax.jvp(choose, (found,), (jax.nn.one_hot(action, len(found)),))
+            return Onward(chosen, taken(found, action, chosen), probability)
+
         following = jax.vmap(lambda path, copy: step(copy).get(path), (1, 0), 1)(paths, rows[: shape[1]])
-        ahead = jax.vmap(value)(jax.tree.map(lambda x: jax.lax.collapse(x, 0, 2), following), rows)
+        following = jax.tree.map(lambda x: jax.lax.collapse(x, 0, 2), following)
+        if any(isinstance(part, OffPolicy) for _, part in walk(self.bellman)):
+            ahead: Any = jax.vmap(onward)(following, jnp.roll(paths.action, -1, 0).ravel(), rows)
+        else:
+            ahead = jax.vmap(value)(following, rows)
         chain = jax.vmap(lambda path, later, copy: step(copy).split(path)[1](later), (1, 1, 0), 1)
-        targets = chain(paths, ahead.reshape(shape + ahead.shape[1:]), rows[: shape[1]])
+        targets = chain(paths, jax.tree.map(lambda x: x.reshape(shape + x.shape[1:]), ahead), rows[: shape[1]])
         examples = jax.vmap(lambda *x: _example(values, *x))(paths.flattened(), jax.lax.collapse(targets, 0, 2))
         return examples if due is None else examples._replace(weight=examples.weight * due.ravel())
 
@@ -137,7 +149,7 @@ class Backup(Box):
 def _window(latest: Transition) -> tuple[Transition, Array]:
     """A window as a trajectory, oldest first, and the weight of each step as an example."""
     assert latest.earlier is not None
-    (recent, due, _), latest = latest.earlier, latest._replace(earlier=None)
+    (recent, due, _), latest = latest.earlier, latest._replace(earlier=None, log_probability=None)
     places = jnp.arange(len(recent.rewards))
 
     def step(age: Array) -> Transition:

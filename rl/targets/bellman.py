@@ -14,6 +14,7 @@ from jax import Array
 from optics import Box, Diagram, identity
 from optics.numbers import fraction
 from optics.xla.indexing import largest, read, total
+from rl.heads.values import are_quantiles
 from rl.policies.policy import Policy
 from rl.wires import SITUATION
 from systems.environment import Feedback
@@ -118,17 +119,28 @@ class Choice(Box):
 
 
 class Max(Choice):
-    """max over a of Q(s, a)"""
+    """max over a of Q(s, a). Of quantiles, those of the action whose mean is best."""
 
     def choose(self, values: Array, policy: Policy, situation: Situation) -> Array:
+        if are_quantiles(values, situation.observation):
+            return read(values.T, values.mean(0).argmax())
         return largest(values)
 
 
 class Expectation(Choice):
-    """Σ π(a | s) Q(s, a), under the policy on the wire."""
+    """Σ π(a | s) Q(s, a), under the policy on the wire. Of quantiles, those of that mixture of distributions."""
 
     def choose(self, values: Array, policy: Policy, situation: Situation) -> Array:
-        return total(policy(situation.observation).probabilities * values)
+        probabilities = policy(situation.observation).probabilities
+        if are_quantiles(values, situation.observation):
+            return _mixture(values, probabilities)
+        return total(probabilities * values)
+
+
+def _mixture(quantiles: Array, probabilities: Array) -> Array:
+    count = len(quantiles)
+    atoms, masses = jax.lax.sort_key_val(quantiles.ravel(), jnp.tile(probabilities, count))
+    return atoms[(masses.cumsum() < jnp.arange(count)[:, None] + 0.5).sum(1)]
 
 
 class Greedy(Choice):
@@ -144,7 +156,7 @@ class Taken(Choice):
     def choose(self, values: Array, policy: Policy, situation: Situation) -> Array:
         if situation.action is None:
             raise TypeError("the next action is unknown; swap the agent for rl.CommittedAgent()")
-        return read(values, situation.action)
+        return read(values.T if are_quantiles(values, situation.observation) else values, situation.action)
 
 
 class Zero(Choice):

@@ -1,5 +1,6 @@
-"""Small MDPs from chapter 6 of Sutton and Barto's Reinforcement Learning, second edition."""
+"""Small MDPs from Sutton and Barto's Reinforcement Learning, second edition."""
 
+import math
 from statistics import NormalDist
 
 import numpy as np
@@ -49,3 +50,33 @@ def maximisation_bias(actions: int = 10) -> MDP:
     rewards = np.concatenate([np.zeros(actions), np.tile(quantiles / quantiles.std() - 0.1, actions)])
     outcomes = rows, np.where(gambling, 1 / 32, 1), np.ones_like(rows), rewards, gambling | (rows % 2 == 1)
     return MDP.from_outcomes(2, actions, *outcomes, start=0)
+
+
+def dyna_maze() -> MDP:
+    """A 6 × 9 maze with three walls, which pays 1 at the goal.
+
+    The state is 9 × row + column, and the actions are up, right, down and left. The shortest way takes 14 steps.
+    """
+    walls, start, goal = [7, 11, 16, 20, 25, 29, 41], 18, 8
+    row, column, action = np.indices((6, 9, 4)).reshape(3, -1)
+    down, right = np.array([[-1, 0, 1, 0], [0, 1, 0, -1]])[:, action]
+    here, there = 9 * row + column, 9 * np.clip(row + down, 0, 5) + np.clip(column + right, 0, 8)
+    there = np.where(np.isin(there, walls) | (here == goal), here, there)
+    rewards = 1.0 * (there == goal) * (here != goal)
+    return MDP.from_outcomes(54, 4, np.arange(216), np.ones(216), there, rewards, there == goal, start)
+
+
+def access_control() -> MDP:
+    """Ten servers, and an endless queue of customers who would pay 1, 2, 4 or 8 for one.
+
+    The state is 4 × free servers + the next customer's rank. Action 1 serves the customer if a server is free, and
+    action 0 sends them away. Each busy server then comes free with probability 0.06. An episode is cut at 1,000 steps.
+    """
+    moves, rewards = np.zeros((11, 4, 2, 11, 4)), np.zeros((11, 4, 2))
+    rewards[1:, :, 1] = 1, 2, 4, 8
+    for free, action in np.ndindex(11, 2):
+        busy = min(10 - free + action, 10)
+        for freed in range(busy + 1):
+            chance = math.comb(busy, freed) * 0.06**freed * 0.94 ** (busy - freed)
+            moves[free, :, action, 10 - busy + freed] = chance / 4
+    return MDP.from_arrays(moves.reshape(44, 2, 44), rewards.reshape(44, 2), start=40, time_limit=1000)

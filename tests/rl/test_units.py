@@ -24,6 +24,11 @@ def finite(scale):
     return systems.MDP.from_arrays(moves, scale * rewards, start=0, terminal=[5], time_limit=7)
 
 
+def endless(scale):
+    moves, rewards = random_arrays(4, 6, 3, 4)
+    return systems.MDP.from_arrays(moves, scale * rewards, start=0, time_limit=7)
+
+
 def hutchinson(scale):
     return systems.make("hutchinson", state_cost=scale, control_cost=scale, horizon=5.0)
 
@@ -39,6 +44,7 @@ def steering(scale):
 SYSTEMS = dict.fromkeys(NAMES, finite) | {
     **dict.fromkeys(["sac", "td3", "td3-bc"], steering),
     **dict.fromkeys(["epsilon-greedy", "ucb", "thompson"], lambda k: systems.Bandit(k * np.arange(4.0), 2 * k)),
+    "differential-q-learning": endless,
     "linucb": lambda k: systems.LinearBandit(k * np.array([[1.0, 0], [0, 1], [-1, 1]]), k),
     "lqr": lambda k: systems.make("double-integrator", state_cost=k, control_cost=k),
     "independent-q-learning": lambda k: systems.MatrixGame(k * np.array([[3, 0], [5, 1]]), k * np.eye(2)),

@@ -65,6 +65,8 @@ from .features.lenses import RawWindow as RawWindow
 from .features.lenses import Signature as Signature
 from .features.lenses import Slopes as Slopes
 from .features.lenses import signature as signature
+from .features.shapes import Pixels as Pixels
+from .features.shapes import Recurrent as Recurrent
 from .features.stacking import Memory as Memory
 from .features.stacking import Timer as Timer
 from .heads.actor import Actor as Actor

@@ -1,5 +1,6 @@
 """What an environment shows and what it accepts."""
 
+import math
 from typing import Any, NamedTuple
 
 import jax
@@ -61,3 +62,39 @@ class Spaces(NamedTuple):
 
     observation: Any
     action: Any
+
+
+class Image(NamedTuple):
+    """Arrays shaped (height, width, channels)."""
+
+    shape: tuple[int, int, int]
+    dtype: str
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def element(self) -> jax.ShapeDtypeStruct:
+        return jax.ShapeDtypeStruct(self.shape, jax.dtypes.canonicalize_dtype(self.dtype))
+
+    def __str__(self) -> str:
+        return f"an image shaped {self.shape}"
+
+
+class Frames(NamedTuple):
+    """`steps` vectors of length `width` in rows, oldest first. A last column is 0 before the episode, and then 1."""
+
+    steps: int
+    width: int
+
+    @property
+    def size(self) -> int:
+        return self.steps * (self.width + 1)
+
+    @property
+    def element(self) -> jax.ShapeDtypeStruct:
+        return jax.ShapeDtypeStruct((self.steps, self.width + 1), jax.dtypes.canonicalize_dtype(float))
+
+    def __str__(self) -> str:
+        return f"a sequence of {self.steps} vectors"

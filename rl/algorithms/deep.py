@@ -8,6 +8,7 @@ from optics import Diagram, LinearSchedule
 from optics.numbers import Number
 from rl.agents import Agent, BoundedAgent
 from rl.algorithms.batching import rollout
+from rl.features.shapes import seeing
 from rl.heads.networks import Perceptron
 from rl.losses import Clipped, Loss, PolicyGradient
 from rl.memory.replay import Replay
@@ -56,7 +57,7 @@ def dqn(
     target = bellman(SampledStep(discount), Greedy())
     lag, budget = TargetNetwork(target_period), int(DQN_RATE.steps)
     model = Model(network, EpsilonGreedy(epsilon), target, lag=lag, default_steps=budget)
-    interaction = rollout(environment(system)(Agent()), rollout_steps, environments)
+    interaction = rollout(seeing(environment(system), Agent()), rollout_steps, environments)
     memory = Standardise(0.3) >> Replay(capacity, batch_size)
     return Optimiser(optimiser, learning_rate) >> model >> memory >> interaction
 
@@ -112,4 +113,5 @@ def _on_policy(system: System, advantage: Diagram, loss: Loss, rate: LinearSched
         )
     actions, actor = world.simulator.spaces.action, Perceptron(gain=0.01)
     policy, agent = (Softmax(), Agent()) if isinstance(actions, Discrete) else (Gaussian(), BoundedAgent(actions.size))
-    return Model(Perceptron(), policy, advantage, actor=actor, loss=loss, default_steps=int(rate.steps)), world(agent)
+    model = Model(Perceptron(), policy, advantage, actor=actor, loss=loss, default_steps=int(rate.steps))
+    return model, seeing(world, agent)

@@ -11,6 +11,7 @@ from rl.agents import Agent
 from rl.algorithms.batching import rollout
 from rl.algorithms.deep import DQN_EPSILON, DQN_RATE
 from rl.behaviour import CandidAgent, PersistentAgent
+from rl.features.shapes import seeing
 from rl.heads.layers import Duelling, Quantiles, normalised_relu
 from rl.heads.networks import Perceptron
 from rl.losses import QuantileHuber
@@ -57,7 +58,7 @@ def qr_dqn(
     network = Perceptron(activation=jax.nn.relu, gain=0.1) >> Quantiles(quantiles)
     target, lag = bellman(SampledStep(discount), Greedy()), TargetNetwork(target_period)
     model = Model(network, EpsilonGreedy(epsilon), target, lag=lag, loss=QuantileHuber(), default_steps=100_000)
-    interaction = rollout(environment(system)(Agent()), rollout_steps, environments)
+    interaction = rollout(seeing(environment(system), Agent()), rollout_steps, environments)
     memory = Standardise(0.1) >> Replay(capacity, batch_size)
     return Optimiser(optimiser, learning_rate) >> model >> memory >> interaction
 
@@ -91,7 +92,7 @@ def rainbow(
         network, policy, target, lag=TargetNetwork(target_period), loss=QuantileHuber(), default_steps=100_000
     )
     memory = Standardise(0.1) >> Prioritised(capacity, batch_size) >> Window(whole(n, "n", most=WIDEST))
-    interaction = rollout(environment(system)(PersistentAgent()), rollout_steps, environments)
+    interaction = rollout(seeing(environment(system), PersistentAgent()), rollout_steps, environments)
     return Optimiser(optimiser, learning_rate) >> model >> memory >> interaction
 
 
@@ -118,7 +119,8 @@ def pqn(
     network, target = Perceptron(activation=normalised_relu, gain=0.1), GAE(SampledStep(discount), trace_decay)
     model = Model(network, EpsilonGreedy(epsilon), bellman(target, Max()), default_steps=500_000)
     update = Epochs(optimiser, learning_rate, 10, epochs=epochs, minibatches=minibatches)
-    return update >> model >> Standardise(0.1) >> rollout(environment(system)(Agent()), rollout_steps, environments)
+    interaction = rollout(seeing(environment(system), Agent()), rollout_steps, environments)
+    return update >> model >> Standardise(0.1) >> interaction
 
 
 def retrace(
@@ -145,6 +147,6 @@ def retrace(
     network, lag = Perceptron(activation=jax.nn.relu, gain=0.1), TargetNetwork(target_period)
     target = bellman(OffPolicy(SampledStep(discount), trace_decay, Retrace()), Expectation())
     model = Model(network, EpsilonGreedy(epsilon), target, lag=lag, default_steps=100_000)
-    interaction = rollout(environment(system)(CandidAgent()), rollout_steps, environments)
+    interaction = rollout(seeing(environment(system), CandidAgent()), rollout_steps, environments)
     memory = Standardise(0.1) >> Rollouts(capacity, batch_size)
     return Optimiser(optimiser, learning_rate) >> model >> memory >> interaction

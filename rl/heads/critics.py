@@ -70,7 +70,7 @@ class _Curried(Box):
     dom, cod = ("parameters", "observation"), ("value",)
 
     def forward(self, panel: Panel, observation: Array) -> tuple[None, ByAction]:
-        seen = observation.ravel() if jnp.ndim(observation) else jax.nn.one_hot(observation, panel.states)
+        seen = observation.ravel().astype(float) if jnp.ndim(observation) else jax.nn.one_hot(observation, panel.states)
 
         def each(panel: Panel, action: Array) -> list[Array]:
             pairs = zip(_members(self.values), panel.members, strict=True)

@@ -3,7 +3,6 @@
 import itertools
 import math
 from collections.abc import Callable
-from functools import partial
 from typing import Any
 
 import equinox as eqx
@@ -17,8 +16,9 @@ from optics.numbers import count, non_negative
 from optics.xla.indexing import SHORT, read
 from optics.xla.sums import total
 from rl.features.view import View
+from rl.heads.encoders import encoder
 from rl.heads.values import Approximator, value_shape
-from systems.spaces import Discrete, Spaces
+from systems.spaces import Continuous, Discrete, Spaces
 from systems.sweep import EVERY
 
 
@@ -44,7 +44,9 @@ class Differentiable(Approximator):
 
 
 def _plain(observation: Any) -> Array:
-    return observation.features if isinstance(observation, View) else observation
+    if isinstance(observation, View):
+        return observation.features
+    return observation.ravel().astype(float) if getattr(observation, "ndim", 0) > 1 else observation
 
 
 class LinearValues(Differentiable):
@@ -74,7 +76,9 @@ class LinearValues(Differentiable):
         return jnp.append(observation, 1) if jnp.ndim(observation) else jax.nn.one_hot(observation, size)
 
     def parameters(self, spaces: Spaces, key: Array) -> Array:
-        shape = jax.eval_shape(partial(self.vector, size=spaces.observation.size), spaces.observation.element).shape
+        shape = jax.eval_shape(
+            lambda x: self.vector(_plain(x), spaces.observation.size), spaces.observation.element
+        ).shape
         if len(shape) != 1:
             raise ValueError(f"features must give a vector, found the shape {shape}")
         return jnp.zeros(shape + value_shape(spaces, self.per_action))
@@ -121,6 +125,7 @@ class Network(Differentiable):
     """Any Equinox network from a vector to a vector. A finite observation reaches it one-hot.
 
     >>> import rl, systems
+    >>> from functools import partial
     >>> network = Network(partial(eqx.nn.MLP, width_size=8, depth=1))
     >>> run = rl.train(rl.q_learning(systems.make("FrozenLake-v1")).swap(values=network), steps=100)
     >>> run.values.network.layers[0].weight.shape
@@ -156,6 +161,8 @@ class Perceptron(Differentiable):
     """The default network: `depth` hidden layers of `width` units. Its parameters are (weights, biases) pairs.
 
     Weights start uniform with variance 1 / inputs, and those of the last layer are then multiplied by `gain`.
+    An image first goes through convolutions, and the sequence that `Recurrent` shows through a GRU. Their
+    parameters then come first.
     """
 
     width: int = eqx.field(static=True, default=64, converter=count("width"))
@@ -163,7 +170,11 @@ class Perceptron(Differentiable):
     activation: Callable[[Array], Array] = jnp.tanh
     gain: float = eqx.field(default=1.0, converter=non_negative("gain"))
 
-    def parameters(self, spaces: Spaces, key: Array) -> list[tuple[Array, Array]]:
+    def parameters(self, spaces: Spaces, key: Array) -> list[Any]:
+        first = encoder(spaces.observation, lambda layer, size: evenly(key, size, layer + 1))
+        if first is not None:
+            (size,) = jax.eval_shape(lambda: first(jnp.zeros(spaces.observation.size))).shape
+            return [first, *self.parameters(spaces._replace(observation=Continuous(size)), key)]
         outputs = math.prod(value_shape(spaces, self.per_action))
         shapes = list(itertools.pairwise([spaces.observation.size, *[self.width] * self.depth, outputs]))
         *starts, size = itertools.accumulate(map(math.prod, shapes))
@@ -173,16 +184,18 @@ class Perceptron(Differentiable):
         layers = zip(draws, shapes, fan_in, gains, strict=True)
         return [(gain / math.sqrt(n) * draw.reshape(shape), jnp.zeros(shape[1])) for draw, shape, n, gain in layers]
 
-    def apply(self, layers: list[tuple[Array, Array]], observation: Array) -> Array:
+    def apply(self, layers: list[Any], observation: Array) -> Array:
+        if callable(layers[0]):
+            observation, layers = layers[0](observation), layers[1:]
         x = _product(observation, layers[0][0]) + layers[0][1]
         for weights, biases in layers[1:]:
             x = self.activation(x) @ weights + biases
         return x if self.per_action else x[0]
 
 
-def evenly(key: Array, size: int) -> Array:
+def evenly(key: Array, size: int, stream: int = 0) -> Array:
     """Uniform numbers with mean 0 and variance 1. JAX's own generator takes a dozen kernels to compile."""
-    bits, _ = threefry(jax.random.key_data(key), jnp.arange(size, dtype=jnp.uint32), jnp.uint32(0))
+    bits, _ = threefry(jax.random.key_data(key), jnp.arange(size, dtype=jnp.uint32), jnp.uint32(stream))
     return math.sqrt(12) * (Uniform((size,)).sample(bits) - 0.5)
 
 

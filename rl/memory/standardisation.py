@@ -18,7 +18,7 @@ from rl.wires import POLICY
 from systems.environment import select
 from systems.experience import Transition
 from systems.masks import bare, beneath
-from systems.spaces import Continuous, Discrete, Spaces
+from systems.spaces import Continuous, Discrete, Frames, Image, Spaces
 
 FURTHEST = 10.0
 """Standardised observations are clipped to this many deviations."""
@@ -57,6 +57,34 @@ def _root(square: Array) -> Array:
     return jnp.where(square > 0, jnp.sqrt(square), 1)
 
 
+class Channels(NamedTuple):
+    """Moments that all the pixels of an image share."""
+
+    moments: Moments
+
+    @property
+    def seen(self) -> Array:
+        return self.moments.seen
+
+    def including(self, images: Array, valid: Array) -> Channels:
+        pixels = images.reshape(-1, images.shape[-1]).astype(float)
+        return Channels(self.moments.including(pixels, jnp.repeat(valid, len(pixels) // len(valid))))
+
+    def standardised(self, images: Array) -> Array:
+        return self.moments.standardised(images.astype(float))
+
+
+class Rows(Channels):
+    """Moments that all the `Frames` of a sequence share. Their flags stay as they are."""
+
+    def including(self, sequences: Array, valid: Array) -> Rows:
+        return Rows(self.moments.including(sequences[:, -1, :-1], valid))
+
+    def standardised(self, sequences: Array) -> Array:
+        flags = sequences[..., -1:]
+        return jnp.concatenate([flags * self.moments.standardised(sequences[..., :-1]), flags], -1)
+
+
 class Digits(NamedTuple):
     """An index as the vector of its digits, each from −1 to 1 if it is ordered and otherwise one-hot.
 
@@ -83,7 +111,7 @@ class Digits(NamedTuple):
 
 
 class Units(NamedTuple):
-    observation: Moments | Digits | None
+    observation: Moments | Channels | Digits | None
     reward: Moments | None
 
     def observed(self, observation: Any) -> Any:
@@ -109,6 +137,7 @@ class Standardise(ExperienceBox):
     """The model sees real observations with mean 0 and variance 1, whatever the system's units.
 
     An index that stands for several numbers is shown as those numbers, so that a network can generalise.
+    An image has one mean and variance for each channel.
     Experience is reported in the units that the policy acted in, once there are any. With `reward_size`, rewards are
     scaled to that root mean square. They are never shifted, which would change what ending an
     episode is worth.
@@ -122,6 +151,10 @@ class Standardise(ExperienceBox):
         space, rewards = spaces.observation, None if self.reward_size is None else Moments.empty()
         if isinstance(space, Continuous):
             return Units(Moments.empty(space.size), rewards)
+        if isinstance(space, Image):
+            return Units(Channels(Moments.empty(space.shape[-1])), rewards)
+        if isinstance(space, Frames):
+            return Units(Rows(Moments.empty(space.width)), rewards)
         return Units(Digits.of(space) if _has_digits(space) else None, rewards)
 
     def request(self, spaces: Spaces) -> Spaces:
@@ -134,7 +167,7 @@ class Standardise(ExperienceBox):
 
     def passed(self, units: Units, experience: Transition) -> tuple[Units, Transition]:
         batch, (observations, rewards), scale = experience.flattened(), units, 1.0
-        if isinstance(observations, Moments):
+        if isinstance(observations, Moments | Channels):
             later = observations.including(bare(batch.observation), batch.feedback.valid)
             units, observations = Units(select(observations.seen > 0, observations, later), None), later
         if rewards is not None:

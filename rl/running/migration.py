@@ -10,6 +10,7 @@ from optics import Diagram, Part
 from optics.interpreter.hashing import epitome
 from optics.part import inside, join, rebuild, replace
 from rl.algorithms.multistep import MONTE_CARLO_EPSILON, MONTE_CARLO_STEP_SIZE
+from rl.features.shapes import Pixels
 
 SETTINGS: dict[str, tuple[str, Any]] = {
     **dict.fromkeys(["UpperConfidence", "StandardErrors", "PosteriorSample"], ("relative", False)),
@@ -54,6 +55,8 @@ def as_saved(diagram: Diagram, described: Mapping[str, str]) -> Diagram:
 
     def visit(part: Any, scope: str) -> Part:
         path, part = join(scope, part.name), rebuild(part, lambda child: visit(child, inside(scope, part)))
+        if isinstance(getattr(part, "comb", None), Pixels):  # An image was a vector.
+            return part.inner
         field, old = SETTINGS.get(described.get(path, ""), ("", None))
         if hasattr(part, field) and described.get(f"{path}.{field}", "None") in ("None", "False"):
             part = replace(part, **{field: old})

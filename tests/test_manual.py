@@ -13,6 +13,7 @@ PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 CODE = {page.name: re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL) for page in PAGES}
 
 OUTPUTS = {
+    "memory_task.py": r"no memory +is right [45]\d%(\n.* (9\d|100)%){3}",
     "swap_a_part.py": r"max: .* -13 at the end\nexpectation: .* -15 at the end",
     "algorithm_from_parts.py": r"learnt (7\.[89]|8\.0), optimum 7\.9",
     "dyna_maze.py": r"0 planning .* episode [23]\d\n5 planning .* episode [4-7]\n50 planning .* episode [234]\n",
@@ -27,6 +28,7 @@ OUTPUTS = {
     "signature_depth.py": r"base +0\.2[56].*\nx\(t\) +0\.[45].*\noptimum +0\.2579",
 }
 ARGUMENTS = {
+    "memory_task.py": "--seeds 1",
     "slides_ablation.py": "--steps 50000 --seeds 2",
     "whole_experiment.py": "--steps 2000 --seeds 2",
     "signature_depth.py": "--only x(t) --episodes 200 --seeds 2",

@@ -59,7 +59,7 @@ def behaviour_cloning(
     It reads no rewards, so it has an actor and no values. Any other system is first logged, as by `fitted_q`.
 
     >>> behaviour_cloning(Dataset.from_arrays([[0.0], [1.0]], [[0.5], [-0.5]], [0, 0], terminated=True))
-    update >> model >> units >> actions >> environment(agent)
+    update >> model[actor-head >> backup] >> units >> actions >> environment(agent)
     """
     data, update = _logged(system, samples, data_seed), Optimiser("adam", learning_rate)
     batches, finite = DataBatches(data.playback(), batch_size, int(CLONING_RATE.steps)), _is_finite(data)

@@ -100,6 +100,13 @@ def test_frames_stack_as_channels_and_other_heads_get_a_vector():
         optics.compile(ppo.swap(pixels=rl.Pixels((8, 9))))
 
 
+@slow
+@pytest.mark.parametrize("algorithm", [rl.qr_dqn, rl.rainbow, rl.pqn, rl.retrace])
+def test_dqns_relatives_get_convolutions_too(algorithm):
+    parameters = optics.compile(algorithm(still((8, 8), "uint8"))).shapes.memory["update"].parameters
+    assert parameters.layout[0][2] == (3, 3, 1, 16)
+
+
 def test_a_run_of_the_first_format_still_sees_a_vector():
     assert repr(as_saved(rl.dqn(still((8, 8, 3))), {})).endswith("Copies(environment(agent), 16)")
 

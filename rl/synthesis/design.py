@@ -32,7 +32,7 @@ ATTEMPTS: tuple[dict[str, float], ...] = (
 MOST_ROUNDS = 100
 
 PATIENCE, PROGRESS = 5, 5e-4
-"""Training ends when so many rounds have not lowered the cost by this share."""
+"""Training ends when so many rounds have not lowered the cost by this share. A loop that was hard to hold gets more."""
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -115,7 +115,8 @@ def _fitted(diagram: Diagram, seed: int, progress: bool | None) -> Run:
             lasted = run.memory("model").share[0] == 1
             costs.append(-run.curve.returns[0, -1] if lasted else np.inf)
             report(1 / MOST_ROUNDS)
-            if min(costs[:-PATIENCE], default=np.inf) * (1 - PROGRESS) <= min(costs) < np.inf:
+            patience = max(PATIENCE, costs.count(np.inf))
+            if min(costs[:-patience], default=np.inf) * (1 - PROGRESS) <= min(costs) < np.inf:
                 break
     best = int(np.argmin(costs))
     return runs[best if costs[-1] > 1.002 * costs[best] else len(costs) - 1]

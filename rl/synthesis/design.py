@@ -31,6 +31,9 @@ ATTEMPTS: tuple[dict[str, float], ...] = (
 
 MOST_ROUNDS = 100
 
+HARD = 8
+"""A loop that takes more rounds than this to hold is near the edge of its limits, where a search may stick."""
+
 PATIENCE, PROGRESS = 5, 5e-4
 """Training ends when so many rounds have not lowered the cost by this share. A loop that was hard to hold gets more."""
 
@@ -83,30 +86,34 @@ def design(
     """
     if not isinstance(plant, DelaySystem):
         raise TypeError(f"design takes a DelaySystem, found {type(plant).__name__}")
-    seed = whole(seed, "seed", least=0, most=2**32 - 1)
+    seed, hard = whole(seed, "seed", least=0, most=2**32 - 1), False
     found: list[Design] = []
     for number, settings in enumerate(ATTEMPTS if diagram is None else ATTEMPTS[:1]):
         if found:
             settings = settings | {"cost": min(found[0].verdict.optimum or 0.0, 1e30)}
         learner = policy_search(plant, **settings) if diagram is None else diagram  # type: ignore[arg-type]
-        run = replace(_fitted(learner, (seed + number * 0x9E3779B1) % 2**32, progress), settings=dict(settings))
-        found.append(Design(plant, run, verdict := Verdict(plant, run)))
-        if not _doubtful(plant, verdict):
+        run, unheld = _fitted(learner, (seed + number * 0x9E3779B1) % 2**32, progress)
+        found.append(Design(plant, replace(run, settings=dict(settings)), Verdict(plant, run)))
+        best, hard = min(found, key=lambda x: (not x.verdict.stable, x.verdict.long_run_cost)), hard or unheld > HARD
+        if not _doubtful(plant, best.verdict, hard):
             break
-    return min(found, key=lambda x: (not x.verdict.stable, x.verdict.long_run_cost))
+    return best
 
 
-def _doubtful(plant: DelaySystem, verdict: Verdict) -> bool:
-    """Whether the loop fails, never comes to rest, or does so far from where the optimum leads."""
+def _doubtful(plant: DelaySystem, verdict: Verdict, hard: bool) -> bool:
+    """Whether the loop fails or never comes to rest; or else gave cause to ask the optimum, and falls short of it."""
     if not verdict.stable or not (verdict.settles or plant.linearisation.turns is not None):
         return True
-    return verdict.astray and verdict.cost > 1.25 * (verdict.optimum or 0)
+    return (hard or verdict.astray) and verdict.cost > (1.02 if hard else 1.25) * (verdict.optimum or 0)
 
 
-def _fitted(diagram: Diagram, seed: int, progress: bool | None) -> Run:
-    """Trained until the episodes stop getting cheaper. A round's episode shows the policy from before it."""
+def _fitted(diagram: Diagram, seed: int, progress: bool | None) -> tuple[Run, int]:
+    """The run once its episodes stop getting cheaper, and how many of them were not held.
+
+    A round's episode shows the policy from before that round.
+    """
     if not isinstance(diagram, Diagram) or not isinstance(diagram.parts.get("update"), Newton):
-        return train(diagram, seeds=[seed], progress=progress)
+        return train(diagram, seeds=[seed], progress=progress), 0
     runs = [train(diagram, episodes=0, seeds=[seed], progress=False)]
     costs: list[float] = []
     with progress_bar("Designing", progress) as report:
@@ -119,4 +126,4 @@ def _fitted(diagram: Diagram, seed: int, progress: bool | None) -> Run:
             if min(costs[:-patience], default=np.inf) * (1 - PROGRESS) <= min(costs) < np.inf:
                 break
     best = int(np.argmin(costs))
-    return runs[best if costs[-1] > 1.002 * costs[best] else len(costs) - 1]
+    return runs[best if costs[-1] > 1.002 * costs[best] else len(costs) - 1], costs.count(np.inf)

@@ -42,9 +42,11 @@ def _path(part: Part, scope: str) -> str:
     return name and join(scope, name)
 
 
-def _off(default: object) -> bool:
+def _off(default: object, value: object) -> bool:
     """Whether a default is that of an option which is not in use: None, False, zero, or a count of one."""
-    return default is None or (isinstance(default, Real) and (default == 0 or (type(default) is int and default == 1)))
+    if default is None:
+        return not isinstance(value, int)  # A count that is None is chosen by the part, and not off.
+    return isinstance(default, Real) and (default == 0 or (type(default) is int and default == 1))
 
 
 def _simpler(part: Part) -> Iterator[tuple[str, Part]]:
@@ -61,7 +63,7 @@ def _simpler(part: Part) -> Iterator[tuple[str, Part]]:
     for field in dataclasses.fields(part):
         value = getattr(part, field.name)
         used = isinstance(value, Schedule) or (isinstance(value, Real) and value != field.default)
-        if used and _off(field.default) and field.name in arguments(part):
+        if used and _off(field.default, value) and field.name in arguments(part):
             with suppress(TypeError, ValueError):
                 yield field.name, remade(part, {field.name: field.default})
 

@@ -5,12 +5,13 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from optics.iteration import is_blank
 from rl.heads.actor import apart
 from rl.objective import Objective
-from rl.policies.distributions import Distribution
+from rl.policies.distributions import DiagonalNormal, Distribution
 from rl.policies.policy import Policy
 from systems.experience import Transition
 
@@ -32,20 +33,45 @@ def _loss(part: int | None) -> Diagnostic:
     return Diagnostic("examples.error", measure)
 
 
+def _inner(distribution: Distribution) -> Distribution | None:
+    """The distribution that this one is a function of, if any."""
+    return next((x for x in vars(distribution).values() if isinstance(x, Distribution)), None)
+
+
+def entropy(distribution: Any) -> Array:
+    """One that is a function of another distribution has that one's, unless it can `draw` with a log density.
+
+    A real action's log density is a sum over its normal noises, so one Gauss–Hermite rule averages it for them all.
+    """
+    draws = hasattr(distribution, "draw")
+    if not draws and (inner := _inner(distribution)) is not None:
+        return entropy(inner)
+    if not draws and not isinstance(distribution, DiagonalNormal):
+        return distribution.entropy
+
+    def log_density(node: Array) -> Array:
+        noise = jnp.full_like(distribution.mode, node)
+        return distribution.draw(noise)[1] if draws else distribution.log_probability(distribution.sample(noise))
+
+    nodes, weights = np.polynomial.hermite_e.hermegauss(32)
+    return -jax.vmap(log_density)(jnp.asarray(nodes)) @ jnp.asarray(weights / weights.sum())
+
+
 def _entropy(_kept: Any, policy: Policy, experience: Transition) -> tuple[None, Array]:
-    return None, jax.vmap(lambda x: policy(x).entropy)(experience.flattened().observation)
+    return None, jax.vmap(lambda x: entropy(policy(x)))(experience.flattened().observation)
 
 
-def divergence(old: Distribution, new: Distribution) -> Array:
+def divergence(old: Any, new: Any) -> Array:
     """KL(old ‖ new). For normals the log-ratio is a quadratic in each noise, so its mean at ±1 is exact.
 
-    >>> from rl.policies.distributions import DiagonalNormal
     >>> old, new = (DiagonalNormal(jnp.array([mean]), jnp.zeros(1)) for mean in (0.0, 1.0))
     >>> round(float(divergence(old, new)), 5)
     0.5
     """
+    if (inner := _inner(old)) is not None:
+        return divergence(inner, _inner(new))
     if hasattr(old, "probabilities"):
-        return (old.probabilities * (old.log_probabilities - new.log_probabilities)).sum()  # type: ignore[attr-defined]
+        return (old.probabilities * (old.log_probabilities - new.log_probabilities)).sum()
     draws = (old.sample(jnp.full_like(old.mode, noise)) for noise in (-1, 1))
     return jnp.stack([old.log_probability(x) - new.log_probability(x) for x in draws]).mean()
 

@@ -89,7 +89,9 @@ class Gauge(Probe):
         try:
             kept, numbers = DIAGNOSTICS[self.site.field].measure(kept, value, feedback)
         except (NotImplementedError, AttributeError, TypeError) as error:
-            raise ValueError(f"this diagram has no {self.title!r} to record: {error!r}") from error
+            raise ValueError(
+                f"this diagram has no {self.title!r} to record ({type(error).__name__}: {error})"
+            ) from error
         return (*_entered(tuple(ledgers), reading(numbers)), () if kept is None else kept), feedback
 
 

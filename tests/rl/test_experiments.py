@@ -187,7 +187,11 @@ def test_a_removal_follows_the_grid_and_lower_costs_are_worth_more(lake, scored)
 @pytest.mark.slow
 @pytest.mark.parametrize(
     "algorithm, parts",
-    [(rl.dqn, "target units replay"), (rl.ppo, "advantage units epochs minibatches max_norm standardise")],
+    [
+        (rl.dqn, "target units replay"),
+        (rl.rainbow, "quantiles duelling window target units"),
+        (rl.ppo, "advantage units epochs minibatches max_norm standardise"),
+    ],
 )
 def test_the_deep_learners_come_apart(algorithm, parts):
     found = rl.without_each(algorithm(systems.make("CartPole-v1")))

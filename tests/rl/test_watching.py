@@ -13,8 +13,9 @@ from scipy import stats
 import rl
 import systems
 from rl.cli import main
+from rl.policies.bounded import TanhNormal
 from rl.policies.distributions import DiagonalNormal
-from rl.running.diagnostics import divergence
+from rl.running.diagnostics import divergence, entropy
 
 
 def same(one, other):
@@ -120,6 +121,17 @@ def test_the_divergence_of_normals_is_the_closed_form():
     (m, s), (n, t) = np.random.default_rng(0).uniform(0.5, 2, (2, 2, 3))
     found = divergence(DiagonalNormal(jnp.array(m), jnp.log(s)), DiagonalNormal(jnp.array(n), jnp.log(t)))
     assert found == pytest.approx(np.sum(np.log(t / s) + (s**2 + (m - n) ** 2) / (2 * t**2) - 0.5), rel=1e-5)
+
+
+def test_the_entropy_of_a_squashed_normal_is_its_integral():
+    means, deviations = np.array([0.3, -1.0]), np.array([0.5, 1.2])
+    normals = map(stats.norm, means, deviations)
+    expected = sum(x.entropy() + x.expect(lambda z: -2 * np.log(np.cosh(z)), lb=-20, ub=20) for x in normals)
+    found = entropy(TanhNormal(DiagonalNormal(jnp.array(means), jnp.log(deviations)), jnp.ones(())))
+    assert found == pytest.approx(expected, abs=1e-3)
+    assert entropy(DiagonalNormal(jnp.array(means), jnp.log(0.5))) == pytest.approx(
+        2 * stats.norm(0, 0.5).entropy(), abs=1e-5
+    )
 
 
 @pytest.mark.slow

@@ -39,6 +39,11 @@ class Stretched(Distribution):
         return jnp.clip(action, *self.range)
 
     @property
+    def entropy(self) -> Array:
+        """In the model's units, which are those of `SoftGradient`'s aim."""
+        return self.unit.entropy
+
+    @property
     def mode(self) -> Array:
         return self.range.outer(self.unit.mode)
 

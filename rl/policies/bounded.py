@@ -8,6 +8,7 @@ from typing import Any, ClassVar
 import equinox as eqx
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from optics import Diagram
@@ -35,6 +36,11 @@ class Within(Distribution):
         return replace(self, inner=DiagonalNormal(self.inner.mean, None))
 
 
+def _log_slope(x: Array) -> Array:
+    """log tanh′(x)"""
+    return 2 * (math.log(2) - x - jax.nn.softplus(-2 * x))
+
+
 class TanhNormal(Within):
     temperature: Array
 
@@ -44,11 +50,17 @@ class TanhNormal(Within):
     def draw(self, normal: Array) -> tuple[Array, Array]:
         """An action and its log density, which stays exact where tanh rounds to ±1."""
         x = self.inner.sample(normal)
-        log_slope = 2 * (math.log(2) - x - jax.nn.softplus(-2 * x))
-        return jnp.tanh(x), -total(normal**2 / 2 + self.inner.log_deviation + math.log(math.tau) / 2 + log_slope)
+        return jnp.tanh(x), -total(normal**2 / 2 + self.inner.log_deviation + math.log(math.tau) / 2 + _log_slope(x))
 
     def log_probability(self, action: Array) -> Array:
         return self.inner.log_probability(jnp.arctanh(action)) - total(jnp.log1p(-(action**2)))
+
+    @property
+    def entropy(self) -> Array:
+        """By Gauss–Hermite quadrature."""
+        nodes, weights = np.polynomial.hermite_e.hermegauss(32)
+        x = self.inner.mean + jnp.exp(self.inner.log_deviation) * nodes[:, None]
+        return self.inner.entropy + (weights / weights.sum()) @ _log_slope(x).sum(1)
 
     @property
     def mode(self) -> Array:

@@ -123,6 +123,7 @@ def test_a_squashed_density_integrates_to_one_and_a_drawn_soft_value_is_unbiased
     grid = jnp.linspace(-1, 1, 4001)[1:-1]
     density = np.exp(jax.vmap(policy(0).log_probability)(grid[:, None]))
     assert np.trapezoid(density, grid) == pytest.approx(1, abs=1e-3)
+    assert policy(0).entropy == pytest.approx(-np.trapezoid(density * np.log(density), grid), abs=1e-3)
     values = optics.Continuation(lambda _: ByAction(None, lambda _, a: [a[0] ** 2, 9 + a[0]]))
 
     def drawn(noise):
@@ -241,6 +242,11 @@ ONE = rl.Model(
 )
 def test_the_parts_go_with_the_others(diagram):
     optics.compile(diagram)
+
+
+@slow
+def test_sacs_entropy_and_losses_can_be_recorded():
+    optics.compile(rl.probe(rl.sac(PENDULUM, capacity=99), "entropy", "actor-update.loss", "critic-update.loss"))
 
 
 @pytest.mark.parametrize(

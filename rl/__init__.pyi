@@ -38,6 +38,7 @@ from .algorithms.offline import td3_bc as td3_bc
 from .algorithms.partial_observation import memory_q_learning as memory_q_learning
 from .algorithms.partial_observation import with_memory as with_memory
 from .algorithms.recording import record as record
+from .algorithms.regulation import regulation as regulation
 from .algorithms.signature import ctac as ctac
 from .algorithms.signature import value_gradient as value_gradient
 from .algorithms.temporal_difference import differential_q_learning as differential_q_learning

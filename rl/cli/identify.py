@@ -9,7 +9,16 @@ import typer
 import systems
 from rl.cli.options import Json, Settings
 
-OPENING = '"""The plant that `optics-rl identify` fitted. Each default is a setting of `systems.from_transfer`."""\n'
+OPENING = '''\
+"""The plant that `optics-rl identify` fitted. It takes any setting of `systems.from_transfer`."""
+
+from functools import partial
+
+import systems
+
+plant = partial(
+    systems.from_transfer,
+'''
 
 
 def identify(
@@ -35,12 +44,8 @@ def identify(
     fit = systems.identify(file, time=clock, inputs=moved, outputs=seen, **reading)
     if out is not None:
         out.mkdir(parents=True, exist_ok=True)
-        given = fit.settings | dict.fromkeys(["move_cost", "load"])
-        defaults = "".join(f"    {name}={value!r},\n" for name, value in given.items())
-        source = (
-            f"{OPENING}\nimport systems\n\n\ndef plant(\n{defaults}):\n    return systems.from_transfer(**locals())\n"
-        )
-        (out / "plant.py").write_text(source, "utf-8")
+        defaults = "".join(f"    {name}={value!r},\n" for name, value in fit.settings.items())
+        (out / "plant.py").write_text(f"{OPENING}{defaults})\n", "utf-8")
         (out / "fit.txt").write_text(f"{fit}\n", "utf-8")
         fit.plot(out / "fit.png")
     if as_json:

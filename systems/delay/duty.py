@@ -33,8 +33,10 @@ class Duty:
         state, control: where the plant rests with them there.
         sensing: the slopes of the measurements by the state, there.
         response: how far each control moves each measurement, over about a tenth of the horizon.
+        relative_gains: Bristol's array at that pace, outputs × controls, which is near 1 for a good pairing.
         resting: in its columns, the moves of the state and the control together that leave the plant at rest.
         uncertainty: the share by which the "gain", the "dead_time" and each named parameter may be off.
+        strain: how far those parameters then move each measurement.
     """
 
     outputs: tuple[int, ...]
@@ -43,9 +45,11 @@ class Duty:
     control: np.ndarray
     sensing: np.ndarray
     response: np.ndarray
+    relative_gains: np.ndarray
     resting: np.ndarray
     load: np.ndarray
     uncertainty: dict[str, float]
+    strain: np.ndarray
     measurement_size: np.ndarray
     control_size: np.ndarray
 
@@ -61,20 +65,26 @@ class Duty:
         wanted = (
             plant.sensor.exact(plant.set_point)[held] if target is None else vector(target, "the set point", len(held))
         )
-        compiled = Compiled((plant.field, plant.sensor))
+        shares = _shares(doubt, plant.parameters)
 
-        def balance(point: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        def balance(point: np.ndarray, off: str = "") -> tuple[np.ndarray, np.ndarray]:
+            factors = {name: np.array(1 + shares[name] * (name == off)) for name in plant.parameters}
             with jax.enable_x64():
+                compiled = Compiled((plant.field.scaled(factors), plant.sensor))
                 return jax.device_get(compiled.call(_balance, point, states=n, delays=len(plant.delays)))
 
         point = np.append(plant.set_point if plant.set_point.any() or target is None else plant.start, plant.rest)
         point = _at_rest(plant, balance, point, np.append(np.arange(n), n + held), wanted)
         slopes = balance(point)[1]
-        sensing, response = slopes[n:, :n], _response(plant, slopes)
+        sensing, rate = slopes[n:, :n], (1 + 10j) / plant.horizon
+        by_velocity = sensing @ np.linalg.inv(rate * np.eye(n) - slopes[:n, :n])
+        transfer = by_velocity @ slopes[:n, n:]
+        response, relative = np.abs(transfer), (transfer[held] * np.linalg.pinv(transfer[held]).T).real
         if not response[held].any(0).all():
             raise ValueError(f"control {response[held].any(0).argmin()} moves no output; leave it out")
         load = vector(0.0 if load is None else load, "load", m)
-        sizes = response @ np.abs(load)
+        strain = sum((np.abs(by_velocity @ balance(point, name)[0][:n]) for name in plant.parameters), np.zeros(size))
+        sizes = response @ np.abs(load) + strain
         sizes[held] = np.maximum(sizes[held], np.abs(wanted - plant.sensor.exact(plant.start)[held]))
         with np.errstate(divide="ignore", invalid="ignore"):
             control = np.nanmax(
@@ -88,9 +98,9 @@ class Duty:
         units = np.append(np.abs(np.linalg.pinv(sensing)) @ sizes + 1e-3 * sizes.max(), control)
         rows = slopes[:n] * units
         resting = units[:, None] * null_space(rows / (np.abs(rows).max(1, keepdims=True) + 1e-300), 1e-10)
-        shares, sizes = _shares(doubt, plant.parameters), np.where(sizes > 0, sizes, 1.0)
+        sizes = np.where(sizes > 0, sizes, 1.0)
         where = tuple(held.tolist()), wanted, point[:n], point[n:]
-        return Duty(*where, sensing, response, resting, load, shares, sizes, control)
+        return Duty(*where, sensing, response, relative, resting, load, shares, strain, sizes, control)
 
     def shift(self, change: np.ndarray) -> np.ndarray:
         """The move of the state and the control, to first order, that moves the set point most nearly by `change`."""
@@ -107,11 +117,6 @@ def _balance(parts: tuple[Field, Sensor], point: Array, states: int, delays: int
         return jnp.append(parts[0](0.0, x, jnp.tile(x, (delays, 1)), point[states:]), parts[1](x))
 
     return both(point), jnp.nan_to_num(jax.jacfwd(both)(point), posinf=0, neginf=0)
-
-
-def _response(plant: DelaySystem, slopes: np.ndarray) -> np.ndarray:
-    n, rate = plant.states, 10j / plant.horizon + 1 / plant.horizon
-    return np.abs(slopes[n:, :n] @ np.linalg.solve(rate * np.eye(n) - slopes[:n, :n], slopes[:n, n:]))
 
 
 def _at_rest(

@@ -104,7 +104,7 @@ class Field(eqx.Module):
             return jnp.asarray(self.dynamics(time, x, past, control), x.dtype).reshape(x.shape)
         return self.free(time, x, past) + total(self.gain(time, x, past) * control)
 
-    def scaled(self, factors: Mapping[str, np.ndarray | Array]) -> Field:
+    def scaled(self, factors: Mapping[str, float | np.ndarray | Array]) -> Field:
         """With each named parameter multiplied by its factor."""
 
         def scale(part: Any) -> Any:

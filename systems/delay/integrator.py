@@ -94,7 +94,7 @@ class Integrator(eqx.Module):
     def of(plant: DelaySystem, substeps: int | None = None) -> Integrator:
         """By default, with the substeps that the delays and the rates near the start call for."""
         actuator, wait = None, np.vectorize(snap)(plant.dead_time / plant.dt)
-        if wait.any() or np.isfinite(plant.rate_limits).any() or plant.duty:
+        if wait.any() or np.isfinite(plant.rate_limits).any() or plant.move_cost.any() or plant.duty:
             gain, move = np.ones(plant.controls), plant.rate_limits * plant.dt
             actuator = Actuator(plant.rest, wait, gain, move, int(wait.max()))
         costs = plant.state_cost, plant.control_cost, plant.control_bounds

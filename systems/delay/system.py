@@ -153,11 +153,11 @@ class DelaySystem:
 
         self.duty, self.effort = None, self.control_cost
         """`effort` is a positive definite cost on the control that stands for R and the move cost together."""
-        if on_outputs or load is not None or uncertainty or self.move_cost.any():
+        if on_outputs or load is not None or uncertainty:
             self.duty = Duty.of(self, outputs, output_set_point, load, uncertainty)
             if on_outputs:
                 self._hold(self.duty, output_cost, move_cost is None and not self.control_cost.any())
-            self.effort = self.effort + np.diag(self.move_cost * (20 / self.horizon) ** 2)
+        self.effort = self.effort + np.diag(self.move_cost * (20 / self.horizon) ** 2)
         if dynamics is not None:
             low, high = self.strong_controls
             chord = np.stack([self.rest, np.where(high - self.rest >= self.rest - low, high, low)])

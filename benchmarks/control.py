@@ -1,13 +1,13 @@
 """The signature learners with their defaults, beside the optimum: 1,000 episodes, every seed counted.
 
-    python benchmarks/control.py [built-in] [unseen] [hard] [no-history] [--seeds N]
+    python benchmarks/control.py [built-in] [unseen] [hard] [late] [no-history] [--seeds N]
 
 It prints Markdown, with each learner's mean and worst cost as a percentage above the optimum.
 """
 
 import argparse
 
-from plants import HARD, UNSEEN
+from plants import HARD, LATE, UNSEEN
 
 import rl
 import systems
@@ -25,6 +25,7 @@ GROUPS = {
     "built-in": (BUILT_IN, BOTH),
     "unseen": (UNSEEN, BOTH),
     "hard": (HARD, BOTH),
+    "late": (LATE, BOTH),
     "no-history": ({name: BUILT_IN[name] for name in ("linear-delay", "hutchinson")}, {"x(t) alone": without_history}),
 }
 

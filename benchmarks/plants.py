@@ -73,3 +73,20 @@ HARD = {
     "reactor, temperatures only": make("reactor", observe=[1, 3]),
     "linear-delay, x1 only": make("linear-delay", observe=[0]),
 }
+
+
+def lag(dead_time, time_constant):
+    return DelaySystem(
+        drift=lambda t, x, past: -x / time_constant,
+        input_gain=[[1.0]],
+        dead_time=dead_time,
+        history=[1.0],
+        set_point=[0.5],
+        control_cost=0.1,
+        dt=time_constant / 10,
+        horizon=20 * time_constant,
+    )
+
+
+LATE = {f"lag {time:g}, dead time {wait:g}": lag(wait, time) for wait, time in [(0.55, 1), (4, 2), (4, 1), (20, 5)]}
+LATE |= {f"reactor, delay {delay:g}": make("reactor", delay=delay) for delay in (0.8, 1.0)}

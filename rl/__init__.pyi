@@ -66,6 +66,7 @@ from .features.lenses import RawWindow as RawWindow
 from .features.lenses import Signature as Signature
 from .features.lenses import Slopes as Slopes
 from .features.lenses import signature as signature
+from .features.moments import Moments as Moments
 from .features.shapes import Pixels as Pixels
 from .features.shapes import Recurrent as Recurrent
 from .features.stacking import Memory as Memory

@@ -51,15 +51,35 @@ RUNS = {
     "value-gradient": ("value_gradient", "hutchinson", 12_000),
     "ctac": ("ctac", "oscillator", 12_000),
     "ctac-hidden": ("ctac", "linear-delay", 12_000),
+    "value-gradient-bounded": ("value_gradient", "hutchinson", 12_000),
+    "ctac-bounded": ("ctac", "hutchinson", 12_000),
+    "value-gradient-late": ("value_gradient", "late actuator", 1600),
     "python-environment": ("q_learning", "Blackjack-v1", 301),
     "recorded": ("q_learning", "FrozenLake-v1", 3000),
 }
 SETTINGS = {"ctac-hidden": {"observe": [0]}}
+SETTINGS |= dict.fromkeys(["value-gradient-bounded", "ctac-bounded"], {"control_bounds": (0, 1)})
+
+
+def late_actuator(dead_time=3.0, lag=4.0):
+    """2 exp(−dead_time s) / (lag s + 1), behind a quick actuator whose state is what comes late."""
+    return systems.DelaySystem(
+        drift=lambda t, x, past: [(2 * past[0][1] - x[0]) / lag, -10 * x[1]],
+        input_gain=[[0.0], [10.0]],
+        state_cost=[1.0, 0.0],
+        control_cost=0.1,
+        delays=[dead_time],
+        history=[0.0, 0.0],
+        set_point=[1.0, 0.5],
+        dt=0.1,
+        horizon=20.0,
+    )
 
 
 def diagram(name):
     algorithm, system, _ = RUNS[name]
-    return getattr(rl, algorithm)(systems.make(system, **SETTINGS.get(name, {})))
+    made = late_actuator() if system == "late actuator" else systems.make(system, **SETTINGS.get(name, {}))
+    return getattr(rl, algorithm)(made)
 
 
 def learnt(run):

@@ -6,27 +6,43 @@ from typing import Any
 
 import numpy as np
 
-from optics import Comb, Diagram, Normal
+from optics import Comb, Diagram, LinearSchedule, Normal
 from optics.numbers import non_negative, positive
 from optics.part import replace
 from rl.agents import ExploringAgent
-from rl.features.history import History
+from rl.features.history import SEGMENTS, History
 from rl.features.lenses import Shape, Signature, word_counts
+from rl.features.moments import Moments
 from rl.features.privileged import StateHistory, privileged
 from rl.heads.polynomial import FEATURE_BUDGET, Cosines
 from rl.memory.standardisation import NaturalUnits
-from rl.policies.control import Controls
+from rl.policies.control import Controls, Transit
 from rl.targets.bellman import SampledStep
 from rl.targets.bounds import Attainable, Horizon, Unexplored
 from rl.updates.least_squares import LeastSquares
+from systems.delay.linearity import is_linear
 from systems.delay.plant import Aids
 from systems.delay.scales import scales
 from systems.delay.system import DelaySystem
 
 BATCH_EPISODES = 4
 
+FINE_SEGMENTS = 128
+"""Knots far apart lose sight of what is in transit between them, so then there is one at every step, up to this."""
+
+MOMENTS, FUNCTIONALS = 8, 24
+"""How many moments a channel in transit gets, as long as a window has no more than so many functionals in all."""
+
 MOST_BATCH_STEPS = 10**5
 """A batch is kept whole in memory, so one of very long episodes is cut at this many steps."""
+
+
+def _passing(plant: DelaySystem) -> np.ndarray:
+    """The states that only hand a control on to a delay, and settle within two gaps of the usual window."""
+    linear = plant.linearisation
+    quick = -np.diag(linear.current) * plant.delays.max(initial=0) > SEGMENTS / 2
+    idle = (np.count_nonzero(linear.current, 0) == 1) & ~plant.state_cost.any(0)
+    return quick & idle & linear.gain.any(1) & linear.delayed.any((0, 1))
 
 
 class PlantDefaults:
@@ -46,8 +62,11 @@ class PlantDefaults:
         self.depth = depth
         self.signature(plant.states).degrees(Shape(plant.states, 1 + bool(plant.delays.any()), 0))
         self.plant, self.scales = plant, scales(plant)
+        self._waits = np.broadcast_to(plant.dead_time, (plant.states, plant.controls))
+        self._passing = _passing(plant)
+        self._longest = max(plant.delays.max(initial=0), self._waits.max())
         if window is None:
-            window = max(plant.delays.max(initial=0), 0 if plant.sensor.observe is None else self.scales.time / 4)
+            window = max(self._longest, 0 if plant.sensor.observe is None else self.scales.time / 4)
         self.window = non_negative("window")(window)
         self.foresight = positive("foresight")(2 * plant.horizon if foresight is None else foresight)
         self.noise = positive("exploration")(exploration) * self.scales.noise
@@ -63,6 +82,55 @@ class PlantDefaults:
         limit = np.outer([-3, 3], self.scales.control + self.noise)
         return Controls(self.plant.control_bounds, limit, self.noise, self.plant.dt, self.noise, self.scales.value)
 
+    def closing(self, one_sided: float = 0.9) -> LinearSchedule | None:
+        """The share of the way to the bounds, from the 100th episode to the 500th.
+
+        The last of the way is left, since starts that nothing can save would then rule the fit. A nonlinear plant
+        has such starts far sooner, so its bounds close in only if one of them, `one_sided`, binds even at rest.
+        """
+        plant = self.plant
+        if (np.abs(plant.control_bounds - plant.rest) < 0.1 * self.scales.noise).any():
+            share = one_sided
+        elif np.isfinite(plant.control_bounds).any() and is_linear(plant):
+            share = 0.9
+        else:
+            return None
+        return LinearSchedule(-share / 4, share, 500 * plant.steps)
+
+    def transit(self) -> Transit | None:
+        history, at_once = self.history(), np.clip(1 - self._waits.T / self.plant.dt, 0, 1)
+        return Transit(at_once, 1 / (history.gap * self.plant.dt)) if history.controls else None
+
+    def history(self) -> History:
+        """The window that the policy sees."""
+        sensor = self.plant.sensor
+        return self._history(History, sensor.exact, self.scales.observation, self.window, sensor.observe is not None)
+
+    def _history(self, kind: type[History], sense: Any, unit: np.ndarray, length: float, hidden: bool) -> History:
+        plant, natural, late = self.plant, self.scales, self._waits.any()
+        fine = late or self._passing.any()
+        # A hidden state has to be inferred from the fine detail of the window.
+        signature = self.signature(len(unit) + late * plant.controls, duration=2.0 if hidden else 1.0)
+        history = kind.of(plant, sense, signature, length, unit, FINE_SEGMENTS if fine else SEGMENTS)
+        if late:
+            history = history.with_controls(plant.rest, np.maximum(natural.control, natural.noise))
+        if not fine or self.depth is not None or not history.lags[0]:
+            return history
+        return replace(history, features=self._moments(history, hidden))
+
+    def _moments(self, history: History, hidden: bool) -> Moments:
+        """Of each channel whose past still matters."""
+        linear, span, count = self.plant.linearisation, history.lags[0] * self.plant.dt, history.controls
+        kept, zoom = linear.delayed.any((0, 1)), self.scales.state / self.scales.window
+        pending = np.divide(-1, np.diag(linear.current), out=np.zeros(len(kept)), where=self._passing)
+        if hidden:
+            zoom = np.ones(len(history.unit) - count)
+            kept, pending = zoom > 0, 0 * zoom
+        kept, zoom = np.append(kept, self._waits.any(0)[:count]), np.append(zoom, np.ones(count))
+        pending = np.append(pending, np.full(count, history.gap * self.plant.dt)) / span
+        order = np.clip((FUNCTIONALS - len(kept)) // max(kept.sum(), 1), 2, MOMENTS)
+        return Moments.of(np.array(history.lags) / history.lags[0], kept * order, pending, zoom)
+
     def bellman(self) -> Diagram:
         """The sampled step with the discount exp(−dt / τ), kept within bounds and corrected for exploring.
 
@@ -76,17 +144,16 @@ class PlantDefaults:
 
     def interaction(self, reveal: bool = False) -> Diagram:
         """The plant, around a history window, around an exploring agent. `reveal` adds the critic's own window."""
-        plant, natural, sensor = self.plant, self.scales, self.plant.sensor
-        # A hidden state has to be inferred from the fine detail of the window.
-        signature = self.signature(sensor.size, duration=1.0 if sensor.observe is None else 2.0)
-        history = History.of(plant, sensor.exact, signature, self.window, natural.observation)
+        plant, natural = self.plant, self.scales
+        history = self.history()
         window: Comb = history
         if reveal:
-            features: Any = self.signature(plant.states).named("critic-features")
-            insight = StateHistory.of(plant, np.asarray, features, plant.delays.max(initial=0), natural.state)
+            insight = self._history(StateHistory, np.asarray, natural.state, self._longest, hidden=False)
+            insight = replace(insight, features=insight.features.named("critic-features"))
             window = privileged(replace(history, derivative=history.derivative.named("actor-derivative")), insight)
         agent = ExploringAgent(Normal((plant.controls,)), math.exp(-plant.dt / natural.persistence))
-        aids = Aids(self.spread, 6 * (natural.state + self.spread), reveal, unbounded=True)
+        spread = self.spread * np.where(self._passing, natural.window / natural.state, 1)
+        aids = Aids(spread, 6 * (natural.state + self.spread), reveal, unbounded=True)
         return NaturalUnits(natural.value) >> plant.environment(aids)(window(agent))
 
     def update(self) -> Comb:

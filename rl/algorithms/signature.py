@@ -23,8 +23,9 @@ def value_gradient(
     update(model >> units >> environment(history(agent)))
 
     Args:
-        depth: of the signature. By default the greatest, from 2 to 4, whose features a head takes in full.
-        window: its length in time. By default the longest delay, and if part of the state is hidden
+        depth: of the signature. By default the greatest, from 2 to 4, whose features a head takes in full; under
+            a dead time, `Moments` then stand in for it.
+        window: its length in time. By default the longest delay or dead time, and if part of the state is hidden
             no less than a quarter of the settling time.
         foresight: the discount's time constant τ. By default twice the horizon.
         exploration: the noise on the controls, as a multiple of its natural size.
@@ -33,7 +34,8 @@ def value_gradient(
     default = PlantDefaults(system, depth, window, foresight, exploration, spread)
     if system.sensor.observe is not None:
         raise ValueError("value_gradient needs to observe the state itself, to follow gᵀ∇V; use ctac")
-    policy = ValueGradient(default.controls(), system.field, system.state_cost, system.control_cost)
+    costs = system.state_cost, system.control_cost
+    policy = ValueGradient(default.controls(), system.field, *costs, default.transit(), default.closing(0.95))
     model = Model(Linear(clock=default.clock), policy, default.bellman())
     return default.update()(model >> default.interaction())
 
@@ -51,7 +53,7 @@ def ctac(
     The settings are those of `value_gradient`.
     """
     default = PlantDefaults(system, depth, window, foresight, exploration, spread)
-    policy = DirectControl(default.controls(), default.scales.curvature)
+    policy = DirectControl(default.controls(), default.scales.curvature, default.closing())
     actor = Linear(degree=2, smooth=1, budget=64, clock=default.clock).named("actor")
     model = Model(Privileged(Linear(clock=default.clock)), policy, default.bellman(), actor=EachControl(actor))
     return default.update()(model >> default.interaction(reveal=not system.sensor.perfect))

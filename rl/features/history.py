@@ -125,6 +125,11 @@ class History(Comb):
     def shape(self) -> Shape:
         return Shape(len(self.unit), len(self.lags), len(self.delays))
 
+    @property
+    def gap(self) -> float:
+        """The steps between two knots."""
+        return max(1, self.lags[0] / max(1, len(self.lags) - 1))
+
     def sides(self) -> tuple[Diagram, Diagram, int]:
         if not isinstance(self.features, Features):
             raise TypeError(f"the part 'features' must be one of rl's Features, found {self.features}")
@@ -141,8 +146,7 @@ class History(Comb):
             return self.natural(observation)
         smoothed = jnp.where(trail.step == 0, 0, trail.sight.knots[-1, -count:])
         if action is not None:
-            gap = max(1, self.lags[0] / max(1, len(self.lags) - 1))
-            smoothed += ((action - self.centre[-count:]) / self.unit[-count:] - smoothed) / gap
+            smoothed += ((action - self.centre[-count:]) / self.unit[-count:] - smoothed) / self.gap
         return jnp.append(self.natural(observation), smoothed)
 
     def see(self, ring: Array, shift: Array, step: Any, latest: Array) -> Sight:

@@ -180,8 +180,11 @@ class Monomials(Features):
         """How many samples there are."""
         raise NotImplementedError
 
+    def size(self, shape: Shape) -> int:
+        return self.count(shape) * shape.channels
+
     def _terms(self, shape: Shape) -> list[tuple[int, ...]]:
-        size = self.count(shape) * shape.channels
+        size = self.size(shape)
         _refuse_beyond_limit("degree", size, [math.comb(size + k, k) - 1 for k in range(1, self.degree + 1)])
         return [
             term for k in range(self.degree + 1) for term in itertools.combinations_with_replacement(range(size), k)
@@ -199,11 +202,15 @@ class Monomials(Features):
         return functools.reduce(operator.mul, [factors[column] for column in places.T])
 
     def differentiate(self, shape: Shape, weights: Array) -> Array:
+        return self.by_samples(shape, weights, shape.channels)
+
+    def by_samples(self, shape: Shape, weights: Array, first: int) -> Array:
+        """As `differentiate`, by each of the `first` numbers among the samples."""
         terms = self._terms(shape)[: weights.shape[-1]]
         place = {term: i for i, term in enumerate(terms)}
         lower = [term for term in terms if len(term) < len(terms[-1])]
-        raised = np.array([[place[tuple(sorted((*term, i)))] for term in lower] for i in range(shape.channels)], int)
-        powers = np.array([[term.count(i) + 1 for term in lower] for i in range(shape.channels)], float)
+        raised = np.array([[place[tuple(sorted((*term, i)))] for term in lower] for i in range(first)], int)
+        powers = np.array([[term.count(i) + 1 for term in lower] for i in range(first)], float)
         return jnp.moveaxis(powers * weights[..., raised], -2, 0)
 
 

@@ -93,5 +93,5 @@ class Adapter(Comb):
 
 def privileged(history: History, insight: StateHistory) -> Comb:
     """The two windows side by side, as one comb."""
-    fork = Fork(insight.centre)
+    fork = Fork(insight.centre[: len(insight.centre) - insight.controls])
     return Adapter(fork, Merge(fork)) >> history @ insight >> Adapter(Join(), Share())

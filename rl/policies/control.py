@@ -1,7 +1,7 @@
 """Policies on continuous controls.
 
-While training, the plant's bounds are lifted, and the final policy keeps within them. The value
-of an unstable plant under bounds is infinite outside some region, and fitting that diverges.
+Training starts with the plant's bounds lifted, and closes them in by degrees. The value of an unstable
+plant under bounds is infinite outside some region, and fitting that from the start diverges.
 """
 
 from __future__ import annotations
@@ -46,6 +46,14 @@ class Controls(eqx.Module):
     unit: np.ndarray
     value: float
 
+    def closed(self, share: Any) -> Controls:
+        """With the limit moved this share of the way to the bounds."""
+        if share is None:
+            return self
+        return replace(
+            self, limit=self.limit + jnp.clip(share, 0, 1) * (jnp.clip(self.limit, *self.bounds) - self.limit)
+        )
+
     def proposal(self, mean: Array, slope: Any, curvature: Any) -> Proposal:
         return Proposal(mean, jnp.log(self.noise), self, slope, curvature)
 
@@ -56,19 +64,24 @@ class Proposal(DiagonalNormal):
     controls: Controls
     slope: Any
     curvature: Any
+    free: Any = None
 
     def strayed(self, stray: Array) -> Exploration:
         unit, share = self.controls.unit, self.controls.dt / self.controls.value
         advantage = total(self.slope * stray) - quadratic(self.curvature, stray)
-        return Exploration(stray / unit, share * advantage, share * self.curvature * unit[:, None] * unit)
+        return Exploration(stray / unit, share * advantage, share * self.curvature * unit[:, None] * unit, self.free)
 
 
 class Exploration(NamedTuple):
-    """How far a step strayed from the proposal, what that is known to have paid and its curvature, in natural units."""
+    """How far a step strayed from the proposal, what that is known to have paid and its curvature, in natural units.
+
+    `free` marks the controls that no bound held back, for an actor has no say in the others.
+    """
 
     stray: Array
     advantage: Array
     curvature: Array
+    free: Array | None = None
 
 
 class ControlPolicy(Policy):
@@ -79,21 +92,38 @@ class ControlPolicy(Policy):
         return replace(self, controls=replace(self.controls, noise=0 * self.controls.noise, limit=self.controls.bounds))
 
 
+class Transit(NamedTuple):
+    """Under dead time a control enters its own channel of the window, at the rate `entry`, and acts from there.
+
+    `at_once` is the share of each control's effect on each state that comes within the step.
+    """
+
+    at_once: np.ndarray
+    entry: float
+
+
 class GradientPolicy(ControlPolicy):
     field: Field
     state_cost: np.ndarray
     control_cost: np.ndarray
+    transit: Transit | None
 
     def __call__(self, view: View) -> Proposal:
         value, pull_back = self.values.approximator.split(self.values.parameters, view)
         _, by_features = pull_back(jnp.full_like(value, self.controls.value))
-        dt, here = self.controls.dt, (view.step * self.controls.dt, view.latest, view.delayed)
+        dt, n = self.controls.dt, len(self.state_cost)
+        here = view.step * dt, view.latest[:n], view.delayed[:, :n]
         gain, drift = settled(self.field.gain(*here).T), settled(self.field.free(*here))
 
         gradient, hessian = view.derivatives(by_features)
-        bend, direct = -_product(gain, hessian), _product(gain, self.state_cost)
-        bends, directs = _convex(_product(bend, gain.T)), _product(direct, gain.T)
-        slope = settled(total(gain * gradient - (dt / 2 * bend + dt**2 / 6 * direct) * drift))
+        whole = gain
+        if self.transit is not None:
+            gain = gain * self.transit.at_once
+            whole = jnp.hstack([gain, self.transit.entry * np.eye(len(gain))])
+        bend, direct = -_product(gain, hessian[:n, :n]), _product(gain, self.state_cost)
+        bends = _convex(_product(bend if self.transit is None else -_product(whole, hessian), whole.T))
+        directs = _product(direct, gain.T)
+        slope = settled(total(whole * gradient) - total((dt / 2 * bend + dt**2 / 6 * direct) * drift))
         curvature = settled(self.control_cost + dt / 4 * bends + dt**2 / 12 * directs)
         mean = _best(slope, curvature, self.controls.limit)
         whole_step = self.control_cost + dt / 2 * bends + dt**2 / 3 * directs
@@ -138,26 +168,33 @@ class ValueGradient(PolicyBox):
 
     A control is held for a whole step, so the gradient that counts is the one halfway through it,
     ∇V + (dt / 2) ∇²V ẋ. Without that term, a cheap control overshoots.
+    `closing`, a schedule from 0 to 1, brings the bounds in while training.
     """
 
     controls: Controls
     field: Field
     state_cost: np.ndarray
     control_cost: np.ndarray
+    transit: Transit | None = None
+    closing: Any = None
+    must_hold = True
 
     def request(self, _: Any) -> None:
         return None
 
     def forward(self, values: Values) -> tuple[None, Policy]:
-        return None, GradientPolicy(values, self.controls, self.field, self.state_cost, self.control_cost)
+        controls = self.controls.closed(self.closing)
+        return None, GradientPolicy(values, controls, self.field, self.state_cost, self.control_cost, self.transit)
 
 
 class DirectPolicy(ControlPolicy):
     curvature: np.ndarray
+    bounded: bool = eqx.field(static=True, default=False)
 
     def __call__(self, view: View) -> Proposal:
         mean = self.controls.unit * self.values(Situation(view))
-        return self.controls.proposal(clip(mean, *self.controls.limit), 0.0, self.curvature)
+        proposal = self.controls.proposal(clip(mean, *self.controls.limit), 0.0, self.curvature)
+        return replace(proposal, free=proposal.mean == mean) if self.bounded else proposal
 
 
 class DirectControl(PolicyBox):
@@ -165,9 +202,11 @@ class DirectControl(PolicyBox):
 
     controls: Controls
     curvature: np.ndarray
+    closing: Any = None
+    must_hold = True
 
     def parameters(self, actions: Any) -> None:
         return None
 
     def forward(self, actor: Values) -> tuple[None, Policy]:
-        return None, DirectPolicy(actor, self.controls, self.curvature)
+        return None, DirectPolicy(actor, self.controls.closed(self.closing), self.curvature, self.closing is not None)

@@ -10,12 +10,16 @@ from optics import Diagram, Part
 from optics.interpreter.hashing import epitome
 from optics.part import inside, join, rebuild, replace
 from rl.algorithms.multistep import MONTE_CARLO_EPSILON, MONTE_CARLO_STEP_SIZE
+from rl.features.history import History
+from rl.features.lenses import Signature
+from rl.features.moments import Moments
 from rl.features.shapes import Pixels
 
 SETTINGS: dict[str, tuple[str, Any]] = {
     **dict.fromkeys(["UpperConfidence", "StandardErrors", "PosteriorSample"], ("relative", False)),
     "Ridge": ("standardise", False),
     "Standardise": ("reward_size", None),
+    **dict.fromkeys(["ValueGradient", "Actor"], ("closing", None)),
     "Gaussian": ("origin", np.zeros(1)),
 }
 """By class, a field whose default has changed, and the value under which the part does what it did."""
@@ -65,12 +69,28 @@ def as_saved(diagram: Diagram, described: Mapping[str, str]) -> Diagram:
             was = [text for place, text in described.items() if f"/{place}".endswith(f"/{key}")]
             if part.name == name and getattr(part, field, None) == now and epitome(then) in was:
                 part = replace(part, **{field: then})
+        if isinstance(part, History) and isinstance(part.features, Moments):
+            part = _with_signature(part, path, described)
         plant: Any = getattr(part, "simulator", None)
+        if hasattr(plant, "aids") and np.isfinite(fence := plant.aids.fence).all():
+            # Every state had the same spread in natural units, which the fence is in too.
+            shares = plant.aids.spread / fence
+            spread = np.where(shares < 0.999 * shares.max(), shares.max() * fence, plant.aids.spread)
+            plant = replace(plant, aids=replace(plant.aids, spread=spread))
         if hasattr(plant, "integrator") and (substeps := described.get(f"{path}.simulator.integrator.substeps")):
             part = replace(part, simulator=replace(plant, integrator=plant.integrator.with_substeps(int(substeps))))
         return part
 
     return visit(diagram, "")  # type: ignore[return-value]
+
+
+def _with_signature(history: History, path: str, described: Mapping[str, str]) -> History:
+    place = f"{path}/{history.features.name}"
+    if described.get(place) != "Signature":
+        return history
+    features = Signature(int(described[f"{place}.depth"]), duration=float(described[f"{place}.duration"]))
+    lags = tuple(map(int, re.findall(r"\d+", described[f"{path}.lags"])))
+    return replace(history, features=replace(features, label=history.features.label), lags=lags)
 
 
 def description(old: Mapping[str, str], new: Mapping[str, str]) -> dict[str, str]:

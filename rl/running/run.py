@@ -57,8 +57,21 @@ class Run:
 
     @property
     def failures(self) -> dict[int, int]:
-        """For each seed whose learner stopped being finite, the step at which it did."""
-        return {seed: s.failed_at for seed, s in zip(self.seeds, self.states, strict=True) if s.failed_at is not None}
+        """For each seed whose learner stopped being finite, or whose controller does not hold its plant, the step."""
+        return {
+            seed: int(steps) if state.failed_at is None else state.failed_at
+            for seed, state, steps in zip(self.seeds, self.states, self.steps, strict=True)
+            if state.failed_at is not None or seed in self._faults
+        }
+
+    @cached_property
+    def _faults(self) -> dict[int, str]:
+        if self.defaults == 1 or not any(self.anatomy.offers("must_hold")):
+            return {}
+        from rl.running.holding import fault
+
+        found = (fault(self.anatomy, x.snapshot) if x.failed_at is None else "it is not finite" for x in self.states)
+        return {seed: why for seed, why in zip(self.seeds, found, strict=True) if why}
 
     def memory(self, path: str) -> Any:
         """The memory of one box, with an axis for the seeds in front."""
@@ -88,7 +101,10 @@ class Run:
 
     @property
     def remark(self) -> str:
-        """What a planner's values are worth, in words."""
+        """What a planner's values are worth, or why a controller has failed, in words."""
+        if self._faults:
+            why = ", or ".join(dict.fromkeys(self._faults.values()))
+            return f"the controller does not hold the plant ({why}); train for longer, or use rl.design"
         if self.error_bound is None or self.failures:
             return "its values have not settled" * any(x.goal.settle and x.failed_at for x in self.states)
         bound = self.error_bound.max()
@@ -185,7 +201,8 @@ class Run:
 
         snapshot, seed = self.snapshot(seed), self.seeds[0] if seed is None else seed
         if seed in self.failures:
-            raise ValueError(f"seed {seed} failed at step {self.failures[seed]:,}, so it has no controller")
+            why = self.remark and f": {self.remark}"
+            raise ValueError(f"seed {seed} failed at step {self.failures[seed]:,}, so it has no controller{why}")
         return Controller(self.anatomy, snapshot)
 
     def __repr__(self) -> str:

@@ -88,8 +88,9 @@ class Linearise(Box):
             return step
         controls, pull_back = actor.head.split(actor.parameters, example.observation)
         rows = [x.reshape(len(controls), -1) for x in jax.tree.leaves(pull_back(jnp.ones_like(controls))[0])]
-        stray, _, curvature = example.exploration
-        return step._replace(jacobian=jnp.concatenate(rows, 1), stray=stray, curvature=curvature)
+        (stray, _, curvature, free), jacobian = example.exploration, jnp.concatenate(rows, 1)
+        jacobian = jacobian if free is None else jacobian * free[:, None]
+        return step._replace(jacobian=jacobian, stray=stray, curvature=curvature)
 
 
 class Fit(Newton):

@@ -36,6 +36,7 @@ class Scales:
         rate: the peak cost per unit of time.
         time: how long the plant takes to settle.
         steadying: a gain on the state that keeps a search for the optimum near its path. It is for no learner.
+        window: as `state`, for a stray that lasts through the delays. It is far less for a quick state that acts late.
     """
 
     state: np.ndarray
@@ -47,6 +48,7 @@ class Scales:
     rate: float
     time: float
     steadying: np.ndarray
+    window: np.ndarray
 
     @property
     def value(self) -> float:
@@ -60,7 +62,7 @@ def scales(plant: DelaySystem) -> Scales:
         raise ValueError("state_cost is zero, so the best control is none")
     n, steps = plant.states, min(plant.steps, SKETCH_STEPS)
     dt, control_cost = plant.horizon / steps, plant.effort
-    flow, gain, start, earlier = _sketch(plant, dt)
+    flow, gain, start, earlier, shifts = _sketch(plant, dt)
     cost = np.pad(plant.state_cost, (0, len(flow) - n))
     value = _riccati(flow, gain, cost * dt, control_cost * dt, steps)
     bend = gain.T @ value @ gain
@@ -81,6 +83,8 @@ def scales(plant: DelaySystem) -> Scales:
 
     seen = np.abs(np.vstack([path[:, :n], earlier])).max(0)
     state = _positive(np.maximum(seen, 0.3 * np.sqrt(rates.sum() * dt) * costly))
+    lasting = np.sqrt(np.maximum(worth, ((shifts @ value) * shifts).sum(1)))
+    window = _positive(np.maximum(seen, 0.3 * np.sqrt(rates.sum() * dt) / np.where(lasting > 0, lasting, np.inf)))
     moving = np.abs((path - path[-1])[:, :n] / state).max(1) ** 2
     time = max(dt, moving.sum() * dt / moving.max()) if moving.any() else plant.horizon
     persistence = min(time / 2, dt / max(np.diag(feedback @ gain).max(), 1e-12))
@@ -93,7 +97,9 @@ def scales(plant: DelaySystem) -> Scales:
     control = np.abs(controls).max(0)
     steadying = feedback[:, :n] * (np.atleast_2d(plant.dead_time).max(0) == 0)[:, None]
     rate = float(rates.max())
-    return Scales(state, observation, control, noise, float(persistence), curvature, rate, float(time), steadying)
+    return Scales(
+        state, observation, control, noise, float(persistence), curvature, rate, float(time), steadying, window
+    )
 
 
 def _positive(sizes: np.ndarray) -> np.ndarray:
@@ -101,8 +107,8 @@ def _positive(sizes: np.ndarray) -> np.ndarray:
     return np.where(sizes > 0, sizes, 1.0)
 
 
-def _sketch(plant: DelaySystem, dt: float) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
-    """One step's flow and gain, and the start, on (x, the chains, 1); and samples of the history.
+def _sketch(plant: DelaySystem, dt: float) -> tuple[np.ndarray, ...]:
+    """One step's flow and gain, and the start, on (x, the chains, 1); samples of the history; and each state's shift, history and all.
 
     There is a chain for each state that a delay reads, and for each dead time of each control.
     """
@@ -138,7 +144,8 @@ def _sketch(plant: DelaySystem, dt: float) -> tuple[np.ndarray, np.ndarray, np.n
         rates[:n] += np.outer(effect, signal)
     step = expm(rates * dt)
     start = np.concatenate([plant.start - plant.set_point, *(chain[-1] for chain in chains), [1.0]])
-    return step[:size, :size], step[:size, size:], start, earlier.reshape(-1, n)
+    sources = np.concatenate([np.arange(n), np.repeat([chain[0] for chain in chains], CHAIN), [-1]])
+    return step[:size, :size], step[:size, size:], start, earlier.reshape(-1, n), 1.0 * (sources == np.c_[:n])
 
 
 def _riccati(flow: np.ndarray, gain: np.ndarray, cost: np.ndarray, control_cost: np.ndarray, steps: int) -> np.ndarray:

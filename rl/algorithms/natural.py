@@ -107,7 +107,7 @@ class PlantDefaults:
         return self._history(History, sensor.exact, self.scales.observation, self.window, sensor.observe is not None)
 
     def _history(self, kind: type[History], sense: Any, unit: np.ndarray, length: float, hidden: bool) -> History:
-        plant, natural, late = self.plant, self.scales, self._waits.any()
+        plant, natural, late = self.plant, self.scales, bool(self._waits.any())
         fine = late or self._passing.any()
         # A hidden state has to be inferred from the fine detail of the window.
         signature = self.signature(len(unit) + late * plant.controls, duration=2.0 if hidden else 1.0)
@@ -121,7 +121,7 @@ class PlantDefaults:
     def _moments(self, history: History, hidden: bool) -> Moments:
         """Of each channel whose past still matters."""
         linear, span, count = self.plant.linearisation, history.lags[0] * self.plant.dt, history.controls
-        kept, zoom = linear.delayed.any((0, 1)), self.scales.state / self.scales.window
+        kept, zoom = np.array(linear.delayed.any((0, 1))), self.scales.state / self.scales.window
         pending = np.divide(-1, np.diag(linear.current), out=np.zeros(len(kept)), where=self._passing)
         if hidden:
             zoom = np.ones(len(history.unit) - count)

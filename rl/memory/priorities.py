@@ -116,6 +116,10 @@ class Prioritised(Replay):
         super().__init__(capacity, batch_size)
         self.exponent, self.correction = fraction("exponent")(exponent), fraction("correction")(correction)
 
+    @property
+    def simpler(self) -> dict[str, Replay]:
+        return {"priorities": Replay(self.capacity, *self.noise.shape)}
+
     def initial(self, *_: Any) -> Ranked:
         drawn = jnp.full(self.noise.shape, -1, jnp.int32)
         return Ranked(Blank(), SumTree.empty(self.capacity), jnp.ones(()), drawn)  # type: ignore[arg-type]

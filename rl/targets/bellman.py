@@ -146,6 +146,10 @@ def _mixture(quantiles: Array, probabilities: Array) -> Array:
 class Greedy(Choice):
     """Q(s, a) for the policy's best action. This is `Max`, unless the values are older than the policy."""
 
+    @property
+    def simpler(self) -> dict[str, Box]:
+        return {"double": Max()}
+
     def choose(self, values: Array, policy: Policy, situation: Situation) -> Array:
         return total(policy.greedy()(situation.observation).probabilities * values)
 

@@ -146,7 +146,7 @@ def _history(plant: DelaySystem, window: float | None) -> History:
     sensor, delay, dead_time = plant.sensor, plant.delays.max(initial=0), plant.dead_time.max()
     if window is None:
         window = max(delay, dead_time) if sensor.perfect else max(delay, scales(plant).time / 2) + dead_time
-    remembers = not sensor.perfect or dead_time > 0 or np.isfinite(plant.rate_limits).any()
+    remembers = not sensor.perfect or dead_time > 0 or np.isfinite(plant.rate_limits).any() or plant.move_cost.any()
     hidden, channels = sensor.observe is not None, sensor.size + remembers * plant.controls
     segments = int(np.clip(30 // channels, 2, 7 if hidden else 5))
     features = Slopes() if hidden else RawWindow(1)

@@ -2,11 +2,13 @@
 
 import json
 from pathlib import Path
+from traceback import walk_tb
 from typing import Annotated
 
 import typer
 
 import rl
+import systems
 from rl.cli.options import Json, Settings, System, configure
 
 
@@ -15,7 +17,7 @@ def design(
     seed: Annotated[int, typer.Option(help="Of the first weights and of the starts.")] = 0,
     settings: Settings = None,
     out: Annotated[
-        Path | None, typer.Option(metavar="DIR", help="Save the verdict, a plot and the controller's run here.")
+        Path | None, typer.Option(metavar="DIR", help="Save the verdict, a plot, the run and its code here.")
     ] = None,
     as_json: Json = False,
 ) -> None:
@@ -23,7 +25,13 @@ def design(
     from optics.files import atomically
     from rl.running.storage import check_vacant
 
-    plant, _ = configure(system, lambda plant: None, settings)
+    try:
+        plant, _ = configure(system, lambda plant: None, settings)
+    except ValueError as error:
+        # A refused setting is no fault in the file that passes it on, so it gets one line.
+        if any(frame.f_code is systems.from_transfer.__code__ for frame, _ in walk_tb(error.__traceback__)):
+            raise ValueError(str(error)) from None
+        raise
     if out is not None:
         check_vacant(out)
         out.mkdir(parents=True, exist_ok=True)
@@ -33,6 +41,8 @@ def design(
     if out is not None:
         if found.verdict.stable:
             found.run.save(out)
+            found.export(out / "controller.c")
+            found.export(out / "controller.py")
         found.plot(out / "design.png")
         with atomically(out / "verdict.txt") as file:
             file.write(f"{found.verdict}\n".encode())

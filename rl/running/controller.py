@@ -1,11 +1,13 @@
 """A learnt policy as a plain function, for anyone's control loop."""
 
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from numpy.typing import ArrayLike
 
 from optics import Diagram, Snapshot, State
 from optics.interpreter import fold
@@ -17,10 +19,18 @@ from optics.part import rewrite
 from optics.wording import some
 from rl.running.anatomy import Anatomy, final_policy
 from rl.running.freezing import Outcome, frozen
+from systems.arguments import vector
+from systems.delay.plant import Plant
 from systems.delay.system import DelaySystem
+from systems.delay.upsets import Service
 from systems.masks import Masked, offered
 from systems.naming import Naming, numerals
 from systems.spaces import Discrete
+
+Memory = tuple[Snapshot, Array, tuple[Array, ...]]
+"""The agent's, before the latest step; that step's observation; and how the episode began."""
+
+FIXED = "only what `design` makes for a plant with outputs, a load or uncertainty can change its set point or take over"
 
 
 class Controller:
@@ -32,6 +42,10 @@ class Controller:
 
     It runs the same agent as training did, so it keeps its own window of history. Until `reset`
     says otherwise, the past is the plant's own history, moved to meet the first observation.
+
+    Attributes:
+        dt, horizon: the time between calls, and how many it is good for.
+        rest: for a controller with a `set_point`, the control that it starts from.
     """
 
     def __init__(self, anatomy: Anatomy, snapshot: Snapshot) -> None:
@@ -41,33 +55,84 @@ class Controller:
         self._numbers = {name: number for number, name in enumerate(self._naming.states or ())}
         self._ambiguous = numerals(self._naming.states) or numerals(self._naming.actions)
         self._learner, self._trained = anatomy.learner, snapshot
-        self._horizon, self._dt = min(anatomy.offers("valid_steps"), default=np.inf), anatomy.simulator.dt
+        self.horizon, self.dt = min(anatomy.offers("valid_steps"), default=np.inf), anatomy.simulator.dt
         self._windowed, self._learnt = bool(offered_by(self._agent, "after")), anatomy.learnt(snapshot)
+        self._simulator = simulator = anatomy.simulator
+        self.rest = simulator.actuator.rest if isinstance(simulator, Service) else None
+        self._set_point = self._asked = simulator.set_point.copy() if isinstance(simulator, Service) else np.zeros(0)
         self.reset()
 
-    def reset(self, history: Any = None) -> None:
+    @property
+    def sizes(self) -> tuple[int, int]:
+        """Of an observation and of an action."""
+        return self._spaces.observation.size - len(self._set_point), self._spaces.action.size
+
+    @property
+    def set_point(self) -> np.ndarray:
+        """Where the outputs are held. It may change between any two calls."""
+        if self.rest is None:
+            raise AttributeError(FIXED)
+        return self._set_point
+
+    @set_point.setter
+    def set_point(self, value: ArrayLike) -> None:
+        if self.rest is None:
+            raise ValueError(FIXED)
+        self._set_point = self._asked = vector(value, "set_point", len(self._set_point))
+
+    def reset(self, history: Any = None, control: ArrayLike | None = None) -> None:
         """Start a new episode.
 
         Args:
             history: the observations before the first, as a constant or a function of t < 0.
+            control: the one that is acting now, to take over from it without a bump. The next call gives it again.
         """
+        if control is not None and self.rest is None:
+            raise ValueError(FIXED)
+        start = self.rest if control is None else vector(control, "control", self.sizes[1])
+        self._start = np.zeros(0) if start is None else start, np.array(control is not None)
         agent = self._agent
         if history is not None:
             if not self._windowed:
                 raise ValueError("this controller keeps no window, so it takes no history")
             agent = rewrite(agent, lambda part: part.after(history) if hasattr(part, "after") else part)
-        self._compiled = Compiled(
-            final_policy(self._learner, self._trained).values + (agent, Outcome(None, self._spaces), self._learnt)
-        )
-        self._memory: tuple[Snapshot, Any] | None = None
+        policies = final_policy(self._learner, self._trained).values
+        self._parts = *policies, agent, Outcome(None, self._spaces), self._learnt
+        with self._precision():
+            self._compiled = Compiled(self._parts)
+        self._memory: Memory | None = None
         self._steps = 0
 
+    def _precision(self) -> AbstractContextManager[None]:
+        """A sum of small moves needs double precision, or it would stop short of the set point."""
+        return nullcontext() if self.rest is None else jax.enable_x64()
+
+    def first(self, observation: Array, control: Array, taking_over: Array) -> tuple[Array, Memory]:
+        """The first step as a pure function: the action and the memory. An observation ends with any set point."""
+        return _first(self._parts, observation, control, taking_over)
+
+    def following(self, memory: Memory, observation: Array) -> tuple[Array, Memory]:
+        """Each later step, likewise."""
+        return _next(self._parts, memory, observation)
+
     def attach(self, plant: DelaySystem) -> int:
-        """Start an episode from this plant's history. It gives the number of the plant's steps in each of its own."""
-        ratio, longest = 1 if self._dt is None else self._dt / plant.dt, plant.delays.max(initial=0)
+        """Start an episode from this plant's history. It gives the number of the plant's steps in each of its own.
+
+        It goes to the plant's set point, unless that is the one that it was designed for and it was told another.
+        """
+        ratio, longest = 1 if self.dt is None else self.dt / plant.dt, plant.delays.max(initial=0)
         if abs(ratio - round(ratio)) > 1e-6 * ratio:
-            raise ValueError(f"the controller acts every {self._dt:g}, so dt must divide that; found {plant.dt:g}")
+            raise ValueError(f"the controller acts every {self.dt:g}, so dt must divide that; found {plant.dt:g}")
         self.reset((lambda t: plant.sensor.exact(plant.history(max(t, -longest)))) if self._windowed else None)
+        simulator, aim = self._simulator, plant.sensor.exact(plant.set_point)
+        if isinstance(simulator, Service) and (len(aim), plant.controls) == self.sizes:
+            aim, self._start = aim[list(simulator.outputs)], (plant.rest, np.array(False))
+            told = not _same(self._asked, simulator.set_point)
+            self._set_point = self._asked if _same(aim, simulator.set_point) or (told and not plant.duty) else aim
+        elif isinstance(simulator, Plant) and len(aim) == self.sizes[0]:
+            own = simulator.sensor.exact(simulator.integrator.set_point)
+            if not _same(aim, own):
+                raise ValueError(f"the controller is for the set point {own}, and this plant has {aim}; {FIXED}")
         return round(ratio)
 
     def __call__(self, observation: Any, action_mask: Any = None) -> Any:
@@ -93,17 +158,18 @@ class Controller:
         observation = self._checked(self._codings[0].encode(observation) if self._codings else observation)
         if action_mask is not None or getattr(self._spaces.action, "masked", False):
             observation = Masked(observation, self._flags(observation, action_mask))
-        if self._steps >= self._horizon:
+        if self._steps >= self.horizon:
             raise ValueError(
                 f"the plant depends on time, so its controller is for {self._steps:,} steps; "
                 "call reset(), or train with a longer horizon"
             )
         self._steps += 1
-        if self._memory is None:
-            snapshot, action = self._compiled.call(_first, observation)
-        else:
-            snapshot, action = self._compiled.call(_next, *self._memory, observation)
-        self._memory = snapshot, observation
+        observation = observation if self.rest is None else np.append(observation, self._set_point)
+        with self._precision():
+            if self._memory is None:
+                action, self._memory = self._compiled.call(_first, observation, *self._start)
+            else:
+                action, self._memory = self._compiled.call(_next, self._memory, observation)
         action = int(action) if action.dtype == jnp.int32 else np.array(action, float)
         return self._codings[1].decode(action) if self._codings else action
 
@@ -127,7 +193,7 @@ class Controller:
     def _checked(self, observation: Any) -> np.ndarray:
         if isinstance(observation, tuple | dict):
             observation = np.hstack([np.ravel(leaf) for leaf in jax.tree.leaves(observation)])
-        given, size = np.asarray(observation), self._spaces.observation.size
+        given, size = np.asarray(observation), self.sizes[0]
         if isinstance(self._spaces.observation, Discrete):
             if given.shape or given.dtype.kind not in "iu" or not 0 <= given < size:
                 raise ValueError(f"the observation must be an integer from 0 to {size - 1}, found {observation!r}")
@@ -142,26 +208,36 @@ def _closed(parts: tuple[Any, ...], observation: Array, following: Array) -> Dia
     return frozen(resolve(State(*policies, observation) >> agent >> Outcome(following, outcome.spaces)), learnt)
 
 
-def _action(diagram: Diagram, snapshot: Snapshot) -> tuple[Snapshot, Array]:
-    return snapshot, fold.peek(diagram, snapshot).forward["outcome"]["action"]
+def _same(one: np.ndarray, other: np.ndarray) -> bool:
+    return np.allclose(one, other, 1e-7, 1e-9 * np.abs(other).max(initial=0))
 
 
-def _first(parts: tuple[Any, ...], observation: Array) -> tuple[Snapshot, Array]:
-    diagram = _closed(parts, observation, observation)
-    return _action(diagram, init(diagram, 0))
+def _action(diagram: Diagram, snapshot: Snapshot) -> Array:
+    return fold.peek(diagram, snapshot).forward["outcome"]["action"]
 
 
-def _next(parts: tuple[Any, ...], snapshot: Snapshot, previous: Array, observation: Array) -> tuple[Snapshot, Array]:
+def _first(parts: tuple[Any, ...], observation: Array, *start: Array) -> tuple[Array, Memory]:
+    """`start` is the control before this step, and whether it is taken over."""
+    diagram = _closed(_started(parts, start), observation, observation)
+    return _action(diagram, snapshot := init(diagram, 0)), (snapshot, observation, start)
+
+
+def _started(parts: tuple[Any, ...], start: tuple[Array, ...]) -> tuple[Any, ...]:
+    *policies, agent, outcome, learnt = parts
+    return *policies, rewrite(agent, lambda x: x.held_at(*start) if hasattr(x, "held_at") else x), outcome, learnt
+
+
+def _next(parts: tuple[Any, ...], memory: Memory, observation: Array) -> tuple[Array, Memory]:
     """Finish the previous step, now that its outcome is known, and begin this one."""
-    diagram = _closed(parts, previous, observation)
-    snapshot = fold.step(diagram, snapshot)[0]
-    return _action(_closed(parts, observation, observation), snapshot)
+    (snapshot, previous, start), parts = memory, _started(parts, memory[2])
+    snapshot = fold.step(_closed(parts, previous, observation), snapshot)[0]
+    return _action(_closed(parts, observation, observation), snapshot), (snapshot, observation, start)
 
 
 def _each(parts: tuple[Any, ...], trained: Snapshot, states: Array) -> Array:
     learner, (*acting, available) = parts
     policies = final_policy(learner, trained).values
-    return jax.lax.map(lambda x: _first((*policies, *acting), offered(available, x))[1], states, batch_size=1024)
+    return jax.lax.map(lambda x: _first((*policies, *acting), offered(available, x))[0], states, batch_size=1024)
 
 
 def greedy_actions(anatomy: Anatomy, snapshot: Snapshot, states: np.ndarray) -> np.ndarray:

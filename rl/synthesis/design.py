@@ -15,6 +15,8 @@ from rl.running.controller import Controller
 from rl.running.progress import progress_bar
 from rl.running.run import Location, Run
 from rl.running.training import train
+from rl.synthesis.export import export
+from rl.synthesis.process import ProcessVerdict, regulated
 from rl.synthesis.verdict import Verdict
 from rl.updates.newton import Newton
 from systems.delay.system import DelaySystem
@@ -42,7 +44,7 @@ PATIENCE, PROGRESS = 5, 5e-4
 class Design:
     """A plant, the run that trained a controller for it, and the verdict on that.
 
-    The run's `settings` are those that `policy_search` was given.
+    The run's `settings` are those that `policy_search` or `regulation` was given.
     """
 
     plant: DelaySystem
@@ -60,10 +62,22 @@ class Design:
             raise ValueError(f"this design has no controller. {self.verdict}")
         return self.run.controller()
 
-    def plot(self, path: Location | None = None) -> Figure:
-        """The states, the controls and the cost over the horizon, beside the optimum's and those of no control."""
-        from rl.reporting.plots import plot
+    def export(self, path: Location) -> None:
+        """Write the controller as a `.c` file of C99, or a `.py` file that needs only NumPy."""
+        if not self.verdict.stable:
+            raise ValueError(f"this design has no controller. {self.verdict}")
+        export(self.run.controller(), path)
 
+    def plot(self, path: Location | None = None) -> Figure:
+        """The states, the controls and the cost over the horizon, beside the optimum's and those of no control.
+
+        For a process, it is the outputs and the controls at every corner, beside the best PI's.
+        """
+        from rl.reporting.plots import plot
+        from rl.reporting.responses import plot_responses
+
+        if isinstance(self.verdict, ProcessVerdict) and self.plant.duty is not None:
+            return plot_responses(self.verdict.responses(), self.plant.duty.set_point, self.plant.dt, path)
         return plot(self.verdict.trajectories, path)
 
     def __repr__(self) -> str:
@@ -74,6 +88,8 @@ def design(
     plant: DelaySystem, seed: int = 0, progress: bool | None = None, *, diagram: Diagram | None = None
 ) -> Design:
     """A controller for a plant, by `policy_search`, and a verdict on it.
+
+    A plant with outputs to hold, loads or uncertainty gets the same diagram with the parts of `regulation`.
 
     >>> import systems
     >>> found = design(systems.make("hutchinson", control_bounds=(0, 1)))  # doctest: +SKIP
@@ -87,6 +103,9 @@ def design(
     if not isinstance(plant, DelaySystem):
         raise TypeError(f"design takes a DelaySystem, found {type(plant).__name__}")
     seed, hard = whole(seed, "seed", least=0, most=2**32 - 1), False
+    if plant.duty is not None:
+        judged = regulated(plant, seed, progress, diagram)
+        return Design(plant, judged.run, judged)
     found: list[Design] = []
     for number, settings in enumerate(ATTEMPTS if diagram is None else ATTEMPTS[:1]):
         if found:

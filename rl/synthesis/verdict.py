@@ -158,7 +158,7 @@ class Verdict:
         optimum, free = "no optimum was found", "blows up" if self.uncontrolled == math.inf else None
         if (best := self._optimum) is not None:
             optimum = f"the {best.label} is {number(best.cost)}"
-            optimum += f" ({self.cost / best.cost - 1:+.1%})" if best.cost > 1e-9 * self.cost else ""
+            optimum += f" ({self.cost / best.cost - 1:+.1%})" if best.cost > 1e-9 * scales(self._plant).value else ""
         lines = [
             f"The controller holds the plant over {length}, from its own start and {self.held} of {STARTS} nearby.",
             f"Cost          {number(self.cost)}; {optimum}; no control {free or f'costs {number(self.uncontrolled)}'}",

@@ -54,7 +54,8 @@ def tiles(car):
 
 
 def row(algorithm, name, seeds):
-    run = rl.train((tiles if algorithm == "tiles" else getattr(rl, algorithm))(system(name)), seeds=seeds)
+    make, steps = (tiles, 200_000) if algorithm == "tiles" else (getattr(rl, algorithm), None)
+    run = rl.train(make(system(name)), steps=steps, seeds=seeds)
     returns = rl.evaluate(run, episodes=1000 if algorithm in TABULAR else 100).returns.mean(1)
     each = ", ".join(f"{x:.2f}" if abs(x) < 10 else f"{x:.0f}" for x in returns).replace("-", "−")
     reached = "" if TARGETS[name] is None else f"{(returns >= TARGETS[name]).sum()} of {len(seeds)}"

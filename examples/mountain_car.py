@@ -15,13 +15,15 @@ runs += [runs[1].resume(steps=180_000)]
 print(f"the final policy takes {-rl.evaluate(runs[-1]).returns.mean():.0f} steps")
 
 figure = Figure((10, 6), layout="constrained")
+panels = figure.add_gridspec(2, 3)
 grid = np.stack(np.meshgrid(np.linspace(-1.2, 0.5, 60), np.linspace(-0.07, 0.07, 60)), -1)
-for place, run in enumerate(runs, 1):
+for place, run in enumerate(runs):
     parameters = jax.tree.map(lambda x: x[0], run.values)
     values = jax.vmap(tiles.get, (None, 0))(parameters, grid.reshape(-1, 2))
-    axes = figure.add_subplot(2, 3, place, title=f"cost-to-go after {run.steps[0]:,} steps")
+    axes = figure.add_subplot(panels[0, place], title=f"cost-to-go after {run.steps[0]:,} steps")
     figure.colorbar(axes.pcolormesh(grid[..., 0], grid[..., 1], -values.max(1).reshape(60, 60)))
     axes.set(xlabel="position", ylabel="velocity")
 episodes, returns = runs[-1].curve
-figure.add_subplot(2, 1, 2, xlabel="episode", ylabel="steps while learning").plot(episodes, -returns[0], linewidth=0.7)
+axes = figure.add_subplot(panels[1, :], xlabel="episode", ylabel="steps while learning")
+axes.plot(episodes, -returns[0], linewidth=0.7)
 figure.savefig("mountain-car.png", dpi=120)

@@ -29,7 +29,8 @@ from rl.updates.epochs import Epochs
 from rl.updates.optimiser import Optimiser
 from systems.environment import System, environment
 
-RAINBOW_EPSILON = LinearSchedule(0.6, 0.03, 80_000)
+RAINBOW_RATE = LinearSchedule(3e-3, 3e-5, 200_000)
+RAINBOW_EPSILON = LinearSchedule(0.6, 0.03, 160_000)
 """It ends low, because a return of n steps counts whatever exploring was done in them."""
 RETRACE_EPSILON = LinearSchedule(1.0, 0.2, 10_000)
 PQN_RATE = LinearSchedule(2e-3, 1e-5, 500_000)
@@ -66,7 +67,7 @@ def qr_dqn(
 def rainbow(
     system: System,
     discount: Number = 0.99,
-    learning_rate: Number | None = DQN_RATE,
+    learning_rate: Number | None = RAINBOW_RATE,
     epsilon: Number = RAINBOW_EPSILON,
     quantiles: int = 16,
     n: int = 5,
@@ -79,7 +80,8 @@ def rainbow(
 ) -> Diagram:
     """Double DQN with quantiles, a duelling head, prioritised replay and returns of n steps (Hessel and others, 2018).
 
-    The paper has fixed atoms in place of the quantiles, and noisy layers in place of ε. Each addition is one swap away:
+    The paper has fixed atoms in place of the quantiles, and noisy layers in place of the persistent agent.
+    Each addition is one swap away:
 
     >>> import optics, rl, systems
     >>> plain = dict.fromkeys(["quantiles", "duelling", "window"], optics.identity())
@@ -89,7 +91,7 @@ def rainbow(
     network = Perceptron(activation=jax.nn.relu, gain=0.1) >> Quantiles(quantiles) >> Duelling()
     policy, target = EpsilonGreedy(epsilon) >> Errors(), bellman(SampledStep(discount), Greedy())
     model = Model(
-        network, policy, target, lag=TargetNetwork(target_period), loss=QuantileHuber(), default_steps=100_000
+        network, policy, target, lag=TargetNetwork(target_period), loss=QuantileHuber(), default_steps=200_000
     )
     memory = Standardise(0.1) >> Prioritised(capacity, batch_size) >> Window(whole(n, "n", most=WIDEST))
     interaction = rollout(seeing(environment(system), PersistentAgent()), rollout_steps, environments)

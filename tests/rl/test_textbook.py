@@ -10,6 +10,7 @@ import optics
 import rl
 import systems
 from tests.rl.test_multistep import BOTH_ENDINGS, what_happened
+from tests.rl.test_storage import same
 from tests.systems.test_mdp import random_arrays
 
 slow = pytest.mark.slow
@@ -96,3 +97,19 @@ def test_tiles_need_a_box(cliff):
 def test_the_defaults_cross_the_lake(learner, lake):
     returns = rl.evaluate(rl.train(learner(lake), seeds=range(200, 205)), episodes=1000).returns.mean(1)
     assert (returns >= 0.65).sum() >= 4
+
+
+SAVED = {
+    "dyna": lambda: rl.dyna_q(BOTH_ENDINGS),
+    "reward rate": lambda: rl.differential_q_learning(systems.make("access-control")),
+    "tiles": lambda: rl.sarsa(systems.make("CartPole-v1")).swap(values=rl.Tiles(2, 2, -1, 1)),
+    "priorities": lambda: rl.rainbow(systems.make("CartPole-v1"), capacity=40, batch_size=4, environments=2),
+    "rollouts": lambda: rl.retrace(systems.make("CartPole-v1"), capacity=5, batch_size=2),
+}
+
+
+@slow
+@pytest.mark.parametrize("name", SAVED)
+def test_a_run_that_is_saved_and_loaded_goes_on_as_if_unbroken(name, tmp_path):
+    rl.train(SAVED[name](), steps=64, out=tmp_path)
+    same(rl.load(tmp_path, SAVED[name]()).resume(steps=64), rl.train(SAVED[name](), steps=128))

@@ -33,7 +33,7 @@ _IN_PLACE = {"dynamic_slice", "dynamic_update_slice", "xla_metadata_value", "opt
 _SIMPLE = set(
     """abs add add_any and argmax argmin atan2 broadcast_in_dim ceil clamp clz concatenate convert_element_type
     cos cumsum div eq erf erf_inv exp expm1 floor gather ge gt integer_pow iota is_finite le log log1p logistic
-    lt max min mul ne neg not or pad pow reduce_and reduce_max reduce_min reduce_or reduce_sum rem reshape rev
+    lt max min mul ne neg not one_minus_square or pad pow reduce_and reduce_max reduce_min reduce_or reduce_sum rem reshape rev
     round rsqrt select_n shift_left shift_right_arithmetic shift_right_logical sign sin slice split sqrt square
     squeeze stack stop_gradient sub tan tanh tile transpose unstack xor dot_general
     acos asin atan bitcast_convert_type cosh exp2 le_to lgamma lt_to sinh
@@ -46,12 +46,12 @@ def compiler_options() -> dict[str, Any]:
     return {"xla_cpu_copy_insertion_use_region_analysis": True}
 
 
-def _fits(jaxpr: Jaxpr) -> bool:
+def fits(jaxpr: Jaxpr) -> bool:
     """Whether XLA's single-kernel emitter supports every operation, and gains from it."""
     for equation in jaxpr.eqns:
         name = equation.primitive.name
         if name in _STRUCTURE:
-            if not all(map(_fits, jaxprs_in_params(equation.params))):
+            if not all(map(fits, jaxprs_in_params(equation.params))):
                 return False
         elif name not in _IN_PLACE:
             arrays: list[Any] = equation.outvars if name in ("gather", "slice") else equation.outvars + equation.invars
@@ -81,7 +81,7 @@ def one_kernel(loop: Callable[[Callable[..., Any], C], T], body: Callable[..., A
         given = iter(inputs)
         return jax.core.eval_jaxpr(jaxpr, [next(given) if x is None else x for x in known], *given)
 
-    possible = len(inputs) <= WIDEST and all(x.size for x in inputs) and _fits(jaxpr)
+    possible = len(inputs) <= WIDEST and all(x.size for x in inputs) and fits(jaxpr)
     outputs = (_kernel(plain, len(traced)) if possible else plain)(*inputs)
     return jax.tree.unflatten(jax.tree.structure(shapes), outputs)
 

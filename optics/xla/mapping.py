@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 from jax.interpreters.partial_eval import dce_jaxpr
 
-from optics.xla.kernel import _fits, one_kernel
+from optics.xla.kernel import fits, one_kernel
 
 
 def mapped(function: Callable[[Any], Any], rows: Any) -> Any:
@@ -27,6 +27,6 @@ def mapped(function: Callable[[Any], Any], rows: Any) -> Any:
     def one(row: Any) -> Any:
         return jax.tree.unflatten(jax.tree.structure(shapes), run(*jax.tree.leaves(row)))
 
-    if jax.default_backend() != "cpu" or len(jax.tree.leaves(rows)[0]) == 1 or not _fits(jaxpr):
+    if jax.default_backend() != "cpu" or len(jax.tree.leaves(rows)[0]) == 1 or not fits(jaxpr):
         return jax.vmap(one)(rows)
     return one_kernel(partial(jax.lax.scan, xs=rows), lambda count, row: (count + 1, one(row)), jnp.int32(0))[1]

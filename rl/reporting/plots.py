@@ -33,7 +33,7 @@ def plot(results: Any, path: str | PathLike[str] | None = None) -> Figure:
     if kinds == {Run}:
         figure = Figure((7, 4), layout="constrained")
         learning_curves(figure.subplots(), labelled)
-    elif kinds and kinds <= {Evaluation, Trajectory}:
+    elif kinds and all(issubclass(kind, Evaluation | Trajectory) for kind in kinds):
         figure = _closed_loop(labelled)
     else:
         found = ", ".join(sorted(kind.__name__ for kind in kinds))

@@ -134,9 +134,8 @@ class Newton(Update):
 
             def row(example: Examples) -> tuple[Array, Array]:
                 seen = bare(example.observation)
-                return head.regressors(parameters, seen), objective.loss.correction(
-                    head.get(parameters, seen), example
-                )[0]
+                (error, _), _ = objective.loss.split(head.get(parameters, seen), example)[1](None)
+                return head.regressors(parameters, seen), error
 
             return *jax.vmap(row)(examples), examples.action
         if self.trust is None:

@@ -1,60 +1,24 @@
 """Policy search for a process: the same diagram, with the parts that leave no offset."""
 
 import math
-from collections.abc import Callable
 
-import jax
-import jax.numpy as jnp
 import numpy as np
-from jax import Array
 from numpy.typing import ArrayLike
 from scipy.optimize import linear_sum_assignment
 
-from optics import Box, Diagram
-from optics.batching import Axes
+from optics import Diagram
 from optics.numbers import non_negative, positive
-from optics.xla.indexing import total
 from rl.agents import Agent
-from rl.examples import Examples
 from rl.features.increments import Increments
-from rl.heads.closed_loop import Allowance, Pathwise, Start
+from rl.heads.closed_loop import Allowance, Pathwise
+from rl.heads.gains import Gains, Rehearsal
 from rl.policies.feedback import ControlLaw
 from rl.updates.levenberg_marquardt import SumOfSquares
 from rl.updates.newton import Newton
 from systems.delay.system import DelaySystem
-from systems.delay.upsets import Upset, Upsets
-from systems.spaces import Spaces
+from systems.delay.upsets import Upsets
 
 KNOTS = 7
-
-BEYOND = 1.03
-"""The margins that are trained for, as a multiple of those that are required."""
-
-
-class Gains(Box):
-    """A matrix times the features. It starts as `first`, and only its `free` entries count."""
-
-    first: np.ndarray
-    free: np.ndarray
-    dom, cod = ("parameters", "observation"), ("value",)
-
-    def request(self, _: Spaces) -> tuple[Callable[[Array], Array], None]:
-        return lambda _: jnp.asarray(self.first), None
-
-    def forward(self, gains: Array, features: Array) -> tuple[None, Array]:
-        return None, total(self.free * gains * features)
-
-
-class Rehearsal(Box):
-    """The same upsets in each round, as examples."""
-
-    upsets: Upset
-    weights: np.ndarray
-    dom, cod = ("held",), ("examples",)
-
-    def forward(self, _held: Array) -> tuple[None, Examples]:
-        starts = Start(jnp.arange(len(self.weights), dtype=jnp.uint32), {"upset": self.upsets})
-        return None, Examples(starts, None, None, 0 * self.weights, self.weights, axes=Axes(("batch",)))
 
 
 def bold_gains(plant: DelaySystem) -> np.ndarray:
@@ -109,13 +73,7 @@ def regulation(
     stir = np.minimum(duty.control_size, np.sqrt(rate / worth)) / 10
     tail = 12 * non_negative("caution")(caution) * (late / length + 0.02) + 1e-12
     # Several controls can hold each other on their bounds. A search that starts clear of that is kept clear.
-    surges = upsets.surges(steps // 8) if plant.controls > 1 and first is not None else []
-    margins = [upset._replace(tail=tail, stir=stir) for upset in upsets.margins(BEYOND)]
-    groups = upsets.corners(steps // 2), upsets.set_points(), margins, [upset._replace(tail=tail) for upset in surges]
-    weights = np.concatenate(
-        [[share / len(group)] * len(group) for group, share in zip(groups, (1, 0.1, 1, 0.1), strict=True) if group]
-    )
-    cases = jax.tree.map(lambda *x: np.array(x, float), *(case for group in groups for case in group))
+    examples = Rehearsal.of(plant, steps, tail, stir, surging=plant.controls > 1 and first is not None)
 
     usual = max(1.5 * late, plant.horizon / 50, (plant.states // plant.controls + 1) * plant.dt)
     reach = math.ceil(non_negative("window")(usual if window is None else window) / plant.dt)
@@ -123,12 +81,14 @@ def regulation(
     limits = plant.control_bounds, plant.rate_limits * plant.dt, plant.rest
     features = Increments(duty.outputs, lags, duty.measurement_size, duty.control_size, *limits)
     gains, free = np.zeros((plant.controls, features.size)), np.full((plant.controls, features.size), float(reach > 0))
-    for output, control in zip(*linear_sum_assignment(np.abs(duty.relative_gains - 1)), strict=True):
-        free[control, output :: len(held)] = 1
+    outputs, controls = linear_sum_assignment(np.abs(duty.relative_gains - 1))
+    free[controls, outputs] = free[controls, outputs + len(held)] = 1
     if first is not None:
         gains[:, : np.shape(first)[1]] = first
 
     actor, law = Gains(gains * free, free).named("actor"), ControlLaw(0 * plant.rest, duty.control_size)
     allowance = Allowance(rate * length, rate * plant.dt, 2.0)
-    model = Pathwise(actor, law, SumOfSquares(), Rehearsal(cases, weights * len(weights)), steps, 40 * steps, allowance)
-    return Newton() >> model(upsets.service(groups[0][0], steps, rate * length).environment()(features(Agent())))
+    model = Pathwise(actor, law, SumOfSquares(), examples, steps, 40 * steps, allowance)
+    return Newton() >> model(
+        upsets.service(upsets.corners(steps // 2)[0], steps, rate * length).environment()(features(Agent()))
+    )

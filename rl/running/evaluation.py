@@ -103,7 +103,7 @@ class Evaluation:
         if self.cut.any():
             notes.append(f"{self.cut.sum()} of {self.cut.size} episodes cut at {self.max_steps:,} steps")
         notes += [f"seed {seed} failed {where}" for seed, where in self.failures.items()]
-        notes += filter(None, [self.run.remark if self.run.failures else ""])
+        notes += filter(None, [self.run.remark if self.run.failures or self.run.error_bound is None else ""])
         return f"Evaluation({'; '.join(notes)})"
 
 

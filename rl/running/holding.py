@@ -83,8 +83,23 @@ def _followed(parts: Any, trained: Snapshot, bounds: Array, spread: Array, steps
     return followed(learner, trained, agent, plant, steps, 0)
 
 
-def fault(anatomy: Anatomy, trained: Snapshot) -> str | None:
-    """Why a seed's final policy does not hold the plant that it was trained on, if it does not.
+class Judgement(NamedTuple):
+    """Why a policy does not hold its plant, if it does not; and what to know of one that does."""
+
+    fault: str | None
+    remark: str = ""
+
+
+def running_on(own: Trial, free: Trial, steps: int) -> str:
+    """Words for a controller that costs more than no control over the first `steps`, and less in the long run."""
+    if not own.costs[:steps].sum() > 1.01 * free.costs[:steps].sum() or len(own.costs) == steps:
+        return ""
+    unchecked = f"costs {free.cost:.4g}" if free.bounded else "runs away"
+    return f"the controller is for running on: over {HORIZONS} horizons it costs {own.cost:.4g}, and no control {unchecked}"
+
+
+def judged(anatomy: Anatomy, trained: Snapshot) -> Judgement:
+    """A seed's final policy, on the plant that it was trained for.
 
     It is tried without measurement noise, from the plant's own start or, if that is at rest, from a training start.
     """
@@ -104,4 +119,4 @@ def fault(anatomy: Anatomy, trained: Snapshot) -> str | None:
             if not np.abs((free := trial(np.stack([rest, rest]), spread)).positions).max() < 1e-3:
                 break
         own = trial(bounds, spread)
-        return own.fault(own.cost, free, lasting)
+        return Judgement(own.fault(own.cost, free, lasting), running_on(own, free, plant.time_limit))

@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     import pandas
 
     from rl.running.controller import Controller
+    from rl.running.holding import Judgement
     from rl.running.watching import History, Log
 
 Location = str | os.PathLike[str]
@@ -65,13 +66,19 @@ class Run:
         }
 
     @cached_property
-    def _faults(self) -> dict[int, str]:
+    def _judgements(self) -> dict[int, Judgement]:
         if self.defaults == 1 or not any(self.anatomy.offers("must_hold")):
             return {}
-        from rl.running.holding import fault
+        from rl.running.holding import Judgement, judged
 
-        found = (fault(self.anatomy, x.snapshot) if x.failed_at is None else "it is not finite" for x in self.states)
-        return {seed: why for seed, why in zip(self.seeds, found, strict=True) if why}
+        return {
+            seed: judged(self.anatomy, state.snapshot) if state.failed_at is None else Judgement("it is not finite")
+            for seed, state in zip(self.seeds, self.states, strict=True)
+        }
+
+    @property
+    def _faults(self) -> dict[int, str]:
+        return {seed: found.fault for seed, found in self._judgements.items() if found.fault}
 
     def memory(self, path: str) -> Any:
         """The memory of one box, with an axis for the seeds in front."""
@@ -105,6 +112,8 @@ class Run:
         if self._faults:
             why = ", or ".join(dict.fromkeys(self._faults.values()))
             return f"the controller does not hold the plant ({why}); train for longer, or use rl.design"
+        if self._judgements:
+            return max(found.remark for found in self._judgements.values())
         if self.error_bound is None or self.failures:
             return "its values have not settled" * any(x.goal.settle and x.failed_at for x in self.states)
         bound = self.error_bound.max()

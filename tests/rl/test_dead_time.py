@@ -77,3 +77,19 @@ def test_a_plant_that_cannot_be_held_gives_no_controller(capsys):
 def test_a_plant_that_starts_at_rest_is_judged_after_a_push():
     assert rl.train(rl.value_gradient(lag(0.0, 0.4, start=0.0)), episodes=0).failures == {0: 0}
     assert rl.train(rl.value_gradient(lag(0.0, 0.4, start=0.0)), episodes=200).failures == {}
+
+
+@pytest.mark.slow
+def test_a_controller_that_pays_only_in_the_long_run_says_so():
+    plant = systems.DelaySystem(
+        drift=lambda t, x, past: 0.2 * x + 0.1 * past[0],
+        input_gain=[[1.0]],
+        delays=[0.5],
+        history=[1.0],
+        control_cost=10,
+        dt=0.05,
+        horizon=2,
+    )
+    result = rl.evaluate(rl.train(rl.value_gradient(plant)))
+    assert result.costs.mean() > systems.simulate(plant).cost and not result.failures
+    assert "for running on: over 20 horizons" in repr(result)

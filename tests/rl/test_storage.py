@@ -87,14 +87,18 @@ def test_a_damaged_file_is_refused(saved, tmp_path):
             rl.load(tmp_path, saved.diagram)
 
 
-def test_a_pickle_in_the_archive_is_never_loaded(saved, tmp_path):
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [(lambda table: np.array([{}, {}]), "allow_pickle=False"), (lambda table: table.view(np.int32), "is int32")],
+)
+def test_a_pickle_or_a_table_of_another_type_is_never_loaded(saved, tmp_path, change, message):
     with np.load(tmp_path / "run.npz") as archive:
         arrays = dict(archive)
     text = arrays.pop("manifest.json")
-    np.savez(tmp_path / "run.npz", **arrays | {"memory/update": np.array([{}, {}])})
+    np.savez(tmp_path / "run.npz", **arrays | {"memory/update": change(arrays["memory/update"])})
     with zipfile.ZipFile(tmp_path / "run.npz", "a") as archive:
         archive.writestr("manifest.json", text)
-    with pytest.raises(ValueError, match="allow_pickle=False"):
+    with pytest.raises(ValueError, match=message):
         rl.load(tmp_path, saved.diagram)
 
 

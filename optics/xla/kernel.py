@@ -33,10 +33,10 @@ _IN_PLACE = {"dynamic_slice", "dynamic_update_slice", "xla_metadata_value", "opt
 _SIMPLE = set(
     """abs add add_any and argmax argmin atan2 broadcast_in_dim ceil clamp clz concatenate convert_element_type
     cos cumsum div eq erf erf_inv exp expm1 floor gather ge gt integer_pow iota is_finite le log log1p logistic
-    lt max min mul ne neg not one_minus_square or pad pow reduce_and reduce_max reduce_min reduce_or reduce_sum rem reshape rev
+    lt max min mul ne neg not or pad pow reduce_and reduce_max reduce_min reduce_or reduce_sum rem reshape rev
     round rsqrt select_n shift_left shift_right_arithmetic shift_right_logical sign sin slice split sqrt square
     squeeze stack stop_gradient sub tan tanh tile transpose unstack xor dot_general
-    acos asin atan bitcast_convert_type cosh exp2 le_to lgamma lt_to sinh
+    acos asin atan bitcast_convert_type cosh exp2 le_to lgamma lt_to one_minus_square sinh
     random_bits random_fold_in random_gamma random_split random_unwrap random_wrap""".split()  # noqa: SIM905
 )
 

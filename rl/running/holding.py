@@ -95,7 +95,8 @@ def running_on(own: Trial, free: Trial, steps: int) -> str:
     if not own.costs[:steps].sum() > 1.01 * free.costs[:steps].sum() or len(own.costs) == steps:
         return ""
     unchecked = f"costs {free.cost:.4g}" if free.bounded else "runs away"
-    return f"the controller is for running on: over {HORIZONS} horizons it costs {own.cost:.4g}, and no control {unchecked}"
+    compared = f"over {HORIZONS} horizons it costs {own.cost:.4g}, and no control {unchecked}"
+    return f"the controller is for running on: {compared}"
 
 
 def judged(anatomy: Anatomy, trained: Snapshot) -> Judgement:

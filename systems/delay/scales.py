@@ -108,7 +108,7 @@ def _positive(sizes: np.ndarray) -> np.ndarray:
 
 
 def _sketch(plant: DelaySystem, dt: float) -> tuple[np.ndarray, ...]:
-    """One step's flow and gain, and the start, on (x, the chains, 1); samples of the history; and a shift of each state.
+    """One step's flow and gain, and the start, on (x, the chains, 1); samples of the history; and each state's shift.
 
     There is a chain for each state that a delay reads, and for each dead time of each control.
     """

@@ -23,6 +23,7 @@ from rl.updates.least_squares import LeastSquares
 from systems.delay.linearity import is_linear
 from systems.delay.plant import Aids
 from systems.delay.scales import scales
+from systems.delay.scenario import at_equilibrium
 from systems.delay.system import DelaySystem
 
 BATCH_EPISODES = 4
@@ -85,13 +86,14 @@ class PlantDefaults:
     def closing(self, one_sided: float = 0.9) -> LinearSchedule | None:
         """The share of the way to the bounds, from the 100th episode to the 500th.
 
-        The last of the way is left, since starts that nothing can save would then rule the fit. A nonlinear plant
-        has such starts far sooner, so its bounds close in only if one of them, `one_sided`, binds even at rest.
+        The last of the way is left, since starts that nothing can save would then rule the fit. Bounds make the value
+        harder to fit, so they close in only where they must be foreseen: if one, `one_sided`, binds even at the
+        set point, or if the plant is linear and unstable.
         """
         plant = self.plant
-        if (np.abs(plant.control_bounds - plant.rest) < 0.1 * self.scales.noise).any():
+        if (np.abs(plant.control_bounds - plant.rest) < 0.1 * self.scales.noise).any() and at_equilibrium(plant):
             share = one_sided
-        elif np.isfinite(plant.control_bounds).any() and is_linear(plant):
+        elif np.isfinite(plant.control_bounds).any() and self.scales.unstable and is_linear(plant):
             share = 0.9
         else:
             return None
@@ -121,7 +123,8 @@ class PlantDefaults:
     def _moments(self, history: History, hidden: bool) -> Moments:
         """Of each channel whose past still matters."""
         linear, span, count = self.plant.linearisation, history.lags[0] * self.plant.dt, history.controls
-        kept, zoom = np.array(linear.delayed.any((0, 1))), self.scales.state / self.scales.window
+        kept: np.ndarray = np.array(linear.delayed.any((0, 1)))
+        zoom = self.scales.state / self.scales.window
         pending = np.divide(-1, np.diag(linear.current), out=np.zeros(len(kept)), where=self._passing)
         if hidden:
             zoom = np.ones(len(history.unit) - count)

@@ -1,64 +1,21 @@
 """Long runs of a trained controller on its plant, in double precision."""
 
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import numpy as np
 from jax import Array
 
 from optics import Diagram, Snapshot
-from optics.interpreter.initialisation import init
 from optics.interpreter.program import Compiled
-from optics.interpreter.resolution import resolve
 from optics.part import replace
-from rl.heads.closed_loop import played
-from rl.running.anatomy import final_policy
+from rl.running.holding import HORIZONS, Trial, followed
 from rl.running.run import Run
 from systems.delay.plant import Aids
 from systems.delay.scales import scales
-from systems.delay.scenario import FENCE, Scenario
+from systems.delay.scenario import Scenario
 from systems.delay.system import DelaySystem
-from systems.environment import Episode
-
-HORIZONS = 20
-"""The length of a trial, unless the plant depends on time."""
-
-STILL = 1e-9
-"""In natural units, a movement that is taken for rounding."""
-
-
-class Trial(NamedTuple):
-    """`positions` are from the set point and in natural units. Each array has a row for each step."""
-
-    positions: np.ndarray
-    actions: np.ndarray
-    costs: np.ndarray
-
-    @property
-    def cost(self) -> float:
-        return float(np.nan_to_num(self.costs.sum(), nan=np.inf, posinf=np.inf))
-
-    @property
-    def bounded(self) -> bool:
-        return bool((np.abs(self.positions) < FENCE).all())
-
-    @property
-    def grows(self) -> bool:
-        """Whether a state or the cost is larger in the last quarter than in the two before it."""
-        _, *earlier, last = (
-            np.append(np.abs(x).max(0), np.sqrt(np.abs(spent).mean() / (np.abs(self.costs).mean() + 1e-300)))
-            for x, spent in zip(np.array_split(self.positions, 4), np.array_split(self.costs, 4), strict=True)
-        )
-        return bool((last > 1.1 * np.max(earlier, 0) + 1e3 * STILL).any())
-
-    @property
-    def settles(self) -> bool:
-        """Whether the movement dies away, where in a limit cycle it would go on."""
-        if not self.bounded:
-            return False
-        _, _, before, last = (np.ptp(x, axis=0).max() for x in np.array_split(self.positions, 4))
-        return bool(last < 0.9 * before + STILL)
 
 
 class Trials:
@@ -116,13 +73,4 @@ def _follow(
     if sensor.deviation is not None:
         sensor = replace(sensor, deviation=sensor.deviation * (noise > 0))
     plant = replace(plant, integrator=integrator, sensor=sensor, shift=shift)
-    loop = resolve(final_policy(learner, trained) >> plant.environment()(agent))
-
-    def pick(before: Episode, action: Array, after: Episode) -> tuple[Array, Array, Array]:
-        return after.state.motion.position, integrator.limited(before.state.motion, action), -after.reward
-
-    def stretch(snapshot: Snapshot, _: None) -> tuple[Snapshot, Any]:
-        return played(loop, snapshot, min(steps, 256), pick)
-
-    found = jax.lax.scan(stretch, init(loop, noise), length=-(-steps // 256))[1]
-    return jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:])[:steps], found)
+    return followed(learner, trained, agent, plant, steps, noise)

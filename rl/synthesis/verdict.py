@@ -8,10 +8,11 @@ from typing import Any
 import numpy as np
 
 from rl.reporting.numerals import number, plain
+from rl.running.holding import Trial, running_on
 from rl.running.run import Run
 from rl.solving.optimum import Optimum, optimal_control
 from rl.solving.shooting import NoOptimum
-from rl.synthesis.trials import Trial, Trials
+from rl.synthesis.trials import Trials
 from systems.delay.scales import scales
 from systems.delay.scenario import push
 from systems.delay.simulation import Trajectory
@@ -49,15 +50,15 @@ class Verdict:
         shifts = SPREAD * np.random.default_rng(0).normal(size=(STARTS // 2, plant.states))
         trials = ((follow(x), follow(x, controlled=False)) for x in self._push + np.vstack([shifts, -shifts]))
         self.held = sum(self._fault(trial, trial.cost, free) is None for trial, free in trials)
-        self._why = self._fault(self._own, self.long_run_cost, follow(self._push, controlled=False))
+        free = follow(self._push, controlled=False)
+        self._why = self._fault(self._own, self.long_run_cost, free)
+        self._remark = running_on(self._own, free, plant.steps)
         if self._why is None and 4 * self.held < STARTS:
             self._why = f"it holds it from only {self.held} of {STARTS} nearby starts"
         self.stable = self._why is None
 
     def _fault(self, trial: Trial, cost: float, free: Trial) -> str | None:
-        if not trial.bounded or not np.isfinite(cost) or (self._trials.horizons > 1 and trial.grows):
-            return "the state runs away"
-        return "it costs more than no control" if free.bounded and cost > 1.01 * free.cost else None
+        return trial.fault(cost, free, self._trials.horizons > 1)
 
     def _trajectory(self, trial: Trial) -> Trajectory:
         plant = self._plant
@@ -162,6 +163,7 @@ class Verdict:
         lines = [
             f"The controller holds the plant over {length}, from its own start and {self.held} of {STARTS} nearby.",
             f"Cost          {number(self.cost)}; {optimum}; no control {free or f'costs {number(self.uncontrolled)}'}",
+            *[f"              {self._remark}"] * bool(self._remark),
             f"Offset        {self.offset:.2g}",
         ]
         if self.delay_margin is None or self.gain_margin is None:

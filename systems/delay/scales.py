@@ -37,6 +37,7 @@ class Scales:
         time: how long the plant takes to settle.
         steadying: a gain on the state that keeps a search for the optimum near its path. It is for no learner.
         window: as `state`, for a stray that lasts through the delays. It is far less for a quick state that acts late.
+        unstable: whether the sketch grows without control.
     """
 
     state: np.ndarray
@@ -49,6 +50,7 @@ class Scales:
     time: float
     steadying: np.ndarray
     window: np.ndarray
+    unstable: bool
 
     @property
     def value(self) -> float:
@@ -97,8 +99,19 @@ def scales(plant: DelaySystem) -> Scales:
     control = np.abs(controls).max(0)
     steadying = feedback[:, :n] * (np.atleast_2d(plant.dead_time).max(0) == 0)[:, None]
     rate = float(rates.max())
+    unstable = bool(np.abs(np.linalg.eigvals(flow)).max() > 1 + 1e-6)
     return Scales(
-        state, observation, control, noise, float(persistence), curvature, rate, float(time), steadying, window
+        state,
+        observation,
+        control,
+        noise,
+        float(persistence),
+        curvature,
+        rate,
+        float(time),
+        steadying,
+        window,
+        unstable,
     )
 
 

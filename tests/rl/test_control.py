@@ -115,7 +115,7 @@ def test_history_controls_what_the_current_observation_cannot():
     diagram, optimum = rl.ctac(spring), rl.optimal_control(spring).cost
     run = rl.train(diagram)
     assert rl.evaluate(run).costs.max() < 1.05 * optimum
-    assert costs(diagram.swap(features=rl.Current()), seeds=1).min() > 3 * optimum
+    assert list(rl.train(diagram.swap(features=rl.Current())).failures) == [0]
     with pytest.raises(ValueError, match="use ctac"):
         rl.value_gradient(spring)
 

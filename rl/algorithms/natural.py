@@ -129,7 +129,7 @@ class PlantDefaults:
         if hidden:
             zoom = np.ones(len(history.unit) - count)
             kept, pending = zoom > 0, 0 * zoom
-        kept, zoom = np.append(kept, self._waits.any(0)[:count]), np.append(zoom, np.ones(count))
+        kept, zoom = np.append(kept, self._waits.max(0)[:count] > 0), np.append(zoom, np.ones(count))
         pending = np.append(pending, np.full(count, history.gap * self.plant.dt)) / span
         order = np.clip((FUNCTIONALS - len(kept)) // max(kept.sum(), 1), 2, MOMENTS)
         return Moments.of(np.array(history.lags) / history.lags[0], kept * order, pending, zoom)

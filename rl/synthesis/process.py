@@ -19,10 +19,11 @@ from rl.algorithms.regulation import bold_gains, regulation
 from rl.heads.closed_loop import played
 from rl.reporting.numerals import number, plain
 from rl.running.anatomy import final_policy
+from rl.running.holding import HORIZONS, Trial
 from rl.running.progress import progress_bar
 from rl.running.run import Run
 from rl.running.training import train
-from rl.synthesis.trials import HORIZONS, Trial, Trials
+from rl.synthesis.trials import Trials
 from rl.synthesis.verdict import Verdict
 from rl.updates.newton import Newton
 from systems.delay.scales import scales

@@ -12,6 +12,8 @@ from .algorithms.bandits import linucb as linucb
 from .algorithms.bandits import thompson as thompson
 from .algorithms.bandits import ucb as ucb
 from .algorithms.batching import batched as batched
+from .algorithms.cloning import behaviour_cloning as behaviour_cloning
+from .algorithms.cloning import td3_bc as td3_bc
 from .algorithms.closed_loop import LoopDefaults as LoopDefaults
 from .algorithms.closed_loop import policy_search as policy_search
 from .algorithms.continuous import sac as sac
@@ -32,9 +34,7 @@ from .algorithms.multistep import monte_carlo as monte_carlo
 from .algorithms.multistep import n_step_sarsa as n_step_sarsa
 from .algorithms.multistep import sarsa_lambda as sarsa_lambda
 from .algorithms.natural import PlantDefaults as PlantDefaults
-from .algorithms.offline import behaviour_cloning as behaviour_cloning
 from .algorithms.offline import fitted_q as fitted_q
-from .algorithms.offline import td3_bc as td3_bc
 from .algorithms.partial_observation import memory_q_learning as memory_q_learning
 from .algorithms.partial_observation import with_memory as with_memory
 from .algorithms.recording import record as record

@@ -34,8 +34,11 @@ def beneath(function: Callable[[Any], Any], observation: Any) -> Any:
 
 
 def restricted(values: Array, observation: Any, otherwise: float = UNAVAILABLE) -> Array:
-    """A number for each action, with `otherwise` for those that the observation rules out."""
-    if isinstance(observation, Masked) and jnp.ndim(values):
+    """A number for each action, with `otherwise` for those that the observation rules out.
+
+    A state's one value stays as it is.
+    """
+    if isinstance(observation, Masked) and jnp.shape(values)[-1:] not in ((), (1,)):
         return jnp.where(observation.available, values, otherwise)
     return values
 

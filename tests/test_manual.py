@@ -40,6 +40,7 @@ def elsewhere(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("example", sorted(path.name for path in (ROOT / "examples").glob("*.py")))
 def test_the_example_finds_its_known_answer(example, capsys, monkeypatch):
     monkeypatch.setattr("sys.argv", [example, *ARGUMENTS.get(example, "").split()])
@@ -47,6 +48,7 @@ def test_the_example_finds_its_known_answer(example, capsys, monkeypatch):
     assert re.search(OUTPUTS[example], capsys.readouterr().out)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("page", [name for name, blocks in CODE.items() if blocks])
 def test_the_code_on_the_page_runs(page):
     names = {"__name__": "__main__"}

@@ -60,6 +60,7 @@ class Scales:
 
 @functools.lru_cache(maxsize=16)
 def scales(plant: DelaySystem) -> Scales:
+    """A plant's natural units, in which the defaults of its learners are given."""
     if not plant.state_cost.any():
         raise ValueError("state_cost is zero, so the best control is none")
     n, steps = plant.states, min(plant.steps, SKETCH_STEPS)

@@ -18,6 +18,7 @@ def shape(*dimensions):
     return jax.ShapeDtypeStruct(dimensions, jnp.float32)
 
 
+@pytest.mark.slow
 def test_five_thousand_boxes_compose_print_and_run():
     box, chain = Lens(lambda x: x + 1, lambda x, dy: dy, name="add"), identity()
     for _ in range(5000):

@@ -159,6 +159,7 @@ class Sized(optics.Stateful):
         return total, dy.sum()
 
 
+@pytest.mark.slow
 def test_boxes_with_noise_and_memory_compose():
     check_composition(stochastic(1, 1, 2).named("noisy") >> stateful(2, 2, 1), 9, steps=2, examples=10)
     check_composition(Sized(), 1.0, requests=2, steps=2, examples=10)

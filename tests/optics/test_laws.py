@@ -278,6 +278,7 @@ def check(law, category):
     holds()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("law", BROKEN)
 def test_the_law_holds(law):
     check(law, Category())
@@ -289,6 +290,7 @@ def test_the_law_catches_what_is_broken_on_purpose(law):
         check(law, BROKEN[law])
 
 
+@pytest.mark.slow
 @settings(phases=[Phase.generate], max_examples=4)
 @given(st.data())
 def test_generated_diagrams_keep_the_laws_of_composition(data):
@@ -298,6 +300,7 @@ def test_generated_diagrams_keep_the_laws_of_composition(data):
     check_composition(diagram, *[999] * x, steps=2, examples=3)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("law", "name", "broken"),
     [

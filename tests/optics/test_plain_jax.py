@@ -39,6 +39,7 @@ def end(diagram, steps, **memory):
     return program.run(start._replace(memory=start.memory | memory), steps).memory["x"]
 
 
+@pytest.mark.slow
 def test_init_run_and_record_go_under_jit_and_vmap():
     program = optics.compile(Iteration(0.0) >> Continuation(lambda x, noise: x + noise, noise=optics.Uniform()))
 
@@ -99,6 +100,7 @@ def test_running_leaves_the_snapshot_as_it_was():
     assert program.run(start, 3).memory["x"][0] == 8 and (start.memory["x"] == 1).all()
 
 
+@pytest.mark.slow
 def test_old_programs_are_let_go_and_a_recent_one_is_not_traced_again(monkeypatch):
     monkeypatch.setattr(programs, "_jit", lru_cache(4)(programs._jit.__wrapped__))
     traces, functions, alive = [], [], []

@@ -113,6 +113,7 @@ def test_a_schedule_stands_in_for_a_number_and_counts_batched_steps():
     assert total(diagram @ optics.Unroll(optics.identity(0), 2), 5) == 4 + 2
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "move",
     [
@@ -169,6 +170,7 @@ def test_a_batch_whose_answers_nobody_reads_still_runs(steps):
     assert program.run(program.init(), 2).memory["count"] == 2 * steps
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("generator", ["threefry2x32", "rbg"])
 def test_a_step_that_draws_from_keys_compiles_to_what_it_does_eagerly(generator):
     def draws(x, key, noise):

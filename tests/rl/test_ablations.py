@@ -52,6 +52,7 @@ def test_without_sampling_expected_sarsa_is_value_improvement():
         np.testing.assert_allclose(found, q, atol=1e-5)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("choice", [rl.Max(), rl.Expectation()])
 @pytest.mark.parametrize("shape", [(8,), (8, 3)], ids=["V", "Q"])
 @given(seed=st.integers(0, 10**6), discount=st.floats(0, 1), ends=st.booleans())

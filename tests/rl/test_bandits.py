@@ -20,6 +20,7 @@ def pulls(diagram, steps, seeds):
     return [jax.device_get(program.record(program.init(seed), steps, experience)[1]) for seed in range(seeds)]
 
 
+@pytest.mark.slow
 def test_the_ten_armed_testbed():
     """Sutton and Barto, figures 2.2 and 2.4. Each context is a problem of its own."""
     testbed = contextual_bandit(contexts=500)
@@ -42,6 +43,7 @@ def test_every_arm_is_pulled_once_before_any_twice(learner):
         assert sorted(arms) == list(range(10))
 
 
+@pytest.mark.slow
 def test_ucb_divides_nothing_by_zero():
     program = optics.compile(ucb(Bandit([0, 1])))
     with jax.debug_nans():
@@ -59,6 +61,7 @@ def test_ucb_pulls_the_arm_with_the_best_bound():
         counts[arm] += 1
 
 
+@pytest.mark.slow
 def test_linucb_pulls_the_arm_with_the_best_bound_from_a_ridge_regression():
     """Li, Chu, Langford and Schapire (2010), algorithm 1."""
     diagram = linucb(linear_bandit(), confidence=1.5, penalty=2)
@@ -80,6 +83,7 @@ def test_thompson_pulls_an_arm_as_often_as_it_is_the_best_under_the_posterior():
     assert np.mean(third) == pytest.approx(stats.norm.cdf(1 / 8**0.5), abs=0.025)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("learner", "system"),
     [

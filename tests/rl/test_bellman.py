@@ -30,6 +30,7 @@ def test_only_termination_cuts_off_the_future(choice, terminated, truncated, tar
     assert operator(rl.EpsilonGreedy(0.1).get(q), transition(terminated, truncated, 0))[1] == pytest.approx(target)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("copies", [1, 10])
 def test_ties_share_their_probability_in_acting(copies):
     policy = NearlyGreedy(jnp.tile(jnp.array([1.0, 1.0, 0.0]), copies), 0.3)

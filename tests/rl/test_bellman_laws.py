@@ -41,6 +41,7 @@ def test_the_parts_are_lawful(subject):
     check_bellman(subject, **FEW)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "name", ["td", "expected_sarsa", "double_q_learning", "n_step_sarsa", "q_value_iteration", "policy_iteration"]
 )
@@ -60,6 +61,7 @@ def test_the_modulus_is_the_product_of_the_discounts(lake):
     assert error.left == pytest.approx(0.4 / 0.399 * error.right, rel=1e-3)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("temperature", [0.02, 30.0])
 def test_the_boltzmann_average_is_not_monotone(temperature):
     error = failure(check_monotone, choice(lambda q: (jax.nn.softmax(q / temperature) * q).sum(-1)))
@@ -103,6 +105,7 @@ class SoftBox(PolicyBox):
         return None, Soft(values)
 
 
+@pytest.mark.slow
 def test_an_algorithm_is_checked_under_its_own_policy(lake):
     assert failure(check_monotone, rl.expected_sarsa(lake).swap(policy=SoftBox())).law == "monotonicity"
 
@@ -133,6 +136,7 @@ def test_a_perceptron_runs_its_gradient_backward():
     check_gradient(rl.Perceptron(4, 1), layers, np.ones(2), **FEW)
 
 
+@pytest.mark.slow
 def test_q_learning_is_expected_sarsa_with_a_greedy_target(cliff):
     q_learning = rl.q_learning(cliff)
     check_equivalent(q_learning, q_learning.swap(choice=rl.Greedy()))

@@ -54,8 +54,9 @@ def test_the_difference_from_its_neighbour_gives_it_bit_for_bit(name, neighbour,
 @pytest.mark.slow
 @pytest.mark.parametrize(("algorithm", "system"), ROWS)
 def test_it_runs_from_the_command_line(algorithm, system, capsys):
+    steps = "60000" if algorithm in ("value-gradient", "ctac") else "3"  # A controller that does not hold fails.
     with pytest.raises(SystemExit) as stop:
-        main(["run", algorithm, system, "--steps", "3", "--json"])
+        main(["run", algorithm, system, "--steps", steps, "--json"])
     result = json.loads(capsys.readouterr().out)
     assert (stop.value.code, result["failures"]) == (0, {})
     assert result["steps"][0] >= 3

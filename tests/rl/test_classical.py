@@ -27,6 +27,7 @@ SAMPLERS = [
 ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("algorithm", "system"),
     [
@@ -51,6 +52,7 @@ def ring():
     return MDP.from_arrays(moves, np.arange(40_000).reshape(-1, 4) % 7, time_limit=200)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("algorithm", [*SAMPLERS, temporal_difference.td, bandits.epsilon_greedy, bandits.ucb])
 def test_no_step_copies_a_large_table(algorithm):
     system = contextual_bandit(arms=4, contexts=10_000) if algorithm.__module__ == bandits.__name__ else ring()

@@ -83,6 +83,7 @@ def test_help_does_not_import_jax():
     assert (done.returncode, "demo" in done.stdout, "jax" in done.stderr) == (0, True, False)
 
 
+@pytest.mark.slow
 def test_the_demo_meets_the_known_optima_and_writes_a_plot(command, tmp_path, monkeypatch):
     monkeypatch.setattr("rl.reporting.demo.SEEDS", 4)
     status, out, _ = command(f"demo --plot {tmp_path / 'demo.png'}")

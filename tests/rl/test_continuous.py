@@ -89,6 +89,7 @@ PAPERS = {
 }
 
 
+@pytest.mark.slow
 @slow
 @pytest.mark.parametrize("name", PAPERS)
 def test_four_updates_are_those_of_the_paper(name, monkeypatch):
@@ -118,6 +119,7 @@ def test_four_updates_are_those_of_the_paper(name, monkeypatch):
     chex.assert_trees_all_close(found, (actor, critics), atol=2e-5)
 
 
+@pytest.mark.slow
 def test_a_squashed_density_integrates_to_one_and_a_drawn_soft_value_is_unbiased():
     policy = rl.Squashed(0.5).get(optics.Continuation(lambda _: (jnp.array([0.4, -0.5]), jnp.zeros(()))))
     grid = jnp.linspace(-1, 1, 4001)[1:-1]
@@ -133,6 +135,7 @@ def test_a_squashed_density_integrates_to_one_and_a_drawn_soft_value_is_unbiased
     assert jax.vmap(drawn)(jax.random.uniform(jax.random.key(0), (20_000, 2))).mean() == pytest.approx(exact, abs=0.01)
 
 
+@pytest.mark.slow
 @slow
 def test_the_soft_operator_contracts(lake):
     for step in rl.SampledStep(0.9), rl.ExpectedStep(lake.dynamics, 0.9):
@@ -164,6 +167,7 @@ def aiming(low=-1.0, high=1.0, origin=0.0, unit=1.0, prize=1.0):
     return systems.from_functions(reset, step, observe=lambda z: origin + unit * z, actions=actions, time_limit=1)
 
 
+@pytest.mark.slow
 @slow
 @pytest.mark.parametrize("algorithm", [rl.sac, rl.td3])
 def test_the_units_of_actions_observations_and_rewards_do_not_matter(algorithm):
@@ -172,6 +176,7 @@ def test_the_units_of_actions_observations_and_rewards_do_not_matter(algorithm):
         assert rl.evaluate(run).returns.mean() / units[-1] > -0.005
 
 
+@pytest.mark.slow
 @slow
 def test_sac_swings_a_pendulum_up_and_goes_on_from_its_folder(tmp_path):
     diagram = rl.sac(systems.make("Pendulum-v1"), capacity=10_000)
@@ -189,6 +194,7 @@ def log(origin=0.0, unit=1.0):
     return systems.Dataset.from_arrays(7 + 0.01 * z, origin + unit * actions, unit * rewards, terminated=True)
 
 
+@pytest.mark.slow
 @slow
 def test_cloning_copies_a_log_and_td3_bc_improves_on_it_as_far_as_it_is_let():
     """An offset d costs (d − 0.2)² / 0.07 + 0.4·(d / 0.8)², which is least at 0.19."""

@@ -29,6 +29,7 @@ def trained(hutchinson):
     return rl.train(rl.value_gradient(hutchinson), seeds=2)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("learner", "mean"), [(rl.value_gradient, 0.0243), (rl.ctac, 0.0249)])
 def test_the_reactor(reactor, learner, mean):
     found = costs(learner(reactor, depth=2), seeds=6)
@@ -36,6 +37,7 @@ def test_the_reactor(reactor, learner, mean):
     assert found.max() < 0.027
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("learner", LEARNERS)
 @pytest.mark.parametrize(
     ("name", "optimum"), [("oscillator", 27.05), ("hutchinson", 0.25795), ("mackey-glass", 0.4530)]
@@ -63,6 +65,7 @@ AWKWARD = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", AWKWARD)
 def test_the_defaults_hold_on_other_plants(name):
     awkward = AWKWARD[name]
@@ -82,6 +85,7 @@ class Rescaled(eqx.Module):
         return self.units * jnp.stack([x[1], -0.5 * x[1] - 5 * past[0, 0]]) / self.clock
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("learner", LEARNERS)
 def test_units_do_not_matter(learner):
     def cost(units, control, clock):
@@ -94,10 +98,12 @@ def test_units_do_not_matter(learner):
     np.testing.assert_allclose(cost([1e4, 1e-5], 1e3, 60.0), cost([1, 1], 1, 1.0), rtol=0.01)
 
 
+@pytest.mark.slow
 def test_history_matters_on_hutchinson(hutchinson):
     assert costs(rl.value_gradient(hutchinson).swap(features=rl.Current()), seeds=1).min() > 1.5 * 0.25795
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "swap", [{"values": rl.MLP()}, {"derivative": rl.ChenFormula()}, {"features": rl.RawWindow()}], ids=repr
 )
@@ -107,6 +113,7 @@ def test_each_variant_is_one_swap(hutchinson, trained, swap):
     assert not np.array_equal(found, rl.evaluate(trained).costs)
 
 
+@pytest.mark.slow
 def test_history_controls_what_the_current_observation_cannot():
     """Only the position of a spring that gains energy is seen. No feedback on position alone can damp it."""
     spring = plant(
@@ -178,6 +185,7 @@ def test_the_controller_is_the_evaluated_policy(trained):
     assert cost == pytest.approx(rl.evaluate(trained).costs[1, 0], rel=1e-4)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "history",
     [lambda t: -0.3, lambda t: 0.25 * np.cos(4 * t), lambda t: 0.4 if t >= 0 else 0.0],
@@ -238,6 +246,7 @@ def test_evaluation_keeps_states_and_actions(hutchinson, trained):
     assert trained.episodes.tolist() == [1000, 1000]
 
 
+@pytest.mark.slow
 def test_a_seed_that_meets_nan_is_reported_with_its_step_and_the_others_go_on():
     """The drift is NaN above 1.004, where a noisy sensor leads only some of these barely trained seeds."""
     cliff_edge = plant(lambda t, x, past: 0 * jnp.sqrt(1.004 - x), history=1, measurement_noise=0.5, horizon=1)
@@ -259,6 +268,7 @@ class Twitch(rl.Linear):
         return 0.3 * (inputs[1] - 1) + 0 * parameters.sum()
 
 
+@pytest.mark.slow
 def test_a_plant_that_blows_up_whatever_the_control_fails_on_every_seed():
     doomed = plant(lambda t, x, past: x**2, control_bounds=(-0.01, 0.01), horizon=3)
     result = rl.evaluate(rl.train(rl.value_gradient(doomed, depth=2), episodes=40, seeds=2))

@@ -164,7 +164,7 @@ def test_dqn_with_a_table_and_without_replay_or_delay_is_q_learning(mdp):
 def test_a_transition_three_times_in_a_batch_does_not_overshoot(update):
     certain = MDP.from_arrays([[[1.0]]], [[1.0]])
     diagram = dqn(certain, discount=0, environments=3).swap(values=rl.Table(), update=update, replay=optics.identity())
-    assert rl.train(diagram, steps=3).values.item() == 0.5
+    assert rl.train(diagram.swap(units=optics.identity()), steps=3).values.item() == 0.5
 
 
 def objective(mdp, table, batch, old=None, **swaps):
@@ -215,6 +215,7 @@ class Numbered(rl.Agent):
         return super().backward(residual, feedback._replace(reward=self.number))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("steps", [3, 5, 13])
 def test_replay_draws_evenly_from_exactly_the_last_transitions(mdp, steps):
     diagram = dqn(mdp, capacity=10, batch_size=2000, rollout_steps=steps, environments=1)
@@ -229,6 +230,7 @@ def test_replay_draws_evenly_from_exactly_the_last_transitions(mdp, steps):
         assert stats.chisquare(counts).pvalue > 1e-4
 
 
+@pytest.mark.slow
 def test_standard_units_are_the_moments_of_everything_so_far():
     diagram = actor_critic(Pendulum(), rollout_steps=5, environments=2)
     diagram = diagram.swap(units=Standardise(0.5), values=LinearValues(), actor=LinearValues())
@@ -260,10 +262,11 @@ def test_the_distributions_are_scipys():
 def test_the_clipped_loss_takes_the_more_pessimistic_gain(ratio, advantage, gain):
     p = np.array([0.4 * ratio, 1 - 0.4 * ratio])
     example = rl.Examples(0, 0, 4.0, advantage, advantage=advantage, log_probability=np.log(0.4))
-    loss, _ = Clipped(0.2, entropy_bonus=0.1, policy=rl.Softmax())(jnp.log(p), example)
+    loss = Clipped(0.2, entropy_bonus=0.1, policy=rl.Softmax()).get(jnp.log(p), example)
     np.testing.assert_allclose(loss, -gain - 0.1 * stats.entropy(p), rtol=1e-5)
 
 
+@pytest.mark.slow
 def test_actor_critic_on_tables_is_the_textbooks(mdp):
     """Sutton and Barto, section 13.5, without the factor γᵗ. For one epoch, PPO's loss gives the same."""
     diagram = actor_critic(mdp, 0.9, rollout_steps=1, environments=1)
@@ -287,6 +290,7 @@ def test_actor_critic_on_tables_is_the_textbooks(mdp):
         np.testing.assert_allclose(weights.actor[-1], preferences, atol=1e-5)
 
 
+@pytest.mark.slow
 def test_any_equinox_network_learns_the_optimal_values():
     """The moves are certain, so no sampling error remains."""
     mdp = MDP.from_arrays(*random_arrays(4, 6, 3, 1), terminal=[5], time_limit=3)
@@ -314,6 +318,7 @@ def test_a_resumed_run_is_an_unbroken_one_and_new_numbers_compile_nothing(build)
     assert not other.failures
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("algorithm", "steps"), [(dqn, 100_000), (ppo, 60_000), (actor_critic, 500_000)])
 def test_the_pole_stays_up(algorithm, steps):
     """benchmarks/deep.py in small: at most one seed falls short. A controller then plays in Gymnasium itself."""
@@ -328,6 +333,7 @@ def test_the_pole_stays_up(algorithm, steps):
     assert length >= 475
 
 
+@pytest.mark.slow
 def test_ppo_swings_the_pendulum_up_within_its_bounds():
     run = rl.train(ppo(Pendulum()), steps=300_000, seeds=[100, 101, 102])
     returns = rl.evaluate(run).returns.mean(1)

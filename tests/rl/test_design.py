@@ -47,6 +47,7 @@ def gain_of(design):
     return -design.controller([1.0])[0]
 
 
+@pytest.mark.slow
 @slow
 def test_an_integrator_gets_the_gain_and_cost_of_the_sampled_riccati_equation(integrator):
     h = 0.1
@@ -74,6 +75,7 @@ def test_the_margins_of_an_unstable_lag_are_their_closed_forms():
     assert verdict.delay_margin == pytest.approx(np.arctan(crossover) / crossover - 0.1 / 2, rel=0.02)
 
 
+@pytest.mark.slow
 @slow
 def test_a_late_unstable_bounded_plant_is_held_at_the_optimum_that_ipopt_finds(late):
     verdict = late.verdict
@@ -105,6 +107,7 @@ def test_a_saved_design_gives_the_same_controller(late, tmp_path):
     assert [control([x]) for x in (0.1, 0.05)] == [late.controller([x]) for x in (0.1, 0.05)]
 
 
+@pytest.mark.slow
 @slow
 def test_a_rate_limit_and_a_hidden_state_are_respected():
     plant = systems.DelaySystem(
@@ -116,6 +119,7 @@ def test_a_rate_limit_and_a_hidden_state_are_respected():
     assert np.abs(np.diff([0, *(design.controller([2.0])[0] for _ in range(9))])).max() <= 0.05 + 1e-6
 
 
+@pytest.mark.slow
 @slow
 def test_a_steady_control_leaves_the_offset_that_its_cost_makes_optimal():
     # At rest u = x, and (x − 1)² + 0.1 u² is least at x = 1 / 1.1.
@@ -128,6 +132,7 @@ def test_a_plant_that_starts_at_an_unstable_rest_is_pushed():
     assert gain_of(rl.design(first_order(1.0, history=[0.0]))) == pytest.approx(1 + np.sqrt(2), rel=0.1)
 
 
+@pytest.mark.slow
 @slow
 def test_no_controller_is_handed_out_where_none_can_hold(tmp_path, capsys):
     (tmp_path / "lost.py").write_text(
@@ -150,6 +155,7 @@ def test_an_untrained_policy_on_an_unstable_plant_is_refused():
         _ = design.controller
 
 
+@pytest.mark.slow
 @slow
 def test_the_command_reports_and_saves(tmp_path, capsys):
     with pytest.raises(SystemExit) as stop:
@@ -161,12 +167,14 @@ def test_the_command_reports_and_saves(tmp_path, capsys):
     assert rl.evaluate(rl.load(tmp_path, diagram)).costs.item() == pytest.approx(found["cost"], rel=1e-4)
 
 
+@pytest.mark.slow
 @slow
 def test_any_optimiser_descends_the_same_objective():
     diagram = rl.policy_search(first_order()).swap(update=rl.Optimiser("adam", 0.05))
     assert rl.evaluate(rl.train(diagram, episodes=150)).costs.item() == pytest.approx(1.0, rel=0.02)
 
 
+@pytest.mark.slow
 @slow
 def test_it_learns_on_a_system_made_of_functions():
     # x ← x + u at the cost x² + u² has the golden ratio for its value.

@@ -22,6 +22,7 @@ def texts(sheet, role=None, changed=None):
     return [mark.text for mark in marks(sheet, "text") if role in (None, mark.role) and changed in (None, mark.changed)]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("name", "system"), ROWS)
 def test_every_algorithm_is_drawn_whole_and_typed_with_no_overlap_and_no_needless_crossing(name, system):
     diagram = algorithm(name)(make(system))

@@ -53,6 +53,7 @@ class Watched(Executor):
         return self.futures[-1]
 
 
+@pytest.mark.slow
 def test_spawned_processes_give_the_local_results(ablate, local):
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
         assert everything(ablate(executor=pool)) == local
@@ -67,6 +68,7 @@ def test_variants_with_closures_still_share_a_compilation_in_a_worker(reactor):
     assert Compiled(first)._skeleton == Compiled(second)._skeleton
 
 
+@pytest.mark.slow
 def test_a_dask_cluster_that_loses_a_worker_gives_the_local_results(ablate, local, tmp_path):
     from distributed import Client, LocalCluster
 

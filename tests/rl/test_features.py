@@ -22,6 +22,7 @@ def test_the_signature_of_a_line_and_of_a_point():
     assert rl.signature([[5, 7]], depth=3).tolist() == [0] * 14
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("points", "letters", "depth"), [(12, 5, 2), (3, 2, 1), (7, 3, 4), (40, 2, 3)])
 def test_the_signature_is_that_of_signax(points, letters, depth):
     path = np.random.default_rng(0).uniform(-1, 1, (points, letters))
@@ -87,6 +88,7 @@ def random_weights(lens, here):
     return np.random.default_rng(0).normal(size=len(lens.degrees(here.shape)))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("lens", [rl.Signature(3), rl.Signature(3, base_point=False), rl.Signature(1)], ids=str)
 def test_the_endpoint_derivatives_are_those_along_appended_segments(lens):
     here = window(0.3, 6)
@@ -151,12 +153,14 @@ def signature_of(history, observations):
     return without_leading_time(jnp.vstack([jnp.zeros(path.shape[1]), path]), 3)
 
 
+@pytest.mark.slow
 def test_the_signature_has_not_drifted_after_100_000_steps():
     history, observations, features = watched(systems.make("mackey-glass", horizon=20_000), 100_000, 200)
     assert (history.lags[0], len(history.lags)) == (170, 11)
     np.testing.assert_allclose(features[-1, 1:], signature_of(history, observations), atol=1e-5)
 
 
+@pytest.mark.slow
 def test_each_episode_starts_from_the_history_and_not_from_the_last_episode():
     plant = systems.make("hutchinson", history=lambda t: 0.5 + 0.4 * t, horizon=2)
     history, observations, features = watched(plant, 40, 40)

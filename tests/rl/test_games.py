@@ -22,6 +22,7 @@ def undominated(game):
     return rows.item(), columns.item()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("game", [prisoners_dilemma(), THREE_ROUNDS])
 def test_two_learners_reach_the_equilibrium_of_a_dominance_solvable_game(game):
     row, column = undominated(game)

@@ -22,6 +22,7 @@ def coverage(statistic, name, seeds, trials):
     return np.mean((found[:, 1] <= truth) & (truth <= found[:, 2]))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seeds", [5, 10, 30])
 @pytest.mark.parametrize("name", ["normal", "exponential"])
 @pytest.mark.parametrize("statistic", [mean, interquartile_mean])

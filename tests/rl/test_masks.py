@@ -12,6 +12,7 @@ from systems.masks import UNAVAILABLE
 MDP = systems.MDP.from_arrays([[[0, 1]] * 3, [[1, 0]] * 3], [[-np.inf, -1, -2], [-1, -np.inf, -np.inf]], time_limit=50)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["q_learning", "sarsa", "double_q_learning", "n_step_sarsa", "memory_q_learning"])
 def test_a_table_learns_only_the_available_actions(name):
     run = rl.train(getattr(rl, name)(MDP, discount=0.5, epsilon=0.01), steps=100_000)

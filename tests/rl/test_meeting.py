@@ -47,6 +47,7 @@ def n_step_targets(steps, n, trace_decay=1.0):
     return [(s[t], a[t], target(t, n)) for t in range(len(s)) if t + n <= len(s) or (terminated | truncated)[t:].any()]
 
 
+@pytest.mark.slow
 @slow
 @pytest.mark.parametrize("trace_decay", [None, 0.6])
 @pytest.mark.parametrize("batch", [(1, 1), (1, 2), (5, 2)], ids=str)
@@ -60,6 +61,7 @@ def test_a_window_gives_each_step_its_return_once_in_any_batch(batch, trace_deca
     np.testing.assert_allclose(found, expected, atol=1e-5)
 
 
+@pytest.mark.slow
 @slow
 def test_replay_behind_a_window_draws_whole_returns_evenly():
     diagram = still(rl.q_learning(MDP, 0.9, epsilon=1)).insert(model=rl.Replay(100, 4000) >> rl.Window(3) >> RAW)
@@ -71,6 +73,7 @@ def test_replay_behind_a_window_draws_whole_returns_evenly():
     assert stats.chisquare(counts, 4000 * shares / shares.sum()).pvalue > 1e-4
 
 
+@pytest.mark.slow
 @slow
 def test_advantages_run_along_time_however_the_batches_are_nested():
     ppo = rl.ppo(MDP, minibatches=1).swap(values=rl.Table(Q[:, :1]), actor=rl.Table(), units=optics.identity())
@@ -104,6 +107,7 @@ class Lost(rl.Agent):
         )
 
 
+@pytest.mark.slow
 @slow
 @pytest.mark.parametrize(
     "learner",
@@ -125,6 +129,7 @@ class Noisy(rl.Choice):
         return self.noise
 
 
+@pytest.mark.slow
 @slow
 @pytest.mark.parametrize("step", [rl.SampledStep(1), rl.GAE(rl.SampledStep(1), 0)], ids=["step", "chain"])
 def test_a_noisy_choice_has_a_sample_for_each_row(step):
@@ -172,6 +177,7 @@ class Sign(rl.Policy):
         return self
 
 
+@pytest.mark.slow
 @slow
 @pytest.mark.parametrize("copies", [1, 3])
 def test_what_is_learnt_beside_the_agent_is_kept_and_frozen_and_an_episodes_memory_is_not(copies):
@@ -220,6 +226,7 @@ def test_indicator_features_report_an_unavailable_action_as_a_table_does():
     assert values.tolist() == [[[-1, -np.inf]]]
 
 
+@pytest.mark.slow
 @slow
 def test_a_schedule_stands_in_a_deviation_and_in_a_penalty():
     system = systems.from_functions(lambda _: jnp.zeros(1), lambda x, a: (x, 0.0, True), actions=systems.Continuous(1))
@@ -230,6 +237,7 @@ def test_a_schedule_stands_in_a_deviation_and_in_a_penalty():
     np.testing.assert_array_equal(run.memory("update").covariances[0, 0], np.eye(4) / 4)
 
 
+@pytest.mark.slow
 @slow
 @pytest.mark.parametrize("other", [rl.q_learning, rl.ppo])
 def test_deep_learners_play_a_game(other):
@@ -245,6 +253,7 @@ def test_the_bellman_laws_are_checked_in_an_actor_critic():
         check_bellman(rl.ppo(systems.make("CartPole-v1")), discount=0.5, examples=50)
 
 
+@pytest.mark.slow
 @slow
 def test_a_memory_lengthens_the_window_of_a_signature_learner():
     plant = systems.make("hutchinson")
@@ -253,6 +262,7 @@ def test_a_memory_lengthens_the_window_of_a_signature_learner():
     assert rl.evaluate(rl.train(diagram)).costs.item() < 1.02 * rl.optimal_control(plant).cost
 
 
+@pytest.mark.slow
 @slow
 @pytest.mark.parametrize("learner", [rl.dqn, rl.ppo])
 def test_signature_features_show_a_deep_learner_the_area_of_a_path(learner):
@@ -283,6 +293,7 @@ def corridor(**options):
     return optics.Context((0, 0), respond, lambda cell, _: (cell % 2, cell % 2), **options)
 
 
+@pytest.mark.slow
 @slow
 @pytest.mark.parametrize("plain_update", [False, True])
 def test_an_iteration_and_a_context_serve_as_the_update_and_the_environment(plain_update):
@@ -310,6 +321,7 @@ def test_the_gradient_of_a_few_steps_by_the_discount_and_the_step_size():
     np.testing.assert_allclose(jax.jit(jax.grad(value, (0, 1)))(0.5, 0.2), [0.04, 1.8], rtol=1e-5)
 
 
+@pytest.mark.slow
 @slow
 def test_the_value_gradient_learner_from_its_public_parts():
     plant = systems.make("hutchinson")

@@ -40,6 +40,7 @@ def test_no_memoryless_policy_solves_the_maze():
     assert maze.mdp.start.tolist() == [0.5, 0, 0, 0.5, 0, 0]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("learner", [memory_q_learning, lambda maze: with_memory(sarsa_lambda(maze))])
 def test_with_memory_a_learner_solves_the_maze(learner):
     maze = t_maze()

@@ -82,6 +82,7 @@ def test_a_state_that_the_data_never_left_is_worth_the_worst_return():
     np.testing.assert_allclose(rl.train(fitted_q(data, 0.5)).values[0, 0], [-1 + 0.5 * -2 / (1 - 0.5), -2])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("learner", [rl.q_learning, rl.sarsa, partial(dqn, capacity=1000)], ids=["q", "sarsa", "dqn"])
 def test_no_learner_prefers_what_it_never_updated(learner):
     """In state 0, action 0 leads where nothing is known, and action 2 is never tried. Either would be worth 0."""
@@ -123,6 +124,7 @@ class Corridor(gymnasium.Env):
         return self.place, float(action), False, self.place == 3, {"action_mask": np.arange(3) != self.place}
 
 
+@pytest.mark.slow
 def test_a_python_environment_with_masks_is_logged_and_evaluated_on():
     run = rl.train(fitted_q(systems.from_gymnasium(Corridor()), samples=60), steps=5)
     assert rl.evaluate(run, episodes=2).returns.tolist() == [[2 + 2 + 1] * 2]
@@ -137,6 +139,7 @@ def test_a_linear_fit_is_numpys_least_squares():
     np.testing.assert_allclose(rl.train(diagram, steps=3).values[0].T, exact, atol=1e-6)
 
 
+@pytest.mark.slow
 def test_fitted_q_on_a_system_logs_it_and_is_evaluated_on_it(cliff):
     run = rl.train(fitted_q(cliff, discount=0.9), steps=30)
     np.testing.assert_allclose(run.values[0, 36].max(), -7.458134, rtol=1e-6)
@@ -167,6 +170,7 @@ def test_as_an_environment_a_dataset_plays_its_rows_whatever_the_agent_does():
     np.testing.assert_allclose(snapshot.memory["update"], q, rtol=1e-5)
 
 
+@pytest.mark.slow
 def test_online_learners_learn_from_a_dataset(cliff):
     data = record(cliff)
     assert (rl.evaluate(rl.train(rl.q_learning(data, step_size=1)), episodes=2).returns == -13).all()

@@ -11,6 +11,7 @@ import systems
 from rl.reporting.solutions import report
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "settings", "cost"),
     [
@@ -53,6 +54,7 @@ def test_bounds_and_a_set_point_agree_with_bounded_least_squares():
     np.testing.assert_allclose(best.actions[:, 0], fit.x, atol=1e-3)
 
 
+@pytest.mark.slow
 def test_the_controls_replay_to_the_same_states_with_delays_off_the_grid():
     plant = systems.make("hutchinson", delay=0.777, history=lambda t: 0.5 + t / 2)
     best = rl.optimal_control(plant)
@@ -72,6 +74,7 @@ def test_a_plant_that_no_control_can_save_is_an_error():
         rl.optimal_control(doomed)
 
 
+@pytest.mark.slow
 def test_a_bound_that_leaves_no_way_to_stop_a_blow_up_has_no_optimum(capfd):
     doomed = systems.DelaySystem(
         drift=lambda t, x, past: 1.5 * x + x**2 / 2 + past[0] / 50,
@@ -87,6 +90,7 @@ def test_a_bound_that_leaves_no_way_to_stop_a_blow_up_has_no_optimum(capfd):
     assert capfd.readouterr() == ("", "")
 
 
+@pytest.mark.slow
 def test_the_optimum_with_a_dead_time_is_that_of_an_independent_transcription():
     """IPOPT's, for an unstable lag and for a cart."""
     late = {"dt": 0.1, "control_cost": 0.1}
@@ -108,6 +112,7 @@ def test_a_dead_time_off_the_grid_and_a_rate_limit_agree_with_bounded_least_squa
     np.testing.assert_allclose(best.actions[:, 0], fit.x.cumsum(), atol=1e-3)
 
 
+@pytest.mark.slow
 def test_the_optimum_of_dynamics_that_are_not_affine():
     """ẋ = −u² x with the cost x² + u² is best served by all of u at first; compare with SciPy on the closed form."""
     plant = systems.DelaySystem(

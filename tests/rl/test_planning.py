@@ -44,6 +44,7 @@ def exact_values(policy, transitions, rewards):
     return np.linalg.solve(np.eye(S) - GAMMA * p, r)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("planner", [policy_iteration, modified_policy_iteration, q_value_iteration])
 def test_planners_agree_with_the_linear_program(planner):
     for transitions, rewards in map(dense, range(3)):
@@ -54,6 +55,7 @@ def test_planners_agree_with_the_linear_program(planner):
         np.testing.assert_allclose(found, expected, atol=1e-4)
 
 
+@pytest.mark.slow
 def test_planners_keep_to_the_available_actions():
     transitions, rewards = dense(0)[0], masked_arrays(0, S, A)[1]
     mdp, available = MDP.from_arrays(transitions, rewards), np.isfinite(rewards)
@@ -109,6 +111,7 @@ def test_backward_induction_agrees_with_the_linear_program_over_time():
     np.testing.assert_allclose(run.values[0], [*program.x.reshape(horizon, S), np.zeros(S)], atol=1e-5)
 
 
+@pytest.mark.slow
 def test_a_finite_horizon_policy_depends_on_the_time():
     """Staying earns 1 a step and leaving earns 3 once, so it pays to leave at the last step and no sooner."""
     mdp = MDP.from_arrays([[[1, 0], [0, 1]], [[0, 1], [0, 1]]], [[1, 3], [0, 0]], start=0, time_limit=4)

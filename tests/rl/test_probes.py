@@ -96,6 +96,7 @@ def test_a_probe_inside_a_box_leaves_the_paths_of_its_noise(cliff):
     assert labels(probe(diagram, "step.experience.back")) == labels(diagram) and "model/coin#0" in labels(diagram)
 
 
+@pytest.mark.slow
 def test_wires_inside_combs_and_gradients_can_be_recorded(reactor):
     for diagram, names in [
         (rl.value_gradient(reactor), ["error", "action", "step.experience.back"]),

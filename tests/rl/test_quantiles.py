@@ -42,6 +42,7 @@ def test_each_choice_gives_a_distribution():
     np.testing.assert_allclose(rl.Expectation().choose(values, GivenPolicy(jnp.array([1, 2]) / 3), here), mixed)
 
 
+@pytest.mark.slow
 @slow
 @pytest.mark.parametrize("memory", [optics.identity(), rl.Replay(20_000, 4) >> rl.Window(2)], ids=["online", "n-step"])
 def test_a_table_of_quantiles_learns_the_distribution_of_the_return(memory):
@@ -56,12 +57,14 @@ def test_a_table_of_quantiles_learns_the_distribution_of_the_return(memory):
     np.testing.assert_allclose(table[0].mean(1), 1 + levels / 2, atol=0.04)
 
 
+@pytest.mark.slow
 @slow
 @pytest.mark.parametrize("choice", [rl.Expectation(), rl.Taken()], ids=["expectation", "taken"])
 def test_evaluating_a_fixed_policy_contracts_the_maximal_wasserstein_metric(choice):
     rl.laws.check_bellman(rl.bellman(STEP, choice), quantiles=3, examples=100)
 
 
+@pytest.mark.slow
 @slow
 def test_the_greedy_operator_contracts_the_means_alone():
     rl.laws.check_bellman(rl.qr_dqn(systems.make("CartPole-v1")), quantiles=3, means=True, examples=100)
@@ -123,6 +126,7 @@ def test_a_priority_is_the_error_that_the_model_found():
     np.testing.assert_allclose(priorities, actions + 1, 1e-6)
 
 
+@pytest.mark.slow
 @slow
 def test_each_of_rainbows_additions_comes_out_alone():
     rainbow = rl.rainbow(systems.make("CartPole-v1"), capacity=100, batch_size=4)
@@ -132,6 +136,7 @@ def test_each_of_rainbows_additions_comes_out_alone():
         optics.compile(rainbow.swap(**{name: part}))
 
 
+@pytest.mark.slow
 @slow
 def test_without_its_additions_rainbow_is_dqn():
     pole, settings = systems.make("CartPole-v1"), {"discount": 0.9, "learning_rate": 1e-3, "epsilon": 0.2}

@@ -82,6 +82,7 @@ def test_an_endless_greedy_episode_is_cut_and_counted(cliff):
     assert "3 of 3 episodes cut at 500 steps" in repr(result)
 
 
+@pytest.mark.slow
 def test_evaluation_has_the_true_chance_of_success(lake):
     """The chance of the goal within the time limit, by pushing the start through the policy's matrix."""
     run = rl.train(rl.value_iteration(lake), steps=1000)

@@ -25,6 +25,7 @@ def first_layers(space):
     )
 
 
+@pytest.mark.slow
 @slow
 @pytest.mark.parametrize(("shape", "strides"), [((10, 10, 4), [1]), ((41, 36, 3), [2, 2, 1])])
 def test_the_convolutions_are_jaxs_own(shape, strides):
@@ -36,6 +37,7 @@ def test_the_convolutions_are_jaxs_own(shape, strides):
     np.testing.assert_allclose(jax.jit(lambda: convolutions(image))(), x.ravel(), atol=1e-5)
 
 
+@pytest.mark.slow
 def test_the_gru_is_equinoxs_and_starts_with_the_episode():
     gru, seen = first_layers(Frames(5, 3)), RNG.normal(size=(5, 3))
     cell = eqx.tree_at(
@@ -64,6 +66,7 @@ class Screen(gymnasium.Env):
         return self.image, float(action == self.upright), True, False, {}
 
 
+@pytest.mark.slow
 @slow
 def test_dqn_keeps_bytes_in_its_buffer_and_learns_from_them(tmp_path):
     diagram, screen = rl.dqn(systems.from_gymnasium(Screen), capacity=1600, batch_size=32), Screen()
@@ -100,6 +103,7 @@ def test_frames_stack_as_channels_and_other_heads_get_a_vector():
         optics.compile(ppo.swap(pixels=rl.Pixels((8, 9))))
 
 
+@pytest.mark.slow
 @slow
 @pytest.mark.parametrize("algorithm", [rl.qr_dqn, rl.rainbow, rl.pqn, rl.retrace])
 def test_dqns_relatives_get_convolutions_too(algorithm):
@@ -111,6 +115,7 @@ def test_a_run_of_the_first_format_still_sees_a_vector():
     assert repr(as_saved(rl.dqn(still((8, 8, 3))), {})).endswith("Copies(environment(agent), 16)")
 
 
+@pytest.mark.slow
 def test_a_sequence_has_its_own_episode_alone():
     clock = systems.from_functions(lambda _: jnp.ones(1), lambda x, a: (x + 1, 0.0, x[0] == 3), actions=2)
     diagram = rl.with_memory(rl.dqn(clock, capacity=4, batch_size=1, environments=1)).swap(memory=rl.Recurrent(1))
@@ -120,6 +125,7 @@ def test_a_sequence_has_its_own_episode_alone():
     assert steps.feedback.observation[0, 2].tolist() == [[3, 1], [4, 1]]
 
 
+@pytest.mark.slow
 @slow
 def test_a_recurrent_value_learner_follows_the_sign_in_a_maze():
     dqn = rl.dqn(systems.make("t-maze", corridor=2), 0.9, capacity=8000, batch_size=32, target_period=160)

@@ -24,6 +24,7 @@ def policy_values(mdp, policy, discount):
     return np.linalg.solve(matrix, mdp.dynamics.rewards.ravel()[rows])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "discount", "value"),
     [
@@ -177,7 +178,7 @@ def test_the_command_prints_and_writes_the_solution_under_its_names(tmp_path, ca
     model.write_text(MODEL, "utf-8")
     code, table, _ = command(capsys, model, "--discount", 0.5, "--out", out)
     assert code == 0
-    assert ["=1+1", "7.000000", "[b]go"] in [line.replace("│", " ").split() for line in table.splitlines()]
+    assert ["=1+1", "7", "[b]go"] in [line.replace("│", " ").split() for line in table.splitlines()]
     found = json.loads(command(capsys, model, "--discount", 0.5, "--json", "--out", out, "--set", "start=-2")[1])
     assert (found["state_names"], found["terminal"]) == (["=1+1", "-2", "usé"], ["usé"])
     assert (found["values"], found["policy"], found["start_value"]) == ([7, 6, 0], ["[b]go", "@wait", None], 6)

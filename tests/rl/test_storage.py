@@ -42,6 +42,7 @@ def same(first, second):
     assert (first.steps.tolist(), first.episodes.tolist()) == (second.steps.tolist(), second.episodes.tolist())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", DIAGRAMS)
 def test_fifty_steps_saved_and_loaded_and_fifty_more_are_a_hundred(name, tmp_path):
     rl.train(DIAGRAMS[name](), steps=50, seeds=[7, 2]).save(tmp_path / "runs" / "a")
@@ -165,6 +166,7 @@ rl.cli.main()
 """
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("blow", [signal.SIGINT, signal.SIGKILL])
 def test_a_stopped_command_resumes_to_the_result_of_an_unbroken_run(blow, cliff, tmp_path, capsys):
     arguments = ["run", "q-learning", "CliffWalking-v1", "--seeds", "3", "--steps", "8000000", "--out", str(tmp_path)]
@@ -182,6 +184,7 @@ def test_a_stopped_command_resumes_to_the_result_of_an_unbroken_run(blow, cliff,
     same(rl.load(tmp_path, rl.q_learning(cliff)), rl.train(rl.q_learning(cliff), steps=8_000_000, seeds=3))
 
 
+@pytest.mark.slow
 def test_seeds_sharded_over_devices_give_the_same_results(cliff, tmp_path):
     script = f"""
 import rl, systems

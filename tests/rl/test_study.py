@@ -38,6 +38,7 @@ def untrained(monkeypatch):
     monkeypatch.setattr(jobs, "outcomes", lambda *_: pytest.fail("training began"))
 
 
+@pytest.mark.slow
 def test_each_variant_scores_as_it_does_when_trained_alone(study, lake):
     run = rl.train(rl.expected_sarsa(lake, epsilon=0.5), episodes=1500, seeds=[4, 2, 9])
     np.testing.assert_array_equal(study.scores()[ODD], rl.evaluate(run).returns.mean(1))
@@ -165,6 +166,7 @@ def test_a_number_that_two_parts_have_needs_its_part(lake):
     assert (parts["first"].step_size, parts["second"].step_size) == (0.1, fading)
 
 
+@pytest.mark.slow
 def test_a_python_environment_runs_in_the_calling_thread(tmp_path):
     from concurrent.futures import Executor
 

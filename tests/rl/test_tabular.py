@@ -19,6 +19,7 @@ def recorded(diagram, steps):
     return program.record(program.init(3), steps, experience_and_tables)[1]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("learner", LEARNERS)
 @pytest.mark.parametrize("ending", [{"terminal": [5]}, {"terminal": [5], "time_limit": 4}], ids=["ends", "times out"])
 def test_each_update_is_the_textbooks(learner, ending):
@@ -58,6 +59,7 @@ def test_sarsa_takes_the_action_in_its_target(lake):
     assert kept[~going_on].mean() < 0.5, "a new episode draws its own first action"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("learner", LEARNERS)
 def test_no_transition_joins_two_episodes(learner):
     mdp = systems.make("FrozenLake-v1", max_episode_steps=5)

@@ -16,6 +16,7 @@ from tests.systems.test_mdp import random_arrays
 slow = pytest.mark.slow
 
 
+@pytest.mark.slow
 @slow
 @pytest.mark.parametrize("expected", [False, True], ids=["sampled", "expected"])
 def test_dyna_finds_the_optimal_values_of_the_dynamics_that_it_has_seen(expected):
@@ -92,6 +93,7 @@ def test_tiles_need_a_box(cliff):
         optics.compile(rl.sarsa(cliff).swap(values=rl.Tiles()))
 
 
+@pytest.mark.slow
 @slow
 @pytest.mark.parametrize("learner", [rl.monte_carlo, rl.dyna_q])
 def test_the_defaults_cross_the_lake(learner, lake):
@@ -108,6 +110,7 @@ SAVED = {
 }
 
 
+@pytest.mark.slow
 @slow
 @pytest.mark.parametrize("name", SAVED)
 def test_a_run_that_is_saved_and_loaded_goes_on_as_if_unbroken(name, tmp_path):

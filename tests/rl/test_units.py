@@ -52,6 +52,7 @@ SYSTEMS = dict.fromkeys(NAMES, finite) | {
 }
 
 
+@pytest.mark.slow
 @slow
 @pytest.mark.parametrize("name", NAMES)
 def test_rewards_in_any_units_give_the_same_policy(name):
@@ -75,6 +76,7 @@ def sign_game(origin, unit):
     )
 
 
+@pytest.mark.slow
 @slow
 @pytest.mark.parametrize("name", ["epsilon-greedy", "thompson", "linucb", "fitted-q", "dqn", "actor-critic", "ppo"])
 def test_observations_about_any_origin_in_any_units_give_the_best_policy(name):
@@ -85,6 +87,7 @@ def test_observations_about_any_origin_in_any_units_give_the_best_policy(name):
         assert earned > 0.97 * abs(z[:, 0]).mean(), (origin, unit)
 
 
+@pytest.mark.slow
 @slow
 @pytest.mark.parametrize(
     ("low", "high", "best"), [(5, np.inf, 6), (-np.inf, -300, -302), (1000, 1000.5, 1000.4), (-2e4, 6e4, 0), (3, 3, 3)]
@@ -96,6 +99,7 @@ def test_an_action_is_found_in_any_legal_box(low, high, best):
     assert abs(rl.train(rl.ppo(system), steps=30_000).controller()([0.0])[0] - best) < 0.1 * unit
 
 
+@pytest.mark.slow
 @slow
 @pytest.mark.parametrize("prize", [1e-4, 1e4])
 def test_dqn_finds_the_end_of_a_corridor_for_any_prize(prize):
@@ -112,6 +116,7 @@ def test_a_bandit_keeps_its_means_over_twenty_million_pulls():
     np.testing.assert_allclose(run.values[0, 0], [0.6, 0.7], atol=1.5e-3)
 
 
+@pytest.mark.slow
 @slow
 def test_a_regression_keeps_its_weights_and_its_covariance_over_forty_million_pulls():
     run = rl.train(rl.linucb(systems.LinearBandit([[0.7]], deviation=0.5), penalty=1), steps=4 * 10**7)
@@ -132,6 +137,7 @@ def test_a_long_target_period_counts_single_steps(cliff):
     assert run.memory("model/target").wait == 10**8 - 50
 
 
+@pytest.mark.slow
 @slow
 @pytest.mark.parametrize(
     "optimiser", [optax.inject_hyperparams(optax.adam), "rprop", "adam"], ids=["injected", "rprop", "adam"]
@@ -159,6 +165,7 @@ def test_the_values_of_an_optimiser_that_holds_a_key(cliff):
     assert run.values.shape == run.memory("update").parameters.shape == (2, 48, 4)
 
 
+@pytest.mark.slow
 @slow
 @pytest.mark.parametrize("planner", [rl.value_iteration, rl.q_value_iteration, rl.policy_evaluation, rl.fitted_q])
 def test_without_a_budget_a_planner_runs_until_it_has_settled(planner):

@@ -27,6 +27,7 @@ def played(system, act, steps):
     return jax.device_get(program.record(program.init(0), steps, step_taken)[1])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "system", "settings", "act"),
     [

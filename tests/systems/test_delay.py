@@ -131,6 +131,7 @@ def test_a_burn_in_continues_the_free_motion():
     )
 
 
+@pytest.mark.slow
 def test_time_stays_exact_over_a_million_steps_in_single_precision():
     """ẋ = 1 for the last 0.13 alone, which only a time that has not drifted can hit."""
     long = plant(drift=lambda t, x, past: jnp.where(t > 99_999.87, 1.0, 0.0), history=[0.0], horizon=1e5)
@@ -231,6 +232,7 @@ def test_feedback_is_sampled_held_and_clipped():
         simulate(plant, feedback=lambda y: [1, 2])
 
 
+@pytest.mark.slow
 def test_a_blow_up_under_feedback_is_reported_with_its_step():
     plant = DelaySystem(drift=lambda t, x, past: x**2, input_gain=1, delays=[], history=1, dt=0.1, horizon=3)
     assert simulate(plant, feedback=lambda x: 0).failed_at == simulate(plant).failed_at > 10

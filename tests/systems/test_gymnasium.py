@@ -52,6 +52,7 @@ def walker():
     return rl.q_learning(systems.from_gymnasium(TimeLimit(Walk(), 5)), discount=0.5, step_size=1.0, epsilon=1.0)
 
 
+@pytest.mark.slow
 def test_a_python_environment_gives_the_exact_values(walker):
     """Time runs out in most episodes, so this holds only if truncation bootstraps from the last observation."""
     run = rl.train(walker, steps=2000, seeds=2)
@@ -107,6 +108,7 @@ def test_an_observation_outside_the_space_is_refused(walker, monkeypatch):
         rl.train(walker, steps=10)
 
 
+@pytest.mark.slow
 def test_wrappers_take_effect():
     """Up and right are exchanged, rewards are doubled, and the observation is read from the environment."""
     cliff = gymnasium.make("CliffWalking-v1")
@@ -202,6 +204,7 @@ class Levers(gymnasium.Env):
         return self.reset()[0], float(action.sum()), True, False, {}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("where", "algorithm"),
     [
@@ -219,6 +222,7 @@ def test_a_masked_action_is_never_taken(where, algorithm):
         assert control(seen, mask).tolist() == [1 if env.broken == 2 else 2, 1]
 
 
+@pytest.mark.slow
 def test_q_learning_learns_blackjack():
     """Random play loses about 0.39 a hand, always sticking 0.18, and the best play 0.04."""
     run = rl.train(rl.q_learning(systems.make("Blackjack-v1"), step_size=0.1), steps=15_000)
@@ -244,6 +248,7 @@ def test_an_exported_plant_follows_the_delay_equation():
     assert env.action_space == spaces.Box(-2, 2, (1,))
 
 
+@pytest.mark.slow
 def test_an_environment_may_itself_use_jax_and_real_actions_keep_their_bounds():
     taken = []
     env = systems.to_gymnasium(systems.make("Pendulum-v1"))

@@ -49,6 +49,7 @@ def neuron(t, x, past):
     return [30 * (x[0] - x[0] ** 3 / 3 - x[1]), x[0] + 0.7 - 0.3 * past[0][0]]
 
 
+@pytest.mark.slow
 @slow
 @pytest.mark.parametrize(("drift", "start"), [(relaxation, [0.1, 0]), (neuron, [1, 0])])
 def test_a_plant_that_is_faster_on_its_cycle_than_at_its_start(drift, start):
@@ -67,6 +68,7 @@ def test_a_delay_of_zero_counts_towards_the_stiffness():
         assert run.cost == pytest.approx(1 / 120, rel=1e-3)
 
 
+@pytest.mark.slow
 @slow
 def test_a_plant_that_is_stiff_only_under_its_controls():
     """ẋ = 1 − u x and ẋ = u − x³ come to rest at 1 / u and at ∛u."""
@@ -76,12 +78,14 @@ def test_a_plant_that_is_stiff_only_under_its_controls():
     assert simulate(scalar(lambda t, x, past: -(x**3)), 8000.0).states[-1, 0] == pytest.approx(20)
 
 
+@pytest.mark.slow
 @slow
 def test_forcing_that_is_faster_than_the_step():
     for states in paths(scalar(lambda t, x, past: 120 * jnp.cos(120 * t))):
         np.testing.assert_allclose(states[:, 0], np.sin(12 * np.arange(41)), atol=2e-3)
 
 
+@pytest.mark.slow
 @slow
 @pytest.mark.parametrize(("speed", "stop"), [(1.0, 0.625), (0.0, 0.0)])
 def test_dry_friction_stops_a_mass_and_holds_it(speed, stop):
@@ -90,6 +94,7 @@ def test_dry_friction_stops_a_mass_and_holds_it(speed, stop):
     np.testing.assert_allclose(run.states[-1], [stop, 0], atol=2e-3)
 
 
+@pytest.mark.slow
 @slow
 @pytest.mark.parametrize(
     ("drift", "loop"),
@@ -144,6 +149,7 @@ def box(t, start, end):
     return jnp.where((t >= start) & (t < end), 1 / (end - start), 0)
 
 
+@pytest.mark.slow
 @slow
 @pytest.mark.parametrize(
     ("dose", "middle"),
@@ -161,6 +167,7 @@ def test_a_dose_arrives_whole_and_on_time(dose, middle):
         np.testing.assert_allclose(states[[20, 21, 29, 39], 0], [0, 1, 1, 1 - (2.9 - middle) / 2], atol=1e-3)
 
 
+@pytest.mark.slow
 @slow
 @pytest.mark.parametrize(
     "doses",
@@ -202,6 +209,7 @@ def test_increments_below_single_precision_add_up():
     assert (position.dtype, position[0]) == (jnp.float32, pytest.approx(np.exp(-0.02), rel=1e-6))
 
 
+@pytest.mark.slow
 @slow
 def test_single_precision_keeps_the_time_and_the_past_after_many_steps():
     """With 32 substeps, their count has passed 2³¹."""
@@ -223,6 +231,7 @@ def test_single_precision_keeps_the_time_and_the_past_after_many_steps():
     np.testing.assert_allclose(jax.jit(jax.jacrev(end))(controls)[0], 0.1, rtol=1e-4)
 
 
+@pytest.mark.slow
 @slow
 def test_a_long_forced_plant_runs_in_a_compiled_diagram():
     table = np.linspace(0, 2e4, 7)

@@ -30,6 +30,7 @@ def test_each_path_of_a_matrix_has_its_own_dead_time():
     np.testing.assert_allclose(found, [96, 0.5] + steps @ [0.1, -0.2], atol=1e-6)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "system",
     [

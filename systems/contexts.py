@@ -67,6 +67,7 @@ class Contextual(Simulator):
 
 class _AnyAction(NamedTuple):
     element: None = None
+    size: int = 0
 
 
 def is_interaction(part: Part) -> bool:

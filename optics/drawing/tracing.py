@@ -1,5 +1,6 @@
 """The types on the wires, from one step of the interpreter that is traced and never compiled or run."""
 
+import re
 from collections import Counter, defaultdict
 from typing import Any
 
@@ -51,4 +52,6 @@ def taps(diagram: Diagram) -> dict[Occurrence, Tap]:
         eqx.filter_eval_shape(one_step, tap(resolve(diagram)))
     except Exception:  # A picture is most wanted when the diagram is wrong. `optics.compile` says how.
         return {}
-    return dict(found)
+    # What a comb holds is drawn on the comb, and is run by the sides that hold the comb in turn.
+    shared = {(re.sub(r"([^/]+)/[^/]+/\1/", r"\1/", path), n): own for (path, n), own in found.items() if own.types}
+    return shared | found

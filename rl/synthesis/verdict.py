@@ -40,6 +40,8 @@ class Verdict:
         long_run_cost: the same over all 20 horizons.
     """
 
+    _remark = ""
+
     def __init__(self, plant: DelaySystem, run: Run) -> None:
         self._plant, self._trials, self.starts = plant, Trials(plant, run), STARTS
         self._push, follow = push(plant), self._trials.follow

@@ -30,8 +30,8 @@ def test_every_algorithm_is_drawn_whole_and_typed_with_no_overlap_and_no_needles
     assert overlaps(sheet) == []
     # The second player's policy must pass the first player's action to reach its agent.
     assert crossings(sheet) == (name == "independent-q-learning")
-    # Least squares finds an actor's step from the exploration, so nothing runs along the three wires of its loss.
-    assert len(texts(sheet, "forward")) == len(texts(sheet, "wire")) - 3 * (name == "ctac") > 0
+    # These fit an actor by least squares, so nothing runs along the three wires of its loss.
+    assert len(texts(sheet, "forward")) == len(texts(sheet, "wire")) - 3 * (name in ("ctac", "policy-search")) > 0
     boxes = {part.name.rpartition("/")[2] for _, part in walk(resolve(diagram)) if isinstance(part, Box)}
     assert boxes <= set(texts(sheet, "name"))
 

@@ -107,7 +107,8 @@ def judged(anatomy: Anatomy, trained: Snapshot) -> Judgement:
     plant: Any = anatomy.simulator
     lasting, bounds = not any(anatomy.offers("valid_steps")), plant.integrator.control_bounds
     compiled, steps = anatomy.with_policy((anatomy.agent, plant)), plant.time_limit * (HORIZONS if lasting else 1)
-    actuator, unit = plant.integrator.actuator, plant.aids.fence / 6
+    actuator, fence = plant.integrator.actuator, plant.aids.fence
+    unit = np.where(np.isfinite(fence), fence / 6, np.abs(plant.integrator.start).max() or 1.0)
     rest = np.clip(0.0, *bounds) if actuator is None else actuator.rest
 
     def trial(bounds: np.ndarray, spread: np.ndarray) -> Trial:

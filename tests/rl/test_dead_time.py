@@ -93,3 +93,10 @@ def test_a_controller_that_pays_only_in_the_long_run_says_so():
     result = rl.evaluate(rl.train(rl.value_gradient(plant)))
     assert result.costs.mean() > systems.simulate(plant).cost and not result.failures
     assert "for running on: over 20 horizons" in repr(result)
+
+
+@pytest.mark.slow
+def test_a_seed_is_judged_on_a_plant_without_a_fence():
+    for rate, failures in (-1.0, {}), (0.4, {0: 0}):
+        plant = lag(0.0, rate)
+        assert rl.train(rl.value_gradient(plant).swap(environment=plant.environment()), episodes=0).failures == failures

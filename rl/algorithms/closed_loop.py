@@ -81,8 +81,8 @@ class LoopDefaults:
         noise: float = 1.0,
         cost: float = 0.0,
     ) -> None:
-        self.plant, natural, turns = plant, scales(plant), plant.linearisation.turns
-        self.clock = None if turns is None else Cosines(float(plant.steps), min(8 + 2 * turns, 48))
+        self.plant, natural = plant, scales(plant)
+        self.clock = Cosines.of(plant)
         self.history, length = _history(plant, window), positive("foresight")(foresight) * _length(plant)
         self.width = self._width() if width is None else whole(width, "width", least=0)
         self.steps = plant.steps if self.clock else math.ceil(length / plant.dt - 1e-6)

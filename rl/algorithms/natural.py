@@ -72,8 +72,7 @@ class PlantDefaults:
         self.foresight = positive("foresight")(2 * plant.horizon if foresight is None else foresight)
         self.noise = positive("exploration")(exploration) * self.scales.noise
         self.spread = non_negative("spread")(spread) * self.scales.state
-        turns = plant.linearisation.turns
-        self.clock = None if turns is None else Cosines(float(plant.steps), min(8 + 2 * turns, 48))
+        self.clock = Cosines.of(plant)
 
     def signature(self, channels: int, duration: float = 1.0) -> Signature:
         within_budget = bisect_right(word_counts(channels, channels + 1, 4), FEATURE_BUDGET)

@@ -16,6 +16,7 @@ from rl.features.lenses import dot
 from rl.features.view import View, Views
 from rl.heads.networks import evenly
 from rl.heads.values import Approximator
+from systems.delay.system import DelaySystem
 from systems.spaces import Discrete, Spaces
 
 FEATURE_BUDGET = 350
@@ -30,6 +31,12 @@ class Cosines(eqx.Module):
 
     steps: float
     count: int = eqx.field(static=True)
+
+    @staticmethod
+    def of(plant: DelaySystem) -> "Cosines | None":
+        """Enough to follow the plant's changes with time, or None if it has none."""
+        turns = plant.linearisation.turns
+        return None if turns is None else Cosines(float(plant.steps), min(8 + 2 * turns, 48))
 
     def __call__(self, step: Any) -> Array:
         return jnp.cos(np.pi * np.arange(1, self.count + 1) * jnp.minimum(step / self.steps, 1))

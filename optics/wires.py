@@ -1,10 +1,13 @@
 """Wires: their names, their types, and the error for two that do not fit."""
 
 from collections.abc import Iterable, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import jax
 import numpy as np
+
+PyTree: TypeAlias = Any
+"""A nest of arrays whose structure the user chooses, such as parameters, a memory or a simulator's state."""
 
 Wires = tuple[str, ...]
 

@@ -106,6 +106,7 @@ from .losses import Loss as Loss
 from .losses import PolicyGradient as PolicyGradient
 from .losses import QuantileHuber as QuantileHuber
 from .losses import Squared as Squared
+from .losses import Surrogate as Surrogate
 from .memory.action_units import ActionUnits as ActionUnits
 from .memory.dataset import DataBatches as DataBatches
 from .memory.dataset import DataSweep as DataSweep
@@ -138,6 +139,7 @@ from .policies.bounded import Squashed as Squashed
 from .policies.control import Controls as Controls
 from .policies.control import DirectControl as DirectControl
 from .policies.control import ValueGradient as ValueGradient
+from .policies.distributions import Categorical as Categorical
 from .policies.feedback import ControlLaw as ControlLaw
 from .policies.feedback import Limiter as Limiter
 from .policies.greedy import EpsilonGreedy as EpsilonGreedy

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any, NamedTuple, Protocol, TypeVar
+from typing import NamedTuple, Protocol, TypeVar
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 
 from optics.batching import Axes
+from optics.wires import PyTree
 from optics.xla.indexing import read, write
 from systems.experience import Transition as Transition
 
@@ -31,6 +32,10 @@ class Pending(Protocol):
 class Examples(NamedTuple):
     """One example, or many along one axis, whose name is in `axes`.
 
+    >>> two = Examples(jnp.array([0, 1]), jnp.array([1, 1]), None, error=jnp.array([0.5, 2.0]), axes=Axes(("batch",)))
+    >>> two.each(lambda total, example: total + example.error, 0.0).item()
+    2.5
+
     Attributes:
         target: for the value of the action at the observation. Without one, the `error` stands as it is.
         error: the target, less what was predicted.
@@ -41,16 +46,16 @@ class Examples(NamedTuple):
         pending: the examples that this one stands for, if it ends a window.
     """
 
-    observation: Any
-    action: Any
-    target: Any
-    error: Any
-    weight: Any = None
-    last: Any = None
-    exploration: Any = None
-    advantage: Any = None
-    log_probability: Any = None
-    value: Any = None
+    observation: PyTree
+    action: PyTree
+    target: Array | None
+    error: Array
+    weight: PyTree = None
+    last: Array | None = None
+    exploration: PyTree = None
+    advantage: Array | None = None
+    log_probability: Array | None = None
+    value: Array | None = None
     pending: Pending | None = None
     axes: Axes = Axes()
 
@@ -74,7 +79,7 @@ class Examples(NamedTuple):
         def weighed(example: Examples) -> Examples:
             return example._replace(weight=most * jnp.asarray(1.0 if example.weight is None else example.weight))
 
-        def keep(carry: tuple[Array, Any], example: Examples) -> tuple[Array, Any]:
+        def keep(carry: tuple[Array, Examples], example: Examples) -> tuple[Array, Examples]:
             return carry[0] + 1, jax.tree.map(lambda rows, x: write(rows, carry[0], x), carry[1], weighed(example))
 
         kinds: list[Examples] = []
@@ -83,7 +88,7 @@ class Examples(NamedTuple):
         return self.each(keep, (jnp.int32(0), rows))[1]._replace(axes=Axes(("batch",)))
 
 
-def taken(values: Array, action: Any, like: Array) -> Array:
+def taken(values: Array | Callable[[Array], Array], action: Array, like: Array) -> Array:
     """The value of the action, or `values` themselves where they are not by action."""
     if callable(values):
         return values(action)

@@ -1,6 +1,6 @@
 """Losses: lenses from a head's output and an example to a number."""
 
-from typing import Any
+from abc import abstractmethod
 
 import equinox as eqx
 import jax
@@ -9,30 +9,40 @@ from jax import Array
 from jax.tree_util import Partial
 
 from optics import Box, Continuation, Diagram
-from optics.numbers import non_negative, positive
+from optics.numbers import Number, non_negative, positive
+from optics.wires import PyTree
 from rl.examples import Examples, taken
 from systems.masks import restricted
 from systems.sweep import Situation
 
 
 class Loss(Box):
-    """What a head minimises. A subclass defines `of`."""
+    """What a head minimises. A subclass defines `of`.
+
+    >>> class Absolute(Loss):
+    ...     def of(self, output, example):
+    ...         return abs(example.target - output[example.action])
+    >>> Absolute().get(jnp.array([0.0, 5.0]), Examples(None, action=1, target=3.0, error=-2.0)).item()
+    2.0
+    """
 
     role = "loss"
     dom, cod = ("output", "example"), ("loss",)
 
-    def of(self, output: Any, example: Examples) -> Array:
+    @abstractmethod
+    def of(self, output: PyTree, example: Examples) -> Array:
         """The loss of one example."""
-        raise NotImplementedError
 
-    def correction(self, output: Any, example: Examples) -> tuple[Any, Any]:
+    def correction(self, output: PyTree, example: Examples) -> tuple[Array | float, PyTree]:
         """Minus its gradient by the output, as a number and a direction."""
         return -1.0, jax.grad(self.of)(output, example)
 
-    def forward(self, output: Any, example: Examples) -> tuple[tuple[Any, Examples], Array]:
+    def forward(self, output: PyTree, example: Examples) -> tuple[tuple[PyTree, Examples], Array]:
         return (output, example), self.of(output, example)
 
-    def backward(self, residual: tuple[Any, Examples], weight: Array | None) -> tuple[tuple[Any, Any], None]:
+    def backward(
+        self, residual: tuple[PyTree, Examples], weight: Array | None
+    ) -> tuple[tuple[Array | float, PyTree], None]:
         error, slope = self.correction(*residual)
         return (error if weight is None else weight * error, slope), None
 
@@ -40,8 +50,9 @@ class Loss(Box):
 class ValueLoss(Loss):
     """A penalty on the error δ in the value of the action taken."""
 
+    @abstractmethod
     def penalty(self, error: Array) -> Array:
-        raise NotImplementedError
+        """Of each entry of δ."""
 
     def _slope(self, output: Array, example: Examples) -> Array:
         by_action = output.size != jnp.size(example.error)
@@ -57,7 +68,7 @@ class ValueLoss(Loss):
         prediction = (self._slope(output, example) * output).reshape(*jnp.shape(example.error), -1).sum(-1)
         return self.penalty(self._error(prediction, example)).sum()
 
-    def correction(self, output: Array, example: Examples) -> tuple[Any, Array]:
+    def correction(self, output: Array, example: Examples) -> tuple[Array | float, Array]:
         if output.ndim == 2 and jnp.ndim(example.error) == 1:  # Each quantile has an error of its own.
             return super().correction(output, example)
         error = (
@@ -69,19 +80,27 @@ class ValueLoss(Loss):
 
 
 class Squared(ValueLoss):
-    """½δ²"""
+    """½δ², where δ is the target less the value of the action taken.
+
+    >>> Squared().penalty(jnp.array([0.5, 3.0])).tolist()
+    [0.125, 4.5]
+    """
 
     def penalty(self, error: Array) -> Array:
         return error**2 / 2
 
 
 class Huber(ValueLoss):
-    """½δ² up to |δ| = `width`, and a straight line beyond (Huber, 1964)."""
+    """½δ² up to |δ| = `width`, and a straight line beyond (Huber, 1964).
 
-    width: Any = eqx.field(default=1.0, converter=positive("width"))
+    >>> Huber(1).penalty(jnp.array([0.5, 3.0])).tolist()
+    [0.125, 2.5]
+    """
+
+    width: Number = eqx.field(default=1.0, converter=positive("width"))
 
     def penalty(self, error: Array) -> Array:
-        near = jax.lax.stop_gradient(jnp.clip(error, -self.width, self.width))
+        near = jax.lax.stop_gradient(jnp.clip(error, -jnp.asarray(self.width), jnp.asarray(self.width)))
         return near * (error - near / 2)
 
 
@@ -97,7 +116,7 @@ class QuantileHuber(Squared):
     0.375
     """
 
-    width: Any = eqx.field(default=1.0, converter=non_negative("width"))
+    width: Number = eqx.field(default=1.0, converter=non_negative("width"))
 
     def of(self, output: Array, example: Examples) -> Array:
         if output.ndim != 2 or jnp.ndim(example.error) != 1:
@@ -108,31 +127,43 @@ class QuantileHuber(Squared):
         errors = example.target[:, None] - jax.lax.stop_gradient(predicted)
         levels = (jnp.arange(count) + 0.5) / count
         tilt = jnp.where(errors < 0, 1 - levels, levels)
-        slopes = jnp.clip(errors / jnp.maximum(self.width, 1e-30), -1, 1)
+        width = jnp.asarray(self.width)
+        slopes = jnp.clip(errors / jnp.maximum(width, 1e-30), -1, 1)
         # Written around its slopes, so that the gradient takes one pass over the pairs.
         pull = (tilt * slopes).mean(0) * (predicted - jax.lax.stop_gradient(predicted))
-        return (tilt * slopes * (errors - self.width * slopes / 2)).mean() - pull.mean()
+        return (tilt * slopes * (errors - width * slopes / 2)).mean() - pull.mean()
 
 
-def _answer(output: Any, situation: Situation) -> Any:
+def _answer(output: PyTree, situation: Situation) -> PyTree:
     return restricted(output, situation.observation)
 
 
 class PolicyLoss(Loss):
-    """−surrogate − entropy_bonus × entropy. Where one update serves both, the critic's loss counts `value_weight`.
+    """An actor's loss. Where one update serves both, the critic's loss counts `value_weight`.
 
     The actor that holds it fills in `policy`, the box that makes a policy of the output.
     """
 
-    entropy_bonus: Any = eqx.field(default=0.0, kw_only=True, converter=non_negative("entropy_bonus"))
-    value_weight: Any = eqx.field(default=1.0, kw_only=True, converter=non_negative("value_weight"))
+    entropy_bonus: Number = eqx.field(default=0.0, kw_only=True, converter=non_negative("entropy_bonus"))
+    value_weight: Number = eqx.field(default=1.0, kw_only=True, converter=non_negative("value_weight"))
     policy: Diagram | None = eqx.field(default=None, kw_only=True)
 
+
+class Surrogate(PolicyLoss):
+    """−surrogate − entropy_bonus × entropy, for an actor that learns from its own actions.
+
+    >>> class Unclipped(Surrogate):
+    ...     def surrogate(self, log_ratio, advantage):
+    ...         return jnp.exp(log_ratio) * advantage
+    >>> Unclipped(entropy_bonus=0.01).surrogate(jnp.zeros(()), 2.0).item()
+    2.0
+    """
+
+    @abstractmethod
     def surrogate(self, log_ratio: Array, advantage: Array) -> Array:
         """What the actor maximises, given log π(a | s) − log π_old(a | s)."""
-        raise NotImplementedError
 
-    def of(self, output: Any, example: Examples) -> Array:
+    def of(self, output: PyTree, example: Examples) -> Array:
         assert self.policy is not None
         distribution = self.policy.get(Continuation(Partial(_answer, output)))(example.observation)
         now, old = distribution.log_probability(example.action), example.log_probability
@@ -141,18 +172,26 @@ class PolicyLoss(Loss):
         return -gain - self.entropy_bonus * distribution.entropy
 
 
-class PolicyGradient(PolicyLoss):
-    """The surrogate A·log π(a | s), whose gradient is the policy gradient (Williams, 1992)."""
+class PolicyGradient(Surrogate):
+    """The surrogate A·log π(a | s), whose gradient is the policy gradient (Williams, 1992).
+
+    >>> jax.grad(PolicyGradient().surrogate)(0.0, 3.0).item()
+    3.0
+    """
 
     def surrogate(self, log_ratio: Array, advantage: Array) -> Array:
         return advantage * log_ratio
 
 
-class Clipped(PolicyLoss):
-    """PPO's surrogate min(ρA, clip(ρ, 1 − clip, 1 + clip)·A), where ρ = π / π_old (Schulman and others, 2017)."""
+class Clipped(Surrogate):
+    """PPO's surrogate min(ρA, clip(ρ, 1 − clip, 1 + clip)·A), where ρ = π / π_old (Schulman and others, 2017).
 
-    clip: Any = eqx.field(default=0.2, converter=non_negative("clip"))
+    >>> Clipped(0.25).surrogate(jnp.log(2.0), advantage=4.0).item()
+    5.0
+    """
+
+    clip: Number = eqx.field(default=0.2, converter=non_negative("clip"))
 
     def surrogate(self, log_ratio: Array, advantage: Array) -> Array:
-        ratio = jnp.exp(log_ratio)
-        return jnp.minimum(ratio * advantage, jnp.clip(ratio, 1 - self.clip, 1 + self.clip) * advantage)
+        ratio, clip = jnp.exp(log_ratio), jnp.asarray(self.clip)
+        return jnp.minimum(ratio * advantage, jnp.clip(ratio, 1 - clip, 1 + clip) * advantage)

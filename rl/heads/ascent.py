@@ -10,7 +10,7 @@ from jax import Array
 from optics import Continuation, Diagram
 from optics.numbers import non_negative, optional
 from rl.examples import Examples
-from rl.losses import PolicyLoss
+from rl.losses import PolicyLoss, Surrogate
 from systems.arguments import real
 from systems.sweep import Situation
 
@@ -80,7 +80,7 @@ class DeterministicGradient(Ascent):
         return self.cloning * jnp.mean((distribution.mode - example.action) ** 2) - value / (self.size + 1e-8)
 
 
-class Cloning(PolicyLoss):
+class Cloning(Surrogate):
     """−log π(a | s), whatever came of the action (Pomerleau, 1988). See `behaviour_cloning`."""
 
     def surrogate(self, log_ratio: Array, advantage: Array) -> Array:

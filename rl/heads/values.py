@@ -4,14 +4,16 @@ An approximator is a lens (parameters ⊗ observation) → value whose backward 
 derivative. It answers an environment's `Spaces` with its initial parameters.
 """
 
+from abc import abstractmethod
 from collections.abc import Callable
-from typing import Any
 
 import equinox as eqx
 import jax.numpy as jnp
 from jax import Array
+from jax.typing import ArrayLike
 
 from optics import Box, Diagram, Schedule
+from optics.wires import PyTree
 from optics.xla.indexing import read
 from rl.objective import Row
 from systems.masks import bare, restricted
@@ -35,20 +37,30 @@ class Approximator(Box):
 
     If its values are `features @ parameters`, it may give those features, or the index of the only one that is 1,
     as `regressors(parameters, observation)`. `Newton` then fits it exactly.
+
+    >>> class Shared(Approximator):  # the same action values in every state
+    ...     def parameters(self, spaces, key):
+    ...         return jnp.zeros(spaces.action.size)
+    ...     def forward(self, parameters, observation):
+    ...         return None, parameters
+    ...     def backward(self, residual, slope):
+    ...         return slope, None
+    >>> Values(Shared(), jnp.array([1.0, 2.0])).of(7).tolist()
+    [1.0, 2.0]
     """
 
     role = "values"
     dom, cod = ("parameters", "observation"), ("value",)
 
-    def parameters(self, spaces: Spaces, key: Array) -> Any:
+    @abstractmethod
+    def parameters(self, spaces: Spaces, key: Array) -> PyTree:
         """The parameters before any learning."""
-        raise NotImplementedError
 
-    def request(self, spaces: Spaces) -> tuple[Callable[[Array], Any], None]:
+    def request(self, spaces: Spaces) -> tuple[Callable[[Array], PyTree], None]:
         return lambda key: self.parameters(spaces, key), None
 
 
-def action_values(values: Diagram, observation: Any) -> Array:
+def action_values(values: Diagram, observation: PyTree) -> Array:
     """What a policy on finite actions acts by. Of quantiles, that is their mean."""
     found = values(Situation(observation))
     if not jnp.ndim(found):
@@ -56,7 +68,7 @@ def action_values(values: Diagram, observation: Any) -> Array:
     return found.mean(0) if are_quantiles(found, observation) else found
 
 
-def are_quantiles(values: Array, observation: Any) -> bool:
+def are_quantiles(values: Array, observation: PyTree) -> bool:
     """Whether the values of one observation are shaped (quantiles, actions)."""
     return observation is not EVERY and jnp.ndim(values) == 2
 
@@ -72,9 +84,15 @@ def value_shape(spaces: Spaces, per_action: bool) -> tuple[int, ...]:
 
 
 class Table(Approximator):
-    """A value for each state and action, or with `per_action=False` for each state."""
+    """A value for each state and action, or with `per_action=False` for each state.
 
-    initial: Any = eqx.field(default=0.0, converter=lambda x: x if isinstance(x, Schedule) else x * 1.0)
+    >>> Table().get(jnp.array([[1.0, 2.0], [3.0, 4.0]]), 1).tolist()
+    [3.0, 4.0]
+    """
+
+    initial: ArrayLike | Schedule = eqx.field(
+        default=0.0, converter=lambda x: x if isinstance(x, Schedule) else x * 1.0
+    )
     per_action: bool = eqx.field(static=True, default=True)
     tabular = True
 
@@ -91,13 +109,13 @@ class Table(Approximator):
         shape = (spaces.observation.size, *value_shape(spaces, self.per_action))
         return jnp.broadcast_to(jnp.asarray(self.initial, float), shape)
 
-    def forward(self, table: Array, observation: Any) -> tuple[Any, Array]:
+    def forward(self, table: Array, observation: Array) -> tuple[Array, Array]:
         return observation, table if observation is EVERY else read(table, observation)
 
-    def backward(self, observation: Any, slope: Array) -> tuple[Row, None]:
+    def backward(self, observation: Array, slope: Array) -> tuple[Row, None]:
         return Row(observation, slope), None
 
-    def regressors(self, table: Array, observation: Any) -> Array:
+    def regressors(self, table: Array, observation: Array) -> Array:
         return observation
 
 
@@ -105,11 +123,18 @@ class Values(Box):
     """The continuation that answers a situation with its value, or its actions' values.
 
     An action that the situation rules out is worth −1e30. The approximator never sees a mask.
+
+    >>> Values(Table(), jnp.array([[1.0, 2.0], [3.0, 4.0]])).of(1).tolist()
+    [3.0, 4.0]
     """
 
     approximator: Diagram
-    parameters: Any
+    parameters: PyTree
     dom, cod = ("situation",), ()
+
+    def of(self, observation: PyTree) -> Array:
+        """The observation's value, or one for each action."""
+        return self(Situation(observation))
 
     def forward(self, situation: Situation) -> tuple[Situation, None]:
         return situation, None

@@ -10,7 +10,7 @@ from jax import Array
 from optics.numbers import optional
 from rl.memory.box import ExperienceBox
 from rl.policies.bounded import unit_box
-from rl.policies.distributions import Distribution
+from rl.policies.distributions import Bounded, Distribution
 from rl.policies.policy import Policy
 from systems.arguments import vector
 from systems.experience import Transition
@@ -28,8 +28,10 @@ class Range(NamedTuple):
         return (2 * action - (self.low + self.high)) / jnp.where(self.high > self.low, self.high - self.low, 1)
 
 
-class Stretched(Distribution):
-    unit: Any
+class Stretched(Bounded):
+    """Its density and its entropy are in the model's units, which are those of `SoftGradient`'s aim."""
+
+    unit: Distribution
     range: Range
 
     def sample(self, noise: Array) -> Array:
@@ -38,9 +40,11 @@ class Stretched(Distribution):
     def bounded(self, action: Array) -> Array:
         return jnp.clip(action, *self.range)
 
+    def log_probability(self, action: Array) -> Array:
+        return self.unit.log_probability(self.range.inner(action))
+
     @property
     def entropy(self) -> Array:
-        """In the model's units, which are those of `SoftGradient`'s aim."""
         return self.unit.entropy
 
     @property

@@ -16,7 +16,7 @@ from rl.heads.values import Approximator, Table, Values
 from rl.objective import Row
 from rl.policies.distributions import NearlyGreedy
 from rl.policies.policy import Policy
-from rl.targets.bellman import Choice, ExpectedStep
+from rl.targets.bellman import ChoiceBox, ExpectedStep
 from rl.wires import VALUES
 from systems.spaces import Spaces
 from systems.sweep import EVERY, Situation
@@ -56,7 +56,7 @@ class Count(Schedule):
         return step
 
 
-class Followed(Choice):
+class Followed(ChoiceBox):
     """Q(s, a) for one action that the policy likes best. Under a greedy policy, this is `Expectation`.
 
     The action goes forward, so an expected step that follows works on that action alone. Actions take turns

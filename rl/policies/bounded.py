@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from abc import abstractmethod
 from typing import Any, ClassVar
 
 import equinox as eqx
@@ -14,8 +15,9 @@ from jax import Array
 from optics import Diagram
 from optics.numbers import non_negative, positive
 from optics.part import replace
+from optics.wires import PyTree
 from optics.xla.sums import total
-from rl.policies.distributions import DiagonalNormal, Distribution
+from rl.policies.distributions import Bounded, DiagonalNormal
 from rl.policies.policy import Policy, PolicyBox
 from systems.spaces import Continuous, Spaces
 from systems.sweep import Situation
@@ -24,7 +26,7 @@ LOG_DEVIATIONS = -10.0, 2.0
 """The range that an actor's output is clipped to."""
 
 
-class Within(Distribution):
+class Within(Bounded):
     """A function of a normal `inner` draw, with values from −1 to 1."""
 
     inner: DiagonalNormal
@@ -50,7 +52,7 @@ class TanhNormal(Within):
     def draw(self, normal: Array) -> tuple[Array, Array]:
         """An action and its log density, which stays exact where tanh rounds to ±1."""
         x = self.inner.sample(normal)
-        return jnp.tanh(x), -total(normal**2 / 2 + self.inner.log_deviation + math.log(math.tau) / 2 + _log_slope(x))
+        return jnp.tanh(x), -total(normal**2 / 2 + self.inner.spread + math.log(math.tau) / 2 + _log_slope(x))
 
     def log_probability(self, action: Array) -> Array:
         return self.inner.log_probability(jnp.arctanh(action)) - total(jnp.log1p(-(action**2)))
@@ -59,7 +61,7 @@ class TanhNormal(Within):
     def entropy(self) -> Array:
         """By Gauss–Hermite quadrature."""
         nodes, weights = np.polynomial.hermite_e.hermegauss(32)
-        x = self.inner.mean + jnp.exp(self.inner.log_deviation) * nodes[:, None]
+        x = self.inner.mean + jnp.exp(self.inner.spread) * nodes[:, None]
         return self.inner.entropy + (weights / weights.sum()) @ _log_slope(x).sum(1)
 
     @property
@@ -68,20 +70,29 @@ class TanhNormal(Within):
 
 
 class ClippedNormal(Within):
+    """Its density and its entropy are those of the draw, before that is clipped."""
+
     def sample(self, normal: Array) -> Array:
         return jnp.clip(self.inner.sample(normal), -1, 1)
+
+    def log_probability(self, action: Array) -> Array:
+        return self.inner.log_probability(action)
+
+    @property
+    def entropy(self) -> Array:
+        return self.inner.entropy
 
     @property
     def mode(self) -> Array:
         return self.inner.mean
 
 
-class UnitPolicy(Policy):
+class UnitPolicy(Policy[Within]):
     outputs: Diagram
     box: UnitBox
     exploring: bool = eqx.field(static=True, default=True)
 
-    def __call__(self, observation: Any) -> Within:
+    def __call__(self, observation: PyTree) -> Within:
         distribution = self.box.distribution(self.outputs(Situation(observation)))
         return distribution if self.exploring else distribution.certain()
 
@@ -97,8 +108,9 @@ class UnitBox(PolicyBox):
     def own(self) -> Array | None:
         return None
 
-    def distribution(self, outputs: Any) -> Within:
-        raise NotImplementedError
+    @abstractmethod
+    def distribution(self, outputs: PyTree) -> Within:
+        """That of an actor's outputs."""
 
     def request(self, spaces: Spaces | None) -> Spaces | None:
         if spaces is not None and spaces.action != unit_box(spaces.action.size):

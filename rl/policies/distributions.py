@@ -5,7 +5,8 @@ from __future__ import annotations
 import functools
 import itertools
 import math
-from typing import TYPE_CHECKING, Any
+from abc import abstractmethod
+from typing import TYPE_CHECKING
 
 import equinox as eqx
 import jax
@@ -23,19 +24,31 @@ RULED_OUT = UNAVAILABLE / 2
 class Distribution(eqx.Module):
     """What a policy gives at an observation."""
 
-    def sample(self, noise: Array) -> Array:
-        raise NotImplementedError
+    @abstractmethod
+    def sample(self, noise: Array, /) -> Array:
+        """An action, given the agent's noise: one uniform number on finite actions, and a normal one for each real."""
 
+    @abstractmethod
     def log_probability(self, action: Array) -> Array:
-        raise NotImplementedError
+        """log π(a | s)"""
 
     @property
+    @abstractmethod
     def entropy(self) -> Array:
-        raise NotImplementedError
+        """−E log π(a | s)"""
 
     @property
+    @abstractmethod
     def mode(self) -> Array:
-        raise NotImplementedError
+        """The likeliest action."""
+
+
+class Bounded(Distribution):
+    """One over real actions that have bounds."""
+
+    @abstractmethod
+    def bounded(self, action: Array) -> Array:
+        """The nearest action within them."""
 
 
 class Finite(Distribution):
@@ -71,7 +84,12 @@ class Finite(Distribution):
 
 
 class Categorical(Finite):
-    """Each action with its own probability."""
+    """Each of finitely many actions with its own probability.
+
+    >>> coin = Categorical(jnp.array([0.25, 0.75]))
+    >>> coin.sample(jnp.array(0.2)).item(), coin.mode.item()
+    (0, 1)
+    """
 
     probabilities: Array
 
@@ -99,7 +117,7 @@ class NearlyGreedy(Finite):
     """
 
     values: Array
-    epsilon: Any
+    epsilon: Array | float
     masked: bool = eqx.field(static=True, default=True)
     """Whether any action might be unavailable."""
 
@@ -148,7 +166,14 @@ class DiagonalNormal(Distribution):
     """Without a deviation, the mean is certain."""
 
     mean: Array
-    log_deviation: Any
+    log_deviation: Array | None
+
+    @property
+    def spread(self) -> Array:
+        """The log deviation, for whatever needs a density."""
+        if self.log_deviation is None:
+            raise TypeError("a policy that does not explore has no density; use rl.Gaussian or rl.Squashed")
+        return self.log_deviation
 
     def sample(self, normal: Array) -> Array:
         if self.log_deviation is None:
@@ -158,12 +183,12 @@ class DiagonalNormal(Distribution):
         return self.mean + jnp.exp(self.log_deviation) * normal
 
     def log_probability(self, action: Array) -> Array:
-        distance = (action - self.mean) * jnp.exp(-self.log_deviation)
-        return -sums.total(distance**2 / 2 + self.log_deviation + math.log(math.tau) / 2)
+        distance = (action - self.mean) * jnp.exp(-self.spread)
+        return -sums.total(distance**2 / 2 + self.spread + math.log(math.tau) / 2)
 
     @property
     def entropy(self) -> Array:
-        return sums.total(self.log_deviation + math.log(math.tau * math.e) / 2)
+        return sums.total(self.spread + math.log(math.tau * math.e) / 2)
 
     @property
     def mode(self) -> Array:

@@ -13,7 +13,7 @@ from optics import Diagram, Schedule
 from optics.numbers import Number, positive
 from optics.part import replace
 from rl.heads.values import action_values
-from rl.policies.distributions import RULED_OUT, Boltzmann, DiagonalNormal
+from rl.policies.distributions import RULED_OUT, Boltzmann, Bounded, DiagonalNormal
 from rl.policies.greedy import GreedyPolicy
 from rl.policies.policy import Policy, PolicyBox
 from systems.arguments import vector
@@ -60,7 +60,7 @@ class Spread(eqx.Module):
     space: Continuous = eqx.field(static=True)
 
 
-class BoundedNormal(DiagonalNormal):
+class BoundedNormal(DiagonalNormal, Bounded):
     space: Continuous = eqx.field(static=True)
 
     def bounded(self, action: Array) -> Array:

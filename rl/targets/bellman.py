@@ -4,6 +4,7 @@ Forward, they follow the system: from a situation to where it leads. Backward, t
 from there to here. `optic >> values` is therefore the Bellman operator applied to `values`.
 """
 
+from abc import abstractmethod
 from typing import Any, Protocol
 
 import equinox as eqx
@@ -13,8 +14,10 @@ from jax import Array
 
 from optics import Box, Diagram, identity
 from optics.numbers import fraction
+from optics.wires import PyTree
 from optics.xla.indexing import largest, read, total
 from rl.heads.values import are_quantiles
+from rl.policies.distributions import Finite
 from rl.policies.policy import Policy
 from rl.wires import SITUATION
 from systems.environment import Feedback
@@ -92,22 +95,32 @@ class ExpectedStep(Box):
         return jax.lax.cond(jnp.isnan(values[0]), lambda: dynamics.rewards + values[0], sweep)[index]
 
 
-class Choice(Box):
-    """How a situation's value follows from the values of its actions.
-
-    (policy ⊗ situation, value) → (the situation with its action open, a value for each action)
-    """
+class ChoiceBox(Box):
+    """A box with the wires of a `Choice`, and a backward pass of its own."""
 
     role = "choice"
     dom, cod = ("policy", SITUATION), (SITUATION,)
     accepts = (None, Situation)
 
-    def choose(self, values: Array, policy: Policy, situation: Situation) -> Array:
-        """Reduce the last axis of `values`."""
-        raise NotImplementedError
-
-    def forward(self, policy: Policy, situation: Situation) -> tuple[tuple[Policy, Situation], Situation]:
+    def forward(self, policy: Policy, situation: Situation) -> tuple[PyTree, Situation]:
         return (policy, situation), Situation(situation.observation)
+
+
+class Choice(ChoiceBox):
+    """How a situation's value follows from the values of its actions. A subclass defines `choose`.
+
+    (policy ⊗ situation, value) → (the situation with its action open, a value for each action)
+
+    >>> class Worst(Choice):
+    ...     def choose(self, values, policy, situation):
+    ...         return values.min(-1)
+    >>> Worst().choose(jnp.array([1.0, 3.0]), None, Situation(0)).item()
+    1.0
+    """
+
+    @abstractmethod
+    def choose(self, values: Array, policy: Policy[Finite], situation: Situation) -> Array:
+        """Reduce the last axis of `values`."""
 
     def backward(self, residual: tuple[Policy, Situation], values: Array) -> tuple[None, Array]:
         if not jnp.ndim(values):

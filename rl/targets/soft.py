@@ -64,9 +64,12 @@ class Smoothed(Choice):
     clip: Any = eqx.field(default=0.5, converter=non_negative("clip"))
     noise: Any = eqx.field(default_factory=lambda: Uniform((2,)), kw_only=True)
 
+    def choose(self, values: Array, policy: Policy, situation: Situation) -> Array:
+        raise TypeError("rl.Smoothed is for real actions; on finite ones, use rl.Max")
+
     def backward(self, residual: tuple[Policy, Situation], values: Any) -> tuple[None, Array]:
         if not isinstance(values, ByAction):
-            raise TypeError("rl.Smoothed is for real actions; on finite ones, use rl.Max")
+            return super().backward(residual, values)
         best = values.best()
         stray = jnp.clip(self.deviation * normal(self.noise, best.shape), -self.clip, self.clip)
         return None, values(jnp.clip(best + stray, -1, 1))

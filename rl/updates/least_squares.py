@@ -83,7 +83,8 @@ class Linearise(Box):
                 "rl.LeastSquares makes its own batches, of single steps of values or of ctac; use rl.Newton for "
                 "values in a batch, and rl.Optimiser for an actor"
             )
-        step = Linearised(*linearised(critic), 1.0 if example.weight is None else example.weight, example.last)
+        weight = 1.0 if example.weight is None else example.weight
+        step = Linearised(*linearised(critic), weight, jnp.asarray(example.last))
         if actor is None:
             return step
         controls, pull_back = actor.head.split(actor.parameters, example.observation)

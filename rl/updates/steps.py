@@ -1,17 +1,19 @@
 """The update, and those that take a step at a time."""
 
-from collections.abc import Callable
-from typing import Any
+from abc import abstractmethod
 
 import equinox as eqx
 import jax
+import jax.numpy as jnp
 from jax import Array
 
 from optics import Stateful
-from optics.numbers import non_negative
+from optics.numbers import Number, non_negative
+from optics.wires import PyTree
 from rl.examples import Examples
 from rl.heads.actor import ActorAndCritic, apart
 from rl.heads.beliefs import Evidence, Pull
+from rl.heads.head import Start
 from rl.objective import Correction, Objective, moved
 from rl.wires import PARAMETERS
 
@@ -21,49 +23,66 @@ class Update(Stateful):
 
     A subclass defines `backward(memory, objective)`, which gives (new memory, None). One that remembers
     more than the parameters also defines `initial` and `parameters`.
+
+    >>> import rl, systems
+    >>> class SignDescent(Update):
+    ...     def backward(self, parameters, objective):
+    ...         return moved(parameters, -0.01, jax.tree.map(jnp.sign, objective.gradient())), None
+    >>> rl.q_learning(systems.make("random-walk")).swap(update=SignDescent())
+    update >> model >> environment(agent)
     """
 
     role = "update"
     dom, cod = (), (PARAMETERS,)
 
-    def initial(self, key: Array, parameters: Callable[[Array], Any]) -> Any:
+    def initial(self, key: Array, parameters: Start) -> PyTree:
         """The first memory. `parameters(key)` gives the parameters that the model starts from."""
         return parameters(key)
 
-    def parameters(self, memory: Any) -> Any:
+    def parameters(self, memory: PyTree) -> PyTree:
         """The parameters within the memory."""
         return memory
 
-    def forward(self, memory: Any) -> tuple[Any, Any]:
+    def forward(self, memory: PyTree) -> tuple[PyTree, PyTree]:
         return memory, self.parameters(memory)
 
+    @abstractmethod
+    def backward(self, memory: PyTree, objective: Objective, /) -> tuple[PyTree, None]:
+        """The next memory, and None."""
 
-def differentiable(parameters: Any) -> Any:
+
+def differentiable(parameters: PyTree) -> PyTree:
     """The parameters, unless they hold a belief."""
     if any(isinstance(x, Evidence) for x in jax.tree.leaves(parameters, is_leaf=lambda x: isinstance(x, Evidence))):
         raise TypeError("rl.Averages and rl.Ridge keep their own evidence, so their update is rl.Revise")
     return parameters
 
 
-def _stepped(objective: Objective, size: Any) -> Any:
-    def apply(parameters: Any, correction: Correction) -> Any:
-        return moved(parameters, size * correction.error, correction.direction)
+def _stepped(objective: Objective, size: Number) -> PyTree:
+    def apply(parameters: PyTree, correction: Correction) -> PyTree:
+        return moved(parameters, jnp.asarray(size) * correction.error, correction.direction)
 
     return objective.fold(apply, differentiable(objective.parameters))
 
 
 class StepSize(Update):
-    """θ ← θ + α·δ·∇θ. On a table, this is Q ← Q + α·(target − Q). On a batch it takes the mean of those changes."""
+    """θ ← θ + α·δ·∇θ. On a table, this is Q ← Q + α·(target − Q). On a batch it takes the mean of those changes.
 
-    step_size: Any = eqx.field(converter=non_negative("step_size"))
+    >>> import rl
+    >>> table, example = jnp.zeros((1, 2)), Examples(observation=0, action=1, target=None, error=jnp.array(8.0))
+    >>> StepSize(0.25).backward(table, Objective(rl.Table(), table, example, rl.Squared()))[0].tolist()
+    [[0.0, 2.0]]
+    """
+
+    step_size: Number = eqx.field(converter=non_negative("step_size"))
     accepts_back = (Objective,)
 
     @property
-    def relaxation(self) -> Any:
+    def relaxation(self) -> Number:
         """The share of the way to its targets that a sweep goes. An update that has one lets a planner settle."""
         return self.step_size
 
-    def backward(self, _: Any, objective: Objective) -> tuple[Any, None]:
+    def backward(self, _: PyTree, objective: Objective) -> tuple[PyTree, None]:
         return _stepped(objective, self.step_size), None
 
 
@@ -71,23 +90,34 @@ class GradientStep(StepSize):
     """`StepSize`, with another size for an actor. On a plant these are Doya's updates (2000).
 
     w ← w + η·δ·∇V for the critic, and w ← w + η·δ·(n / σ)·∇u for the actor.
+
+    >>> import rl, systems
+    >>> rl.actor_critic(systems.make("CartPole-v1")).swap(update=GradientStep(0.01, actor_step_size=0.001))
+    update >> model >> units >> Unroll(Copies(environment(agent), 8), 8)
     """
 
-    step_size: Any = eqx.field(default=0.001, converter=non_negative("step_size"))
-    actor_step_size: Any = eqx.field(default=0.01, converter=non_negative("actor_step_size"))
+    step_size: Number = eqx.field(default=0.001, converter=non_negative("step_size"))
+    actor_step_size: Number = eqx.field(default=0.01, converter=non_negative("actor_step_size"))
 
-    def backward(self, _: Any, objective: Objective) -> tuple[Any, None]:
+    def backward(self, _: PyTree, objective: Objective) -> tuple[PyTree, None]:
         critic, actor = apart(objective)
         values = _stepped(critic, self.step_size)
         return values if actor is None else ActorAndCritic(values, *_stepped(actor, self.actor_step_size)), None
 
 
 class Revise(Update):
-    """The exact update of a belief. It emits the evidence along with the means, and a run reports the means."""
+    """The exact update of a belief. It emits the evidence along with the means, and a run reports the means.
+
+    For `Averages` that is Q ← Q + (r − Q) / n, and for `Ridge` a step of recursive least squares.
+
+    >>> import rl, systems
+    >>> rl.q_learning(systems.make("ten-armed-testbed")).swap(values=rl.Averages(), choice=rl.Zero(), update=Revise())
+    update >> model >> environment(agent)
+    """
 
     accepts_back = (Objective,)
 
-    def initial(self, key: Array, parameters: Callable[[Array], Any]) -> Evidence:
+    def initial(self, key: Array, parameters: Start) -> Evidence:
         if not isinstance(belief := parameters(key), Evidence):
             raise TypeError("only rl.Averages() and rl.Ridge() can be revised; for other values, use rl.StepSize")
         return belief

@@ -99,6 +99,9 @@ class Soft(Policy):
     def __call__(self, observation):
         return Categorical(jax.nn.softmax(self.values(Situation(observation))))
 
+    def greedy(self):
+        return self
+
 
 class SoftBox(PolicyBox):
     def forward(self, values):

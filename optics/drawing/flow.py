@@ -9,9 +9,9 @@ from typing import NamedTuple
 
 from rich.cells import cell_len
 
+from optics.drawing.labels import NOTHING
 from optics.drawing.marks import Block, Mark, Point, label
 from optics.drawing.scene import Wire
-from optics.drawing.words import NOTHING
 from optics.wording import printable
 
 Ports = dict[Wire, Point]

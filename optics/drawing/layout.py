@@ -13,9 +13,9 @@ from rich.cells import cell_len
 
 from optics.drawing.difference import differs
 from optics.drawing.flow import Elastic, Flow, Ports
+from optics.drawing.labels import short_value
 from optics.drawing.marks import Block, Mark, label, rectangle
 from optics.drawing.scene import Node, Wire
-from optics.drawing.words import short_value
 from optics.wording import printable
 
 SHELF = 72

@@ -17,8 +17,7 @@ import jax
 from optics.batching import Batch, Stride
 from optics.context import Comb, Filled, Nested
 from optics.diagram import Box, Diagram, Group, Parallel, Permutation, Sequential
-from optics.drawing.tracing import Occurrence, Tap, taps
-from optics.drawing.words import is_number
+from optics.drawing.labels import Occurrence, Types, is_number, wire_types
 from optics.interpreter.fold import share
 from optics.iteration import Stateful
 from optics.optic import Lens
@@ -80,7 +79,7 @@ class Node:
 def scene(part: Part) -> Node:
     """The nodes of a diagram, a `Para` or a comb."""
     if isinstance(part, Diagram | Para):
-        return _Fold(taps(part.optic if isinstance(part, Para) else part)).whole(part, "")
+        return _Fold(wire_types(part.optic if isinstance(part, Para) else part)).whole(part, "")
     if not isinstance(part, Comb) or not _two_sided(part):
         return _Fold({}).whole(part, "")
     before, after, residuals = part.sides()
@@ -143,8 +142,8 @@ def _within(part: Part) -> set[int]:
 
 
 class _Fold:
-    def __init__(self, taps: dict[Occurrence, Tap]) -> None:
-        self.taps = taps
+    def __init__(self, types: dict[Occurrence, Types]) -> None:
+        self.types = types
         self.earlier: Counter[str] = Counter()
         self.shown: set[int] = set()
         """Parts that a comb and its sides share. They are drawn once, and not again wherever they are held."""
@@ -216,8 +215,8 @@ class _Fold:
         self.describe(node, box, path, path)
         for wire, name in zip(inputs, box.dom, strict=False):
             wire.name = name if wire.name == UNNAMED else wire.name
-        for (lane, side), types in self.taps.get(node.key, Tap()).types.items():
-            for wire, found in zip(inputs if side == "dom" else node.outputs, types, strict=False):
+        for lane, types in self.types.get(node.key, {}).items():
+            for wire, found in zip(inputs + node.outputs, types, strict=False):
                 wire.types.setdefault(lane, found)
         return node
 

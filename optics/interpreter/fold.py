@@ -4,7 +4,9 @@ One step is one forward pass and one backward pass. All that lasts from step to 
 of the stateful boxes and the clock. Everything here is ordinary JAX, eager or traced.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, NamedTuple
@@ -23,7 +25,7 @@ from optics.interpreter.rows import Drawn
 from optics.interpreter.settings import standard_promotion
 from optics.iteration import Stateful, has_blank
 from optics.sources import Noise, Schedule
-from optics.wires import Signal, WireError, check_types, describe, pack, same_type, unpack
+from optics.wires import PyTree, Signal, WireError, check_types, describe, pack, same_type, unpack
 from optics.xla.indexing import read, write
 from optics.xla.kernel import one_kernel
 
@@ -46,6 +48,39 @@ class Taps(NamedTuple):
     backward: dict[str, dict[str, Any]]
 
 
+class Tap(NamedTuple):
+    """One pass of one box: what it met on its input wires and then its output wires, going forward or `back`.
+
+    Unlike `Taps`, these also come from within a batch, and from the diagrams that a box runs itself. `holder` is then
+    the outermost such box.
+    """
+
+    holder: str
+    box: Box
+    back: bool
+    values: list[PyTree]
+
+
+Listener = Callable[[Tap], None]
+_within: ContextVar[tuple[str, list[Listener]] | None] = ContextVar("within", default=None)
+
+
+@contextmanager
+def listening(listeners: list[Listener], holder: str = "") -> Iterator[None]:
+    """The listeners get a tap of each pass that is run or traced in this block."""
+    token = _within.set((holder, listeners))
+    try:
+        yield
+    finally:
+        _within.reset(token)
+
+
+def listen(listener: Listener) -> None:
+    """For a box's forward pass. The listener gets a tap of each later pass of this step."""
+    if within := _within.get():
+        within[1].append(listener)
+
+
 @dataclass
 class Frame:
     """What the passes of one step share. Without a snapshot, there is no memory and no noise."""
@@ -54,6 +89,14 @@ class Frame:
     samples: dict[str, Array] = field(default_factory=dict)
     written: dict[str, Any] = field(default_factory=dict)
     taps: Taps = field(default_factory=lambda: Taps({}, {}))
+
+    def __post_init__(self) -> None:
+        self.holder, inherited = _within.get() or ("", [])
+        self.listeners = list(inherited)
+
+    def tell(self, box: Box, back: bool, signals: list[Signal]) -> None:
+        for listener in self.listeners:
+            listener(Tap(self.holder, box, back, [signal.value for signal in signals]))
 
     def running(self, diagram: Diagram) -> Snapshot:
         if self.snapshot is None:
@@ -93,8 +136,11 @@ def forward(diagram: Diagram, frame: Frame, inputs: list[Signal]) -> tuple[Any, 
             check_types(name, diagram.dom, diagram.accepts, inputs)
             frame.taps.forward[name] = _by_wire(diagram.dom, inputs)
             memory = [frame.running(diagram).memory[name]] if isinstance(diagram, Stateful) else []
-            residual, outputs = _pair(name, _apply(name, diagram.forward, memory, inputs), "residual, output")
-            return (residual, inputs), [Signal(y, name) for y in unpack(outputs, diagram.cod, name)]
+            with listening(frame.listeners, frame.holder or name):
+                residual, given = _pair(name, _apply(name, diagram.forward, memory, inputs), "residual, output")
+            outputs = [Signal(y, name) for y in unpack(given, diagram.cod, name)]
+            frame.tell(diagram, False, inputs + outputs)
+            return (residual, inputs), outputs
     raise TypeError(f"expected a diagram, found {type(diagram).__name__}")
 
 
@@ -123,11 +169,14 @@ def backward(diagram: Diagram, frame: Frame, residual: Any, feedback: list[Signa
             check_types(name, diagram.cod, diagram.accepts_back, feedback)
             frame.taps.backward[name] = _by_wire(diagram.cod, feedback)
             residual, inputs = residual
-            sent = _apply(name, diagram.backward, [residual], feedback, inputs)
+            with listening(frame.listeners, frame.holder or name):
+                sent = _apply(name, diagram.backward, [residual], feedback, inputs)
             if isinstance(diagram, Stateful):
                 memory, sent = _pair(name, sent, "memory, feedback")
                 frame.written[name] = _conform(name, frame.running(diagram).memory[name], memory, feedback)
-            return [Signal(x, name) for x in unpack(sent, diagram.dom, name)]
+            returned = [Signal(x, name) for x in unpack(sent, diagram.dom, name)]
+            frame.tell(diagram, True, returned + feedback)
+            return returned
     raise TypeError(f"expected a diagram, found {type(diagram).__name__}")
 
 

@@ -43,7 +43,7 @@ class Anatomy:
         self.environments |= {path: simulator_of(context) for path, context in contexts.items()}
         inner = {join(scope, path) for scope, x in self._interactions for path in remembered(resolve(x))}
         own = [path for path in remembered(self.program.diagram) if path not in inner]
-        self.updates = {path: boxes[path] for path in own if not boxes[path].dom}
+        self.updates = {path: boxes[path] for path in own if boxes[path].cod and not boxes[path].dom}
         self.watched = tuple(self.updates or own)
         self.hosted = hosted(tuple(self.environments.values()))
 

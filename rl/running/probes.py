@@ -3,28 +3,30 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from functools import reduce
-from operator import matmul
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax import Array
+from jax.typing import ArrayLike
 
-from optics import Blank, Box, Diagram, Part, State, Stateful, compile, identity
+from optics import Blank, Box, Diagram, Part, Stateful, compile
 from optics.batching import Batch, span
 from optics.diagram import Group, Sequential
-from optics.interpreter.initialisation import request
-from optics.part import children, join, rebuild, replace, rewrite, walk
-from optics.part import inside as within
-from optics.wires import Wires, pack, unpack
+from optics.interpreter import fold
+from optics.part import children, inside, join, rebuild, rewrite, walk
+from optics.wires import PyTree, Wires, pack
 from rl.running.diagnostics import DIAGNOSTICS
-from rl.running.wiring import Means, Site, Wiring, arrays, audible, listening, pooled, reading
+from rl.running.sites import Site, Sites, arrays, tapped
 from systems.returns import Ledger, curve
 
 if TYPE_CHECKING:
     from rl.running.run import Run
+
+LARGEST = 1e30
+"""A number beyond this counts as not finite, so that no sum of readings overflows."""
 
 
 class Recording(NamedTuple):
@@ -44,128 +46,88 @@ class Recording(NamedTuple):
     finite: np.ndarray
 
 
+def _reading(array: ArrayLike) -> list[Array]:
+    """Means over the entries: of x and of |x| with 0 where x is not finite, and of whether it is."""
+    numbers = jax.lax.stop_gradient(jnp.asarray(array, float))
+    finite = jnp.abs(numbers) <= LARGEST
+    shares = jnp.where(finite, numbers, 0) / numbers.size
+    return [shares.sum(), jnp.abs(shares).sum(), finite.mean(dtype=float)]
+
+
+@jax.custom_batching.custom_vmap
+def _pooled(reading: list[Array]) -> list[Array]:
+    """Averaged over any `vmap` that it is inside. It can then be used outside."""
+    return reading
+
+
+@_pooled.def_vmap
+def _pool(_size: int, _mapped: object, reading: list[Array]) -> tuple[list[Array], list[bool]]:
+    return _pooled([x.mean() for x in reading]), [False] * len(reading)
+
+
 class Probe(Stateful):
-    """The identity on one wire. It keeps a ledger, in which each step is an episode, for each part of a reading."""
+    """The identity on the wires at one side of a box. It records a site on those, or within the box that follows.
+
+    Its memory is a ledger, in which each step is an episode, for each mean of a reading. For one of the
+    `DIAGNOSTICS`, what that keeps for the next step comes after.
+    """
 
     title: str = eqx.field(static=True)
     site: Site = eqx.field(static=True)
+    derived: bool = eqx.field(static=True)
+    dom: Wires = eqx.field(static=True, default=())
 
     @property
     def name(self) -> str:
         return self.label or f"probe {self.title}".replace("/", ".")
 
     @property
-    def dom(self) -> Wires:
-        return ("reading" if self.site.holder else self.site.wire,)
-
-    @property
     def cod(self) -> Wires:
         return self.dom
 
-    def initial(self, *_: Any) -> tuple[Ledger, ...]:
-        return tuple(Ledger.empty() for _ in Means._fields)
+    def initial(self, *_: object) -> tuple[Ledger | Blank, ...]:
+        return Ledger.empty(), Ledger.empty(), Ledger.empty(), *[Blank()] * self.derived
 
-    def forward(self, ledgers: tuple[Ledger, ...], value: Any) -> tuple[Any, Any]:
-        return (ledgers, value), value
+    def forward(self, memory: PyTree, *values: PyTree) -> tuple[PyTree, PyTree]:
+        readings: list[list[Array]] = []
 
-    def backward(self, residual: Any, feedback: Any) -> tuple[tuple[Ledger, ...], Any]:
-        (ledgers, value), site = residual, self.site
-        now = feedback if site.holder else reading(arrays(feedback if site.back else value)[site.field])
-        return _entered(ledgers, now), feedback
+        def read(tap: fold.Tap) -> None:
+            if (tap.holder, tap.box.label) == (self.site.holder, self.site.box):
+                readings.extend(_pooled(_reading(array)) for site, array in tapped(tap) if site == self.site)
 
+        if self.site.holder:
+            fold.listen(read)
+        return (memory, values, readings), pack(values)
 
-def _entered(ledgers: tuple[Ledger, ...], now: Means) -> tuple[Ledger, ...]:
-    return tuple(ledger.add(x, jnp.bool(True)) for ledger, x in zip(ledgers, now, strict=True))
-
-
-class Gauge(Probe):
-    """A probe of one of the `DIAGNOSTICS`. What that keeps for the next step comes after the ledgers."""
-
-    def initial(self, *_: Any) -> tuple[Any, ...]:
-        return *super().initial(), Blank()
-
-    def backward(self, residual: Any, feedback: Any) -> tuple[tuple[Any, ...], Any]:
-        (*ledgers, kept), value = residual
-        try:
-            kept, numbers = DIAGNOSTICS[self.site.field].measure(kept, value, feedback)
-        except (NotImplementedError, AttributeError, TypeError) as error:
-            raise ValueError(
-                f"this diagram has no {self.title!r} to record ({type(error).__name__}: {error})"
-            ) from error
-        return (*_entered(tuple(ledgers), reading(numbers)), () if kept is None else kept), feedback
-
-
-class Eavesdropper(Box):
-    """Runs a box, and sends a reading back along a wire of its own for each site inside that box.
-
-    It has no name, so every path, and with it the noise, stays as it was.
-    """
-
-    inner: Box
-    sites: tuple[Site, ...] = eqx.field(static=True)
-
-    @property
-    def rowwise(self) -> bool:  # type: ignore[override]
-        return self.inner.rowwise
-
-    @property
-    def name(self) -> str:
-        return ""
-
-    @property
-    def dom(self) -> Wires:
-        return ("reading",) * len(self.sites) + self.inner.dom
-
-    @property
-    def cod(self) -> Wires:
-        return self.inner.cod
-
-    def request(self, *requests: Any) -> Any:
-        return pack([None] * len(self.sites) + request(self.inner, *requests))
-
-    def forward(self, *inputs: Any) -> tuple[Any, Any]:
-        heard: dict[Site, list[Means]] = {site._replace(holder=""): [] for site in self.sites}
-
-        def ear(site: Site, array: Any) -> None:
-            if site in heard:
-                heard[site].append(pooled(reading(array)))
-
-        box = audible(self.inner, {site.box for site in self.sites}.__contains__)
-        with listening(ear):
-            outputs, pull_back = box.split(*inputs[len(self.sites) :])
-        return (ear, heard, pull_back), outputs
-
-    def backward(self, residual: Any, *feedback: Any) -> Any:
-        ear, heard, pull_back = residual
-        with listening(ear):
-            sent = unpack(pull_back(*feedback), self.inner.dom, self.inner.name)
-        each = [heard[site._replace(holder="")] or [reading(jnp.nan)] for site in self.sites]
-        return pack([jax.tree.map(lambda *xs: sum(xs) / len(xs), *readings) for readings in each] + sent)
+    def backward(self, residual: PyTree, *feedback: PyTree) -> tuple[PyTree, PyTree]:
+        (memory, values, readings), site, kept = residual, self.site, []
+        if site.holder:
+            now = jax.tree.map(lambda *each: sum(each) / len(each), *(readings or [_reading(jnp.nan)]))
+        elif self.derived:
+            try:
+                keep, numbers = DIAGNOSTICS[site.field].measure(
+                    memory[3], values[site.position], feedback[site.position]
+                )
+            except (NotImplementedError, AttributeError, TypeError) as error:
+                why = f"{type(error).__name__}: {error}"
+                raise ValueError(f"this diagram has no {self.title!r} to record ({why})") from error
+            now, kept = _reading(numbers), [keep]
+        else:
+            now = _reading(arrays((feedback if site.back else values)[site.position])[site.field])
+        return (*(ledger.add(x, jnp.bool(True)) for ledger, x in zip(memory, now, strict=False)), *kept), pack(feedback)
 
 
 class Probed(Group):
-    """A box between its probes."""
+    """A box between its probes. It has no name, so every path, and with it the noise, stays as it was."""
+
+    inner: Sequential
 
     @property
     def box(self) -> Diagram:
-        middle = self.inner.factors[1]  # type: ignore[attr-defined]
-        return middle.inner if isinstance(middle, Eavesdropper) else middle
+        return next(factor for factor in self.inner.factors if not isinstance(factor, Probe))
 
     def __repr__(self) -> str:
         return repr(self.box)
-
-
-def _between(box: Box, own: list[Probe], inside: list[Probe]) -> Probed:
-    def side(names: Wires, is_input: bool) -> Diagram:
-        lanes = [identity(name) for name in names]
-        for one in own:
-            if one.site.is_input == is_input:
-                lanes[one.site.position] >>= one
-        return reduce(matmul, lanes, identity(0))
-
-    before = reduce(matmul, [*(State(None) >> one for one in inside), side(box.dom, True)])
-    middle = Eavesdropper(box, tuple(one.site for one in inside)) if inside else box
-    return Probed(replace(Sequential(), factors=(before, middle, side(box.cod, False))))
 
 
 def probe(diagram: Diagram, *names: str) -> Diagram:
@@ -187,19 +149,21 @@ def probe(diagram: Diagram, *names: str) -> Diagram:
         return diagram
     earlier = [part.title for _, part in walk(diagram) if isinstance(part, Probe)]
     bare = rewrite(diagram, lambda part: part.box if isinstance(part, Probed) else part)
-    wiring = Wiring(bare)
-    sites = {name: wiring.find(name) for name in [*earlier, *names]}
-    probes = [(Probe if site in wiring.numbers else Gauge)(name, site) for name, site in sites.items()]
+    known = Sites(bare)
+    sites = {name: known.find(name) for name in [*earlier, *names]}
 
     def visit(part: Part, scope: str) -> Part:
-        path = join(scope, part.name)
         if not isinstance(part, Box):
-            return rebuild(part, lambda child: visit(child, within(scope, part)))
-        own = [one for one in probes if one.site.box == path and not one.site.holder]
-        inside = [one for one in probes if one.site.holder == path]
-        return _between(part, own, inside) if own or inside else part
+            return rebuild(part, lambda child: visit(child, inside(scope, part)))
+        factors: list[Diagram] = [part]
+        for name, site in sites.items():
+            if (site.holder or site.box) == join(scope, part.name):
+                before = bool(site.holder) or site.is_input
+                new = Probe(name, site, site not in known.numbers, part.dom if before else part.cod)
+                factors.insert(0 if before else len(factors), new)
+        return Probed(Sequential(tuple(factors))) if len(factors) > 1 else part
 
-    return visit(bare, "")  # type: ignore[return-value]
+    return rebuild(Group(bare), lambda whole: visit(whole, "")).inner
 
 
 def _probes(part: Part, steps: int) -> Iterator[tuple[Probe, int]]:

@@ -11,7 +11,7 @@ import systems
 from optics import Continuation, Copies, Iteration, Lens, Unroll
 from optics.interpreter.resolution import remembered
 from rl.running.probes import probe, recorded
-from rl.running.wiring import Wiring
+from rl.running.sites import Sites
 
 NAMES = "error", "reward", "action", "step.experience.back"
 
@@ -113,5 +113,5 @@ def test_unknown_and_ambiguous_names_are_refused_with_names_that_work(cliff):
         probe(rl.double_q_learning(cliff), "error")
     with pytest.raises(TypeError, match="must be a string"):
         probe(rl.q_learning(cliff), ["error"])
-    wiring = Wiring(rl.double_q_learning(cliff))
-    assert {wiring.numbers[wiring.find(name)] for name in wiring.names()} == set(wiring.numbers.values())
+    sites = Sites(rl.double_q_learning(cliff))
+    assert {sites.numbers[sites.find(name)] for name in sites.names()} == set(sites.numbers.values())

@@ -1,17 +1,9 @@
-"""The numbers that cross a diagram's wires: finding them by name, and overhearing them inside a box.
-
-A box runs the diagrams that it holds by itself, so no memory can sit on their wires. While such a
-box is traced, the boxes in it are overheard instead.
-"""
-
-from __future__ import annotations
+"""The arrays that cross a diagram's wires, and their names."""
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from contextvars import ContextVar
-from typing import Any, NamedTuple
+from collections.abc import Iterator
+from typing import NamedTuple
 
 import equinox as eqx
 import jax
@@ -23,12 +15,11 @@ from optics.interpreter import fold
 from optics.interpreter.initialisation import init
 from optics.interpreter.program import Compiled
 from optics.interpreter.resolution import resolve
-from optics.overhearing import Listener, Pass, overheard
-from optics.part import children, inside, join, rewrite
+from optics.part import children, inside, join
+from optics.wires import PyTree
 from rl.running.diagnostics import DIAGNOSTICS
 
-LARGEST = 1e30
-"""A number beyond this counts as not finite, so that no sum of readings overflows."""
+REAL = jnp.floating, jnp.integer, jnp.bool
 
 
 class Site(NamedTuple):
@@ -47,131 +38,64 @@ class Site(NamedTuple):
         return ".".join(filter(None, [self.box, "in" * self.is_input, self.wire, "back" * self.back, self.field]))
 
 
-class Means(NamedTuple):
-    """Means over an array's entries: of x and of |x| with 0 where x is not finite, and of whether it is."""
-
-    total: Array
-    size: Array
-    finite: Array
-
-
-Ear = Callable[[Site, Any], None]
-_EAR: ContextVar[Ear | None] = ContextVar("ear", default=None)
-
-
-def arrays(value: Any) -> dict[str, Any]:
+def arrays(value: PyTree) -> dict[str, Array]:
     """The real arrays in what a wire carries, by their paths within it."""
     found = {}
     for path, leaf in jax.tree.leaves_with_path(value, is_leaf=lambda x: isinstance(x, Part)):
-        real = eqx.is_array(leaf) and leaf.size and any(jnp.issubdtype(leaf.dtype, kind) for kind in _REAL)
+        real = eqx.is_array(leaf) and leaf.size and any(jnp.issubdtype(leaf.dtype, kind) for kind in REAL)
         if real or isinstance(leaf, float):
             found[jax.tree_util.keystr(path, simple=True, separator=".")] = leaf
     return found
 
 
-_REAL = jnp.floating, jnp.integer, jnp.bool
-
-
-def reading(array: Any) -> Means:
-    numbers = jax.lax.stop_gradient(jnp.asarray(array, float))
-    finite = jnp.abs(numbers) <= LARGEST
-    shares = jnp.where(finite, numbers, 0) / numbers.size
-    return Means(shares.sum(), jnp.abs(shares).sum(), finite.mean(dtype=float))
-
-
-@jax.custom_batching.custom_vmap
-def pooled(tree: Any) -> Any:
-    """Scalars, averaged over any `vmap` that they are inside. They can then be used outside it."""
-    return tree
-
-
-@pooled.def_vmap
-def _pool(_size: int, _mapped: Any, tree: Any) -> Any:
-    return pooled(jax.tree.map(jnp.mean, tree)), jax.tree.map(lambda _: False, tree)
-
-
-@contextmanager
-def listening(ear: Ear) -> Iterator[None]:
-    token = _EAR.set(ear)
-    try:
-        yield
-    finally:
-        _EAR.reset(token)
-
-
-def _tell(box: Box, back: bool, run: Pass) -> None:
-    ear = _EAR.get()
-    for is_input, names, values in zip((True, False), (box.dom, box.cod), run(), strict=True):
-        for index, value in enumerate(values if ear else ()):
-            wire = names[index] + (str(index) if names.count(names[index]) > 1 else "")
-            for field, array in arrays(value).items():
-                ear(Site("", box.name, is_input, index, wire, back, field), array)  # type: ignore[misc]
-
-
-def audible(diagram: Diagram, wanted: Callable[[str], bool], listener: Listener = _tell) -> Diagram:
-    """A resolved diagram whose `wanted` boxes report to the ear."""
-    return rewrite(diagram, lambda x: overheard(x, listener) if isinstance(x, Box) and wanted(x.name) else x)
-
-
-class _Survey:
-    """The ear that notes every site of one step, and which of them carry the very same arrays."""
-
-    def __init__(self) -> None:
-        self.running: list[tuple[str, Any]] = []
-        self.heard: dict[Site, list[Any]] = defaultdict(list)
-        self.trapped: set[Site] = set()
-
-    def __call__(self, site: Site, array: Any) -> None:
-        if len(self.running) > 1:
-            holder, level = self.running[0]
-            site = site._replace(holder=holder)
-            if self.running[-1][1] is not level:
-                self.trapped.add(site)
-        self.heard[site].append(array)
-
-
-def _level() -> Any:
-    """The program being traced. A loop or a branch is one of its own, and no reading can leave it."""
-    return pooled(jnp.zeros(()))._trace
-
-
-def _surveyed(box: Box, back: bool, run: Pass) -> None:
-    survey: Any = _EAR.get()
-    survey.running.append((box.name, _level()))
-    _tell(box, back, run)
-    survey.running.pop()
+def tapped(tap: fold.Tap) -> Iterator[tuple[Site, Array]]:
+    """Each array of one pass, with its site."""
+    values = iter(tap.values)
+    for is_input, wires in (True, tap.box.dom), (False, tap.box.cod):
+        for position, name in enumerate(wires):
+            wire = f"{name}{position}" if wires.count(name) > 1 else name
+            for field, array in arrays(next(values)).items():
+                yield Site(tap.holder, tap.box.name, is_input, position, wire, tap.back, field), array
 
 
 def _survey(diagram: Diagram, places: frozenset[tuple[str, str]]) -> dict[tuple[int, Site], None]:
     """Each site, with a number that sites share if they carry the same arrays. Only the keys come out of `jit`."""
-    survey, snapshot = _Survey(), init(diagram, 0)
-    with listening(survey):
-        heard = audible(diagram, lambda _: True, _surveyed)
-        fold.step(heard, snapshot)
+    seen, programs, snapshot = defaultdict(list), defaultdict(set), init(diagram, 0)
+
+    def note(tap: fold.Tap) -> None:
+        if (tap.holder, tap.box.label) in places:
+            # A loop or a branch is traced as a program of its own, and no reading can leave it.
+            program = jax.lax.iota(jnp.int32, 1)._trace  # type: ignore[attr-defined]
+            if not tap.holder:
+                programs[tap.box.name].add(program)
+            for site, array in tapped(tap):
+                seen[site].append((array, program))
+
+    with fold.listening([note]):
+        fold.step(diagram, snapshot)
     numbers: dict[tuple[int, ...], int] = {}
     return {
-        (numbers.setdefault(tuple(dict.fromkeys(map(id, values))), len(numbers)), site): None
-        for site, values in survey.heard.items()
-        if (site.holder, site.box) in places and site not in survey.trapped
+        (numbers.setdefault(tuple(dict.fromkeys(id(array) for array, _ in passes)), len(numbers)), site): None
+        for site, passes in seen.items()
+        if all(program in programs[site.holder or site.box] for _, program in passes)
     }
 
 
-def _places(part: Part, scope: str = "", holder: Box | None = None, held_by: str = "") -> Iterator[tuple[str, str]]:
+def _places(part: Part, scope: str = "", holder: str = "") -> Iterator[tuple[str, str]]:
     """(holder, box) wherever a probe can go: not in a comb's own sides, nor in a box with memory."""
-    path = join(scope, part.name)
     if isinstance(part, Box):
-        yield held_by, path
-        holder, held_by = holder or part, held_by or path
-    if not isinstance(part, Comb) and not isinstance(holder, Stateful):
+        yield holder, join(scope, part.name)
+        holder = holder or join(scope, part.name)
+    if not isinstance(part, Comb | Stateful):
         for child in children(part):
-            yield from _places(child, inside(scope, part), holder, held_by)
+            yield from _places(child, inside(scope, part), holder)
 
 
 def _words(name: str) -> list[str]:
     return re.split("[./]", name)
 
 
-class Wiring:
+class Sites:
     """The sites of a closed diagram that can be recorded. Two boxes with one path have none."""
 
     def __init__(self, diagram: Diagram) -> None:

@@ -42,8 +42,8 @@ _SIMPLE = set(
 
 
 def compiler_options() -> dict[str, Any]:
-    """Without this analysis, JAX 0.10 copies a table at each step that both reads and writes it."""
-    return {"xla_cpu_copy_insertion_use_region_analysis": True}
+    """Without the analysis, JAX 0.10 copies a table at each step that both reads and writes it."""
+    return {"xla_cpu_copy_insertion_use_region_analysis": True, "xla_cpu_prefer_vector_width": 512}
 
 
 def fits(jaxpr: Jaxpr) -> bool:

@@ -42,7 +42,8 @@ class Convolutions(eqx.Module):
         x = pixels.reshape(self.space.shape)
         for kernel, biases in self.layers:
             # As a product with the patches, since within a loop XLA's own convolution has a slow gradient on a CPU.
-            size, stride = len(kernel), 2 if len(kernel) == 4 else 1
+            # The barrier keeps each patch from computing its pixels again.
+            x, size, stride = jax.lax.optimization_barrier(x), len(kernel), 2 if len(kernel) == 4 else 1
             rows, columns = (side - size + 1 for side in x.shape[:2])
             shifts = [(i, j, 0) for i in range(size) for j in range(size)]
             patches = [

@@ -11,6 +11,7 @@ from jax import Array
 
 from optics.numbers import non_negative, optional, positive
 from optics.xla.packing import Packed, unpacked
+from optics.xla.products import row_major
 from rl.examples import Examples
 from rl.objective import Objective
 from rl.updates.steps import Update, differentiable
@@ -94,7 +95,7 @@ class Optimiser(Update):
 
     def backward(self, memory: Descent, objective: Objective) -> tuple[Descent, None]:
         def descended() -> Descent:
-            return self.descend(memory, objective.gradient())
+            return self.descend(memory, row_major(objective.gradient))
 
         examples = objective.examples
         if examples.weight is None and examples.pending is None:

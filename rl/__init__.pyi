@@ -1,7 +1,7 @@
 from . import laws as laws
+from .ablation.ablation import Ablation as Ablation
 from .ablation.comparison import Comparison as Comparison
 from .ablation.removal import without_each as without_each
-from .ablation.results import Ablation as Ablation
 from .ablation.study import ablate as ablate
 from .agents import Agent as Agent
 from .agents import BoundedAgent as BoundedAgent

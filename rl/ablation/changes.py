@@ -9,10 +9,11 @@ from typing import Any
 
 from optics import Diagram, Part, Schedule
 from optics.counts import whole
+from optics.diagram import Group
 from optics.part import inside, join, rebuild, replace, walk
 
 
-def numbers(diagram: Part) -> list[tuple[str, str]]:
+def _numbers(diagram: Part) -> list[tuple[str, str]]:
     """The path of the part and the name of the field, for each number or switch that a part is made with."""
     found = [
         (path, field.name)
@@ -35,7 +36,7 @@ def remade(part: Part, new: Mapping[str, Any]) -> Part:
 
 
 def _find(diagram: Diagram, name: str, settings: Iterable[str]) -> tuple[str, str]:
-    known = numbers(diagram)
+    known = _numbers(diagram)
     owner, _, field = name.rpartition(".")
     found = [(p, f) for p, f in known if f == field and (not owner or f"/{p}".endswith(f"/{owner}"))]
     if (owner, field) in found:
@@ -53,7 +54,7 @@ def _find(diagram: Diagram, name: str, settings: Iterable[str]) -> tuple[str, st
     )
 
 
-def _like(old: Any, new: Any, name: str) -> Any:
+def _like(old: object, new: object, name: str) -> object:
     """`new` as the kind of number that `old` is, for parts that check nothing themselves."""
     if isinstance(old, bool):
         if not isinstance(new, bool):
@@ -73,7 +74,7 @@ def changed(diagram: Diagram, changes: Mapping[str, Any], settings: Iterable[str
     >>> changed(rl.q_learning(systems.make("CliffWalking-v1")), {"epsilon": 1}).parts["policy"].epsilon
     1.0
     """
-    fields: dict[str, dict[str, Any]] = defaultdict(dict)
+    fields: dict[str, dict[str, object]] = defaultdict(dict)
     for name, value in changes.items():
         if isinstance(value, Part | type):
             diagram = diagram.swap(**{name: changes[name]})
@@ -90,4 +91,4 @@ def changed(diagram: Diagram, changes: Mapping[str, Any], settings: Iterable[str
         new = {f: _like(getattr(part, f), x, f) for f, x in fields[path].items() if part.name and f in known}
         return remade(part, new) if new else part
 
-    return visit(diagram, "") if fields else diagram  # type: ignore[return-value]
+    return rebuild(Group(diagram), lambda whole: visit(whole, "")).inner if fields else diagram

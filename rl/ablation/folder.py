@@ -13,17 +13,18 @@ from optics import Diagram
 from optics.files import atomically
 from optics.interpreter.fingerprint import fingerprint
 from rl.ablation.outcomes import Outcome
+from rl.reporting.tables import plain
 from rl.running import migration
 
 FORMAT, VERSION = "optics-rl ablation", 2
 
 
-def _write(path: Path, content: Any, indent: int | None = None) -> None:
+def _write(path: Path, content: object, indent: int | None = None) -> None:
     with atomically(path) as file:
         file.write(json.dumps(content, indent=indent, allow_nan=False).encode())
 
 
-def _difference(stored: Any, wanted: Any, place: str = "") -> str:
+def _difference(stored: object, wanted: object, place: str = "") -> str:
     """Where two descriptions first part, in words."""
     if isinstance(stored, dict) and isinstance(wanted, dict):
         key = next(key for key in [*wanted, *stored] if stored.get(key, "absent") != wanted.get(key, "absent"))
@@ -31,10 +32,11 @@ def _difference(stored: Any, wanted: Any, place: str = "") -> str:
     return f"{place} is {str(stored):.80} there and {str(wanted):.80} here"
 
 
-def _variants(stored: Any) -> dict[str, dict[str, str]]:
+def _variants(stored: object) -> dict[str, dict[str, str]]:
     """The parts of each variant, if this is a study of format 1."""
-    old = isinstance(stored, dict) and (stored.get("format"), stored.get("version")) == (FORMAT, 1)
-    return {name: variant["parts"] for name, variant in stored["variants"].items()} if old else {}
+    if not isinstance(stored, dict) or (stored.get("format"), stored.get("version")) != (FORMAT, 1):
+        return {}
+    return {name: variant["parts"] for name, variant in stored["variants"].items()}
 
 
 def _current(stored: Any, study: dict[str, Any]) -> Any:
@@ -64,9 +66,11 @@ def as_stored(path: str | os.PathLike[str], diagrams: Mapping[str, Diagram]) -> 
 class Folder:
     """Claims `path` for this study, or opens it if it already holds this very study."""
 
-    def __init__(self, path: str | os.PathLike[str], diagrams: Mapping[str, Diagram], settings: dict[str, Any]) -> None:
+    def __init__(
+        self, path: str | os.PathLike[str], diagrams: Mapping[str, Diagram], settings: Mapping[str, object]
+    ) -> None:
         self.path, self._names = Path(path), list(diagrams)
-        study = {"format": FORMAT, "version": VERSION, **settings}
+        study: dict[str, Any] = {"format": FORMAT, "version": VERSION, **settings}
         study |= {"jax": jax.__version__, "x64": jax.enable_x64.value, "names": self._names}
         study["variants"] = {name: {"diagram": repr(d), "parts": fingerprint(d)} for name, d in diagrams.items()}
         manifest = self.path / "study.json"
@@ -105,5 +109,5 @@ class Folder:
             yield job["variant"], found
 
     def store(self, variant: str, outcomes: list[Outcome]) -> None:
-        job = {"study": self._id, "variant": variant, "outcomes": [outcome.as_json() for outcome in outcomes]}
+        job = {"study": self._id, "variant": variant, "outcomes": plain(outcomes)}
         _write(self.path / "jobs" / f"{self._names.index(variant)}-{outcomes[0].seed}.json", job)

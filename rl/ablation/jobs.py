@@ -6,9 +6,8 @@ import os
 import pickle
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Executor, Future, ThreadPoolExecutor, as_completed
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
-from typing import Any, NamedTuple
 
 import jax
 from threadpoolctl import threadpool_limits
@@ -29,10 +28,8 @@ LARGEST_REMOTE = 16
 """The most seeds in one job of an executor."""
 
 
-class Job(NamedTuple):
-    variant: str
-    seeds: tuple[int, ...]
-
+Job = tuple[str, tuple[int, ...]]
+"""A variant, and some seeds."""
 
 Keep = Callable[[str, list[Outcome]], None]
 
@@ -63,7 +60,7 @@ class Work:
 
         return cloudpickle.dumps((self.diagrams, self.steps, self.episodes, self.double, self.watch))
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[Callable[[bytes], Work], tuple[bytes]]:
         return _unpacked, (self._packed,)
 
 
@@ -72,7 +69,7 @@ def _unpacked(packed: bytes) -> Work:
     return Work(*pickle.loads(packed))
 
 
-def check_executor(executor: Any) -> None:
+def check_executor(executor: object) -> None:
     if executor is not None and not isinstance(executor, Executor):
         hint = "; pass client.get_executor()" * hasattr(executor, "get_executor")
         raise TypeError(f"executor must be a concurrent.futures.Executor, found {type(executor).__name__}{hint}")
@@ -85,36 +82,26 @@ def check_executor(executor: Any) -> None:
 
 
 def _jobs(missing: Mapping[str, Sequence[int]], size: int) -> list[Job]:
-    return [
-        Job(name, tuple(seeds[i : i + size])) for name, seeds in missing.items() for i in range(0, len(seeds), size)
-    ]
+    return [(name, tuple(seeds[i : i + size])) for name, seeds in missing.items() for i in range(0, len(seeds), size)]
 
 
-def run_jobs(
-    diagrams: dict[str, Diagram],
-    missing: Mapping[str, Sequence[int]],
-    steps: int | None,
-    episodes: int | None,
-    watch: Watch | None,
-    executor: Executor | None,
-    keep: Keep,
-) -> None:
+def run_jobs(work: Work, missing: Mapping[str, Sequence[int]], executor: Executor | None, keep: Keep) -> None:
     """Run the `missing` seeds of each variant, and hand each job's outcomes to `keep` as soon as it ends."""
-    cores, most = os.cpu_count() or 1, max(map(len, missing.values()))
+    cores, most, rest = os.cpu_count() or 1, max(map(len, missing.values())), {}
     spread = max(cores, jax.local_device_count())
-    # `train` fills the machine by itself when it has the seeds for that, and Ctrl-C then stops it at once.
-    alone = {name for name in missing if hosted(diagrams[name]) or (executor is None and len(missing[name]) >= cores)}
-    here = Work(diagrams, steps, episodes, jax.enable_x64.value, watch)
-    for name in (name for name in missing if name in alone and missing[name]):
-        fitting = max(spread, JOB_BYTES // size_of(Program(diagrams[name]).shapes))
-        for job in _jobs({name: missing[name]}, min(SEEDS_PER_CORE * spread, fitting)):
-            keep(name, here(*job))
-    rest = {name: seeds for name, seeds in missing.items() if name not in alone}
+    for name, seeds in missing.items():
+        # `train` fills the machine by itself when it has the seeds for that, and Ctrl-C then stops it at once.
+        if seeds and (hosted(work.diagrams[name]) or (executor is None and len(seeds) >= cores)):
+            fitting = max(spread, JOB_BYTES // size_of(Program(work.diagrams[name]).shapes))
+            for job in _jobs({name: seeds}, min(SEEDS_PER_CORE * spread, fitting)):
+                keep(name, work(*job))
+        elif seeds:
+            rest[name] = seeds
     if executor is not None:
-        work = Work({name: diagrams[name] for name in rest}, steps, episodes, here.double, watch)
-        _submit(executor, work, _jobs(rest, min(LARGEST_REMOTE, 1 + most // 32)), keep)
-    elif jobs := _jobs(rest, jax.local_device_count()):
-        in_parallel(lambda job: keep(job.variant, here(*job)), jobs)
+        sent = replace(work, diagrams={name: work.diagrams[name] for name in rest})
+        _submit(executor, sent, _jobs(rest, min(LARGEST_REMOTE, 1 + most // 32)), keep)
+    elif rest:
+        in_parallel(lambda job: keep(job[0], work(*job)), _jobs(rest, jax.local_device_count()))
 
 
 def _submit(executor: Executor, work: Work, jobs: list[Job], keep: Keep) -> None:
@@ -123,8 +110,8 @@ def _submit(executor: Executor, work: Work, jobs: list[Job], keep: Keep) -> None
     call = inheriting(work) if isinstance(executor, ThreadPoolExecutor) else work
     try:
         with threadpool_limits(1, "blas"):
-            for job in jobs:
-                pending[executor.submit(call, *job)] = job.variant
+            for name, seeds in jobs:
+                pending[executor.submit(call, name, seeds)] = name
             for future in as_completed(list(pending)):
                 keep(pending.pop(future), future.result())
     finally:

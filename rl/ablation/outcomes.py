@@ -9,7 +9,6 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from optics import Diagram
-from rl.reporting.numerals import plain
 from rl.running.budget import Watch
 from rl.running.evaluation import evaluate
 from rl.running.probes import recorded
@@ -21,8 +20,8 @@ BITS = 6
 """A curve keeps the ledger's edges that have this many significant bits: 64 single bins, then 32 for each doubling."""
 
 
-class Series(NamedTuple):
-    """One seed's curve: the first episode or step of each bin, and the mean over the bin."""
+class Curves(NamedTuple):
+    """The first episode or step of each bin, and the means over the bins: one seed's, or shaped (seeds, bins)."""
 
     starts: np.ndarray
     means: np.ndarray
@@ -48,35 +47,32 @@ class Outcome(NamedTuple):
     episodes: int
     cut: float
     failure: str | None
-    curves: dict[str, Series]
+    curves: dict[str, Curves]
     worst: float = math.nan
     best: float = math.nan
-
-    def as_json(self) -> dict[str, Any]:
-        return plain(self)
 
     @staticmethod
     def from_json(stored: dict[str, Any]) -> Outcome:
         scores = {name: float(np.array(stored.get(name), float)) for name in ("final", "learning", "worst", "best")}
         curves = {
-            k: Series(np.array(x["starts"], int), np.array(x["means"], float)) for k, x in stored["curves"].items()
+            k: Curves(np.array(x["starts"], int), np.array(x["means"], float)) for k, x in stored["curves"].items()
         }
         return Outcome(**{**stored, **scores, "curves": curves})
 
 
-def _thinned(starts: np.ndarray, means: np.ndarray, reached: np.ndarray) -> Series:
+def _thinned(starts: np.ndarray, means: np.ndarray, reached: np.ndarray) -> Curves:
     """One seed's row of a ledger's curve, as far as it has `reached`, in fewer bins."""
     size = np.flatnonzero(reached).max(initial=-1) + 1
     edges, means = bin_edges()[: size + 1], means[:size]
     firsts = np.flatnonzero(edges[:-1] // np.maximum(edges & -edges, 1)[:-1] < 2**BITS)
     if not size:
-        return Series(firsts, means)
+        return Curves(firsts, means)
     weights = np.diff(edges) * np.isfinite(means)
     total, weight = (np.add.reduceat(x, firsts) for x in (np.where(weights, means, 0) * weights, weights))
-    return Series(starts[firsts], total / np.where(weight, weight, np.nan))
+    return Curves(starts[firsts], total / np.where(weight, weight, np.nan))
 
 
-def _while_learning(run: Run) -> tuple[np.ndarray, list[dict[str, Series]]]:
+def _while_learning(run: Run) -> tuple[np.ndarray, list[dict[str, Curves]]]:
     if len(run.anatomy.environments) != 1:
         return np.full(len(run.seeds), np.nan), [{} for _ in run.seeds]
     ledger, (starts, returns) = run.memory(*run.anatomy.environments).ledger, run.curve
@@ -101,7 +97,7 @@ def outcomes(
         if watch is not None:
             (marks, *columns), size = run.history, len(run.states[i].marks)
             names = run.history._fields[1:]
-            curves[i] |= {k: Series(marks[:size], x[i, :size]) for k, x in zip(names, columns, strict=True)}
+            curves[i] |= {k: Curves(marks[:size], x[i, :size]) for k, x in zip(names, columns, strict=True)}
         scores = [evaluation.returns[i].mean(), math.nan if seed in failures else learning[i]]
         final, during = (float(x) if math.isfinite(x) else math.nan for x in scores)
         cut = float(evaluation.cut[i].mean())

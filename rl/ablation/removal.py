@@ -9,6 +9,7 @@ from numbers import Real
 
 from optics import Box, Diagram, Part, Schedule, identity
 from optics.context import Filled
+from optics.diagram import Group
 from optics.part import children, inside, join, rebuild, walk
 from rl.ablation.changes import arguments, remade
 from rl.running.anatomy import Anatomy
@@ -31,10 +32,10 @@ class Without:
                 return left
             return rebuild(part, lambda child: visit(child, inside(scope, part)))
 
-        changed = visit(diagram, "")
+        changed = rebuild(Group(diagram), lambda whole: visit(whole, "")).inner
         if not found:
             raise ValueError(f"this diagram has no {self.idea or 'part'} to leave out at {self.path!r}")
-        return changed  # type: ignore[return-value]
+        return changed
 
 
 def _path(part: Part, scope: str) -> str:

@@ -1,22 +1,17 @@
-"""An ablation as one HTML page."""
+"""The results of a study as one HTML page."""
 
-from __future__ import annotations
-
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from html import escape
-from typing import TYPE_CHECKING
 
-from optics.drawing.picture import Drawing
-from rl.ablation import tables
+from matplotlib.figure import Figure
+
+from optics.drawing import Drawing
+from rl.ablation.ablation import Ablation
 from rl.ablation.comparison import Comparison
+from rl.ablation.results import MOST_CHARTED, Results
 from rl.ablation.variants import BASE
-from rl.reporting.numerals import number
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
-
-    from rl.ablation.findings import Findings
-    from rl.ablation.results import Ablation
+from rl.reporting.plots import svg
+from rl.reporting.tables import Table, number
 
 MOST_DRAWN = 24
 MOST_SCORES = 20_000
@@ -47,29 +42,7 @@ summary { cursor: pointer; margin: .6rem 0; font-weight: 600 }
 """
 
 
-def _cell(text: str) -> str:
-    value, bracket, interval = escape(text).partition(" [")
-    if text == "failed":
-        return f'<td class="failed">{value}</td>'
-    return f"<td>{value} <small>[{interval}</small></td>" if bracket else f"<td>{value}</td>"
-
-
-def _table(caption: str, headings: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
-    head = "".join(f'<th scope="col">{escape(heading)}</th>' for heading in headings)
-    body = "".join(f'<tr><th scope="row">{escape(name)}</th>{"".join(map(_cell, cells))}</tr>' for name, *cells in rows)
-    table = f"<table><thead><tr>{head}</tr></thead><tbody>{body}</tbody></table>"
-    return f'<h3>{escape(caption)}</h3><div class="scroll">{table}</div>'
-
-
-def summaries(study: Findings) -> str:
-    """The tables and their notes, which is also what a notebook shows."""
-    notes = "".join(f"<li>{escape(note)}</li>" for note in study.notes())
-    return "".join(_table(*table[1:]) for table in study.listings()) + f"<ul>{notes}</ul>"
-
-
 def _charts(figures: Mapping[str, Figure]) -> str:
-    from rl.ablation.charts import svg
-
     shown = (f"<figure><figcaption>{escape(k)}</figcaption>{svg(x)}</figure>" for k, x in figures.items())
     return f'<div class="charts">{"".join(shown)}</div>'
 
@@ -78,7 +51,7 @@ def _left_out(count: int, what: str) -> str:
     return f"<p>{count:,} more {what}.</p>" * (count > 0)
 
 
-def _diagrams(study: Findings) -> Iterator[str]:
+def _diagrams(study: Results) -> Iterator[str]:
     yield "<p>Each variant has what differs from the base marked.</p>"
     base = study.diagrams[BASE]
     for i, (name, diagram) in enumerate(list(study.diagrams.items())[:MOST_DRAWN]):
@@ -90,56 +63,55 @@ def _diagrams(study: Findings) -> Iterator[str]:
 
 def _seeds(study: Ablation) -> Iterator[str]:
     seeds, failures = study.seeds[: max(1, MOST_SCORES // len(study.outcomes))], study.failures
-    for table in tables.summaries(study):
+    for measure, caption in study.captions.items():
         rows = [
             [name, *(number(x, seed in failures[name]) for seed, x in zip(seeds, scores, strict=False))]
-            for name, scores in study.scores(table.measure).items()
+            for name, scores in study.scores(measure).items()
         ]
-        yield _table(table.caption, ["seed", *map(str, seeds)], rows)
+        yield Table(caption, ["seed", *map(str, seeds)], rows).html()
     yield _left_out(len(study.seeds) - len(seeds), "seeds are in seeds.csv")
     spent = [
         [name, *(f"{sum(getattr(x, count) for x in row) / len(row):,.0f}" for count in ("steps", "episodes"))]
         for name, row in study.outcomes.items()
     ]
-    yield _table("Training, on average over seeds", ["variant", "steps or sweeps", "episodes"], spent)
+    yield Table("Training, on average over seeds", ["variant", "steps or sweeps", "episodes"], spent).html()
 
 
-def _body(study: Findings, systems: Mapping[str, Ablation]) -> Iterator[str]:
-    from rl.ablation import charts
-
-    yield summaries(study)
+def _body(study: Ablation | Comparison) -> Iterator[str]:
+    systems = {"": study} if isinstance(study, Ablation) else study.studies
+    yield study._repr_html_()
     if study.worth():
         yield "<h2>What each part is worth</h2>"
-        yield f'<div class="scroll">{study.draw().svg}</div>{_charts(charts.worth(study))}'
+        yield f'<div class="scroll">{study.draw().svg}</div>{_charts(study.worth_figures())}'
     if isinstance(study, Comparison):
         yield "<h2>Over the systems</h2><p>Bars and bands are 95% intervals.</p>"
-        yield _charts(charts.aggregated(study))
+        yield _charts(study.aggregate_figures())
     for name, each in systems.items():
         yield f"<h2>{escape(name or 'Charts')}</h2>"
-        yield from (_table(*table[1:]) for table in each.listings() if name)
+        yield from (table.html() for table in each.tables() if name)
         yield (
             "<p>A dot is a seed, and a bar is the mean with its 95% interval. A curve is the mean over seeds, and its "
             "band runs from their 10th to their 90th percentile. It ends where the first seed does."
             + " A dashed line is a yardstick from the table." * bool(each.yardsticks)
             + "</p>"
         )
-        yield _charts(charts.single(each))
-        yield _left_out(len(each.outcomes) - charts.MOST_CHARTED, "variants are not charted")
+        yield _charts(each.score_figures())
+        yield _left_out(len(each.outcomes) - MOST_CHARTED, "variants are not charted")
     yield from ["<h2>Diagrams</h2>", *_diagrams(study), "<h2>Every seed</h2>"]
     for name, each in systems.items():
         seeds = "".join(_seeds(each))
         yield f"<details><summary>{escape(name)}</summary>{seeds}</details>" if name else seeds
 
 
-def page(study: Findings, systems: Mapping[str, Ablation]) -> str:
-    """`systems` has the study of each, or the one study under no name."""
+def page(study: Results) -> str:
+    assert isinstance(study, Ablation | Comparison)
     title = escape(study.title)
     return "\n".join(
         [
             '<!doctype html><html lang="en"><head><meta charset="utf-8">',
             '<meta name="viewport" content="width=device-width, initial-scale=1">',
             f"<title>{title}</title><style>{STYLE}</style></head><body><h1>{title}</h1>",
-            *_body(study, systems),
+            *_body(study),
             "</body></html>\n",
         ]
     )

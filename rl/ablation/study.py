@@ -5,20 +5,17 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from concurrent.futures import Executor
 from threading import Lock
-from typing import Any
 
+import jax
 import numpy as np
 
-from optics import Diagram
 from optics.counts import seed_list
-from rl.ablation import suite
-from rl.ablation.comparison import Comparison
+from rl.ablation.ablation import Ablation
+from rl.ablation.comparison import Comparison, compared, scales
 from rl.ablation.folder import Folder, as_stored
-from rl.ablation.jobs import check_executor, run_jobs
+from rl.ablation.jobs import Work, check_executor, run_jobs
 from rl.ablation.outcomes import Outcome
-from rl.ablation.removal import Without
-from rl.ablation.results import Ablation
-from rl.ablation.variants import Recipe, blaming, expand, firsts_on_system
+from rl.ablation.variants import BASE, Grid, Recipe, Variants, blaming, expand, expand_on, firsts_on_system
 from rl.running.anatomy import Anatomy
 from rl.running.budget import Watch, budget
 from rl.running.chunks import check
@@ -33,11 +30,11 @@ MOST_RUNS = 10**6
 
 def ablate(
     diagram: Recipe,
-    variants: Mapping[str, Mapping[str, Any] | Recipe | Without] | None = None,
+    variants: Variants | None = None,
     *,
-    systems: Iterable[Any] | Mapping[str, Any] | None = None,
+    systems: Iterable[object] | None = None,
     references: Mapping[str, tuple[float, float]] | None = None,
-    grid: Mapping[str, Iterable[Any]] | None = None,
+    grid: Grid | None = None,
     steps: int | None = None,
     episodes: int | None = None,
     seeds: int | Iterable[int] = 10,
@@ -66,7 +63,7 @@ def ablate(
         systems: names or systems, or a dict of them by label. The base, and each variant that is a function, is then
             an algorithm such as `rl.dqn`, and the result is a `Comparison`.
         references: for any of those, the scores that count as 0 and as 1. By default, a random policy's and the best
-            variant's.
+            run's.
         grid: values for each name. The base and every variant are run at each combination.
         steps, episodes, seeds, progress, evaluate_every, evaluation_episodes: as for `train`.
         record: names of wires, as for `probe`.
@@ -83,51 +80,59 @@ def ablate(
         raise TypeError(f"log must be a function of (step, values), found {log!r}")
     if (references if systems is None else yardsticks) is not None:
         raise ValueError("references go with systems=, and yardsticks with a study on one system")
-    plans = {"": expand(diagram, variants, grid)} if systems is None else suite.plans(diagram, variants, grid, systems)
+    plans = {"": expand(diagram, variants, grid)} if systems is None else expand_on(systems, diagram, variants, grid)
     keys = {(system, name): f"{system}: {name}" if system else name for system in plans for name in plans[system].cells}
     diagrams = {key: plans[system].diagrams[name] for (system, name), key in keys.items()}
     if len(diagrams) < len(keys):
         raise ValueError('two runs are both named "SYSTEM: VARIANT"; rename the systems or the variants')
-    diagrams = diagrams if out is None else as_stored(out, diagrams)
     if len(diagrams) * len(listed) > MOST_RUNS:
         raise ValueError(f"variants × seeds must be at most {MOST_RUNS:,}, found {len(diagrams) * len(listed):,}")
-    checked = {name: _checked(name, variant, steps, episodes, wires) for name, variant in diagrams.items()}
-    scales = {} if systems is None else suite.scales(plans, references)
-    settings: dict[str, Any] = {"seeds": [*listed], "record": [*wires]}
-    settings["budgets"] = {name: list(spent) for name, (_, spent, _) in checked.items()}
-    folder = None if out is None else Folder(out, diagrams, settings | ({"watch": [*watch]} if watch else {}))
-    done: dict[str, dict[int, Outcome]] = {name: {} for name in diagrams}
-    for name, stored in folder.finished() if folder else ():
-        done[name] |= {outcome.seed: outcome for outcome in stored}
-    missing = {name: [seed for seed in listed if seed not in done[name]] for name in diagrams}
+    diagrams = diagrams if out is None else as_stored(out, diagrams)
+
+    probed, budgets, simulators = {}, {}, {}
+    for key, variant in diagrams.items():
+        with blaming(key):
+            check(anatomy := Anatomy(variant))
+            budgets[key], simulators[key] = [*budget(anatomy, steps, episodes)], anatomy.simulator
+            probed[key] = probe(variant, *wires) if wires else variant
+    units = {} if systems is None else scales({x: simulators[keys[x, BASE]] for x in plans}, references)
+
+    settings = {"seeds": [*listed], "record": [*wires], "budgets": budgets} | ({"watch": [*watch]} if watch else {})
+    folder = None if out is None else Folder(out, diagrams, settings)
+    done: dict[str, dict[int, Outcome]] = {key: {} for key in diagrams}
+    for key, stored in folder.finished() if folder else ():
+        done[key] |= {outcome.seed: outcome for outcome in stored}
+    missing = {key: [seed for seed in listed if seed not in done[key]] for key in diagrams}
     total, telling = sum(map(len, missing.values())), Lock()
     with progress_bar("Ablating", progress) as report:
 
-        def keep(name: str, outcomes: list[Outcome]) -> None:
+        def keep(key: str, outcomes: list[Outcome]) -> None:
             if folder:
-                folder.store(name, outcomes)
-            done[name].update((outcome.seed, outcome) for outcome in outcomes)
+                folder.store(key, outcomes)
+            done[key].update((outcome.seed, outcome) for outcome in outcomes)
             report(len(outcomes) / total)
             if log is not None:
                 with telling:
                     for outcome in outcomes:
-                        _tell(log, name, outcome, checked[name][2])
+                        _tell(log, key, outcome, simulators[key].costs)
 
-        run_jobs({name: x[0] for name, x in checked.items()}, missing, steps, episodes, watch, executor, keep)
-    studies = {}
-    for system, plan in plans.items():
-        own = {name: diagrams[keys[system, name]] for name in plan.cells}
-        ordered = {name: tuple(done[keys[system, name]][seed] for seed in listed) for name in own}
-        firsts = firsts_on_system({name: Anatomy(variant).simulator for name, variant in own.items()})
-        is_cost, heading = (
-            all(checked[keys[system, name]][2] for name in own),
-            f"{title}: {system}" if system else title,
+        run_jobs(Work(probed, steps, episodes, jax.enable_x64.value, watch), missing, executor, keep)
+
+    def study(system: str) -> Ablation:
+        own = {name: keys[system, name] for name in plans[system].cells}
+        return Ablation(
+            title=f"{title}: {system}" if system else str(title),
+            seeds=listed,
+            diagrams={name: diagrams[key] for name, key in own.items()},
+            cells=plans[system].cells,
+            firsts=firsts_on_system({name: simulators[key] for name, key in own.items()}),
+            unit="cost" if all(simulators[key].costs for key in own.values()) else "return",
+            outcomes={name: tuple(done[key][seed] for seed in listed) for name, key in own.items()},
+            wires=wires,
+            yardsticks=known,
         )
-        studies[system] = Ablation(own, ordered, plan.cells, firsts, is_cost, wires, str(heading), known)
-    result: Ablation | Comparison = (first := next(iter(studies.values())))
-    if systems is not None:
-        scored = suite.references(studies, scales)
-        result = Comparison(studies, scored, str(title), first.diagrams, first.cells, first.firsts)
+
+    result = study("") if systems is None else compared(str(title), {x: study(x) for x in plans}, units)
     if folder:
         result.save(folder.path)
     return result
@@ -143,14 +148,3 @@ def _tell(log: Log, name: str, outcome: Outcome, is_cost: bool) -> None:
             by_step[int(steps[i])][scores.get(curve, curve)] = float(means[i]) * (sign if curve in scores else 1)
     for step, values in sorted(by_step.items()):
         log(step, {f"{name}/seed {outcome.seed}/{curve}": value for curve, value in values.items()})
-
-
-def _checked(
-    name: str, diagram: Diagram, steps: int | None, episodes: int | None, wires: tuple[str, ...]
-) -> tuple[Diagram, tuple[int | None, int | None], bool]:
-    """The variant with its probes, its budget, and whether its score is a cost. Nothing is trained."""
-    with blaming(name):
-        anatomy = Anatomy(diagram)
-        check(anatomy)
-        spent, is_cost = budget(anatomy, steps, episodes), anatomy.simulator.costs
-        return probe(diagram, *wires) if wires else diagram, spent, is_cost

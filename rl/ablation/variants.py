@@ -6,16 +6,20 @@ import math
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
+from functools import partial
 from numbers import Real
-from typing import Any, NamedTuple
+from typing import NamedTuple, TypeVar
 
+import equinox as eqx
 import jax
 
 from optics import Diagram, Part, Schedule
 from optics.interpreter.fingerprint import fingerprint
+from optics.wires import PyTree
 from rl.ablation.changes import changed
 from rl.ablation.removal import Without
 from systems.arguments import keywords
+from systems.catalogue import make
 from systems.data.playback import Covered
 from systems.environment import Simulator
 from systems.loading import from_own_code
@@ -26,6 +30,11 @@ MOST_VARIANTS = 1000
 
 Recipe = Diagram | Callable[..., Diagram]
 """A diagram, or a function from keyword settings to one."""
+
+Changes = Mapping[str, object]
+Variants = Mapping[str, Changes | Recipe]
+Grid = Mapping[str, Iterable[object]]
+T = TypeVar("T")
 
 
 class Cell(NamedTuple):
@@ -41,7 +50,7 @@ class Expansion(NamedTuple):
     cells: dict[str, Cell]
 
 
-def build(recipe: Recipe, changes: Mapping[str, Any]) -> Diagram:
+def build(recipe: Recipe, changes: Changes) -> Diagram:
     """A function is given the changes that it has keywords for. The others are made to its diagram."""
     if isinstance(recipe, Diagram):
         return changed(recipe, changes)
@@ -70,34 +79,35 @@ def blaming(name: str, kind: str = "variant") -> Iterator[None]:
         raise blamed from error
 
 
-def named(given: Any, argument: str, expected: str) -> Mapping[str, Any]:
-    if not isinstance(given, Mapping):
+def named(given: Mapping[str, T] | None, argument: str, expected: str) -> Mapping[str, T]:
+    """A dict whose keys can head a row of a table. None stands for an empty one."""
+    if not isinstance(given, Mapping | None):
         raise TypeError(f"{argument} must be a dict from names to {expected}, found {given!r}")
-    for name in given:
+    for name in given or {}:
         if not isinstance(name, str) or not name.strip() or not name.isprintable():
             raise ValueError(f"each name in {argument} must be one line of text, found {name!r}")
-    return given
+    return given or {}
 
 
-def _axis(name: str, values: Any) -> list[tuple[str, Any]]:
+def _axis(name: str, values: Iterable[PyTree]) -> list[tuple[str, object]]:
     """Each value of one axis of the grid, with its label."""
     if isinstance(values, str | Mapping) or not isinstance(values, Iterable):
         raise TypeError(f"grid[{name!r}] must be a list of values, found {values!r}")
-    listed = [x.item() if getattr(x, "shape", None) == () else x for x in itertools.islice(values, MOST_VARIANTS + 1)]
+    listed = [x.item() if eqx.is_array(x) and not x.ndim else x for x in itertools.islice(values, MOST_VARIANTS + 1)]
     labels = [f"{name}={_label(value)}" for value in listed]
     if not listed or len(set(labels)) < len(labels):
         raise ValueError(f"grid[{name!r}] must have values that differ, found [{', '.join(map(_label, listed))}]")
     return list(zip(labels, listed, strict=True))
 
 
-def _label(value: Any) -> str:
+def _label(value: object) -> str:
     if isinstance(value, Part | Schedule):
         held = [getattr(value, field.name) for field in dataclasses.fields(value)]
         return f"{type(value).__name__}({', '.join(_label(x) for x in held if isinstance(x, Real))})"
     return f"{value:.7g}" if isinstance(value, float) else " ".join(str(value).split())
 
 
-def expand(base: Recipe, variants: Any, grid: Any) -> Expansion:
+def expand(base: Recipe, variants: Variants | None, grid: Grid | None) -> Expansion:
     """The base, and then the base and each variant at every point of the grid.
 
     >>> import rl, systems
@@ -105,8 +115,8 @@ def expand(base: Recipe, variants: Any, grid: Any) -> Expansion:
     >>> list(expand(base, {"zero": {"choice": rl.Zero()}}, {"epsilon": [1]}).diagrams)
     ['base', 'epsilon=1', 'zero, epsilon=1']
     """
-    variants = named({} if variants is None else variants, "variants", "changes or diagrams")
-    grid = named({} if grid is None else grid, "grid", "values")
+    variants = named(variants, "variants", "changes or diagrams")
+    grid = named(grid, "grid", "values")
     axes = [_axis(name, values) for name, values in grid.items()]
     count = math.prod(map(len, axes)) * (len(variants) + 1)
     if count > MOST_VARIANTS:
@@ -139,6 +149,36 @@ def expand(base: Recipe, variants: Any, grid: Any) -> Expansion:
     return Expansion(diagrams, cells)
 
 
+def expand_on(
+    systems: Iterable[object], algorithm: Recipe, variants: Variants | None, grid: Grid | None
+) -> dict[str, Expansion]:
+    """The same variants on each system, by its label."""
+    if isinstance(systems, str) or not isinstance(systems, Iterable):
+        raise TypeError(f"systems must be a list or a dict of systems, found {systems!r}")
+    listed = list(systems)
+    labels = [x if isinstance(x, str) else f"{type(x).__name__} {i}" for i, x in enumerate(listed, 1)]
+    if len(set(labels)) < len(labels):
+        raise ValueError(f"systems must differ, found {labels}")
+    if not listed:
+        raise ValueError("systems must hold at least one system")
+
+    def on(system: object, name: str, variant: T) -> T | Recipe:
+        if isinstance(variant, Diagram):
+            raise TypeError(f"{name!r} is a diagram, on one system; with systems=, give an algorithm such as rl.dqn")
+        return partial(variant, system) if callable(variant) and not isinstance(variant, Without | Part) else variant
+
+    variants, found = named(variants, "variants", "changes or algorithms"), {}
+    grid = {name: [x for _, x in _axis(name, values)] for name, values in named(grid, "grid", "values").items()}
+    labelled = systems if isinstance(systems, Mapping) else dict(zip(labels, listed, strict=True))
+    for label, given in named(labelled, "systems", "systems").items():
+        system = make(given) if isinstance(given, str) else given
+        with blaming(label, "system"):
+            found[label] = expand(on(system, BASE, algorithm), {k: on(system, k, x) for k, x in variants.items()}, grid)
+        if odd := found[label].cells.keys() ^ next(iter(found.values())).cells.keys():
+            raise ValueError(f"the grid must fit every system alike, but only some have {min(odd)!r}")
+    return found
+
+
 def firsts_on_system(simulators: Mapping[str, Simulator]) -> dict[str, str]:
     """For each variant, the first that is evaluated on the same system. Only from that has it a difference."""
     firsts: dict[object, str] = {}
@@ -154,7 +194,7 @@ def firsts_on_system(simulators: Mapping[str, Simulator]) -> dict[str, str]:
     return found
 
 
-def _lack(recipe: Recipe, changes: Mapping[str, Any], key: str, value: Any) -> Exception | None:
+def _lack(recipe: Recipe, changes: Changes, key: str, value: object) -> Exception | None:
     """The refusal, if the variant has no number of this name. Any other is left for when the variant is built."""
     try:
         build(recipe, {**changes, key: value})

@@ -1,4 +1,4 @@
-"""The command line, with a file for each command. JAX is imported only by the commands that need it."""
+"""The command line. JAX is imported only by the commands that need it."""
 
 import io
 import re
@@ -7,10 +7,8 @@ import sys
 import typer
 
 from rl.cli.ablate import ablate
-from rl.cli.browse import demo, list_
-from rl.cli.design import design
-from rl.cli.draw import draw
-from rl.cli.identify import identify
+from rl.cli.browse import demo, draw, list_
+from rl.cli.control import design, identify
 from rl.cli.run import run
 from rl.cli.solve import solve
 from systems.loading import from_own_code

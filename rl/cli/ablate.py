@@ -1,78 +1,64 @@
 """`optics-rl ablate`"""
 
+from __future__ import annotations
+
 import inspect
 import json
 import re
 import sys
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 import rl
-from rl.cli.options import (
-    Algorithm,
-    Episodes,
-    EvaluateEvery,
-    Json,
-    Record,
-    Seeds,
-    Settings,
-    Steps,
-    System,
-    Tensorboard,
-    literal,
-)
-from rl.cli.recipes import Recipes
+import systems
+from rl.cli import options
+from rl.cli.options import literal, own_settings
 
+if TYPE_CHECKING:
+    from optics import Diagram, Part
 
-def _many(flag: str, metavar: str, words: str) -> Any:
-    return typer.Option(flag, metavar=metavar, help=words)
+Texts = list[str] | None
 
 
 def ablate(
-    algorithm: Algorithm,
-    system: System,
-    grid: Annotated[
-        list[str] | None, _many("--grid", "NAME=V1,V2", "Values of a setting or a number, crossed with the variants.")
-    ] = None,
+    algorithm: options.Algorithm,
+    system: options.System,
+    grid: Annotated[Texts, typer.Option(metavar="NAME=V1,V2", help="Values to cross with the variants.")] = None,
     swap: Annotated[
-        list[str] | None, _many("--swap", "PART=SOURCE", "A variant with the part of an algorithm, or FILE.py:NAME.")
+        Texts, typer.Option(metavar="PART=SOURCE", help="A variant with the part of an algorithm, or FILE.py:NAME.")
     ] = None,
-    against: Annotated[list[str] | None, _many("--against", "ALGORITHM", "Another algorithm as a variant.")] = None,
+    against: Annotated[Texts, typer.Option(metavar="ALGORITHM", help="Another algorithm as a variant.")] = None,
     variant: Annotated[
-        list[str] | None,
-        _many("--variant", "NAME:KEY=VALUE,...", "A named variant. KEY is a setting, a number, a part or `algorithm`."),
+        Texts, typer.Option(metavar="NAME:KEY=VALUE,...", help="KEY is a setting, a number, a part or `algorithm`.")
     ] = None,
-    without_each: Annotated[
-        bool, typer.Option("--without-each", help="Leave out each removable part in turn.")
-    ] = False,
-    others: Annotated[list[str] | None, _many("--system", "SYSTEM", "Another system to run the study on.")] = None,
-    seeds: Seeds = 10,
-    steps: Steps = None,
-    episodes: Episodes = None,
-    settings: Settings = None,
-    record: Record = None,
-    evaluate_every: EvaluateEvery = None,
-    tensorboard: Tensorboard = None,
+    without_each: Annotated[bool, typer.Option("--without-each", help="Leave out each removable part.")] = False,
+    others: Annotated[Texts, typer.Option("--system", metavar="SYSTEM", help="Another system to run it on.")] = None,
+    seeds: Annotated[int, typer.Option(help="How many seeds, from 0.")] = 10,
+    steps: options.Steps = None,
+    episodes: options.Episodes = None,
+    settings: options.Settings = None,
+    record: options.Record = None,
+    evaluate_every: options.EvaluateEvery = None,
+    tensorboard: options.Tensorboard = None,
     out: Annotated[
         Path | None, typer.Option(metavar="DIR", help="Keep each job, and the reports. Repeat the command to go on.")
     ] = None,
-    as_json: Json = False,
+    as_json: options.Json = False,
 ) -> None:
     """Compare variants of an algorithm on the same seeds."""
-    from rl.reporting.tensorboard import writing
-
-    names, variants = [system, *(others or [])], dict[str, Any]()
-    each = {name: Recipes(algorithm, name, settings or []) for name in names}
-    if len(each) < len(names):
+    names = [system, *(others or [])]
+    setups = {name: Setup(algorithm, name, settings or []) for name in names}
+    if len(setups) < len(names):
         raise ValueError(f"the systems must differ, found {', '.join(names)}")
-
-    def recipe(given: dict[str, str]) -> Callable[..., Any]:
-        return _on_any(each[system], given) if others else each[system].recipe(given)
-
-    axes = {key.replace("-", "_"): _commas(text) for key, text in _pairs(grid or [], "--grid", "NAME=V1,V2").items()}
+    first = setups[system]
+    axes = {
+        key.replace("-", "_"): list(map(literal, _commas(text)))
+        for key, text in _pairs(grid or [], "--grid", "NAME=V1,V2").items()
+    }
     listed = [(text, _pairs([text], "--swap", "PART=SOURCE")) for text in swap or []]
     listed += [(name, {"algorithm": name}) for name in against or []]
     for text in variant or []:
@@ -82,23 +68,27 @@ def ablate(
         listed.append((name.strip(), _pairs(_commas(changes), "--variant", "NAME:KEY=VALUE,...")))
     if not (listed or axes or without_each or others):
         raise ValueError("nothing to compare; give --grid, --swap, --against, --variant or --without-each")
+
+    def recipe(texts: dict[str, str]) -> Callable[..., Diagram]:
+        return _recipe(first, texts) if others else partial(_recipe(first, texts), first)
+
+    variants: dict[str, Callable[..., Diagram]] = {}
     if without_each:
-        variants |= rl.without_each(each[system].recipe({})())
+        variants |= rl.without_each(first.diagram(first.base, {}))
         if not variants:
             raise ValueError(f"{algorithm} has no part that can be left out; use --swap to replace one")
-    for name, given in listed:
+    for name, texts in listed:
         if name in variants:
             raise ValueError(f"two variants are named {name!r}")
-        if both := [key for key in given if key.replace("-", "_") in axes]:
+        if both := [key for key in texts if key.replace("-", "_") in axes]:
             raise ValueError(f"in the variant {name!r}: {both[0]!r} is also set by --grid")
-        variants[name] = recipe(given)
-    values = {key: [literal(text) for text in texts] for key, texts in axes.items()}
-    with writing(tensorboard) as log:
+        variants[name] = recipe(texts)
+    with options.tensorboard_log(tensorboard) as log:
         study = rl.ablate(
             recipe({}),
             variants,
-            systems=each if others else None,
-            grid=values,
+            systems=setups if others else None,
+            grid=axes,
             steps=steps,
             episodes=episodes,
             seeds=seeds,
@@ -109,22 +99,69 @@ def ablate(
             title=f"{algorithm} on {', '.join(names)}",
         )
     print(json.dumps({"algorithm": algorithm, "system": system} | study.as_json()) if as_json else study)
-    if out or record:
-        where = (
-            f"The reports are in {out / 'report.html'}" if out else "Add --out DIR or --json to see the recorded wires"
-        )
-        print(where, file=sys.stderr)
+    if out:
+        print(f"The reports are in {out / 'report.html'}", file=sys.stderr)
+    elif record:
+        print("Add --out DIR to see the recorded wires", file=sys.stderr)
 
 
-def _on_any(first: Recipes, given: dict[str, str]) -> Callable[..., Any]:
-    """The variant as an algorithm, whose system is given as its `Recipes`."""
+class Setup:
+    """The base algorithm on one system, with the settings of the command."""
 
-    def make(recipes: Recipes, **point: Any) -> Any:
-        return recipes.recipe(given)(**point)
+    def __init__(self, algorithm: str, system: str, settings: list[str]) -> None:
+        from rl.algorithms.catalogue import algorithm as named
 
-    system = inspect.Parameter("recipes", inspect.Parameter.POSITIONAL_ONLY)
-    keywords = inspect.signature(first.recipe(given)).parameters.values()
-    make.__signature__ = inspect.Signature([system, *keywords])  # type: ignore[attr-defined]
+        self.named, self.base, self.system, self.settings = named, named(algorithm), system, settings
+        self.of_system = [name for name in systems.settings(system) if name not in own_settings(self.base)]
+        self.made: dict[tuple[str, ...], tuple[systems.System, dict[str, object]]] = {}
+
+    def diagram(self, function: Callable[..., Diagram], given: dict[str, object]) -> Diagram:
+        """The function's diagram, with those of the settings that it has. Equal systems are one, and compile once."""
+        own = own_settings(function)
+        extra = tuple(f"{key}={value!r}" for key, value in given.items() if key in self.of_system and key not in own)
+        if extra not in self.made:
+            self.made[extra] = options.configure(self.system, self.base, [*self.settings, *extra])
+        problem, chosen = self.made[extra]
+        return function(problem, **{key: value for key, value in (chosen | given).items() if key in own})
+
+    def part(self, slot: str, source: str, given: dict[str, object]) -> Part:
+        """A part, or a class of them, or the part of that name in an algorithm or a diagram."""
+        from optics import Diagram, Part
+        from systems.loading import is_reference, load
+
+        found = load(source) if is_reference(source) else self.named(source)
+        if isinstance(found, type):
+            found = found()
+        elif not isinstance(found, Part) and callable(found):
+            found = self.diagram(found, given)
+        if not isinstance(found, Part):
+            raise TypeError(f"{source} must be a part or an algorithm, found {found!r}")
+        if not isinstance(found, Diagram) or found.dom or found.cod:
+            return found
+        if slot not in found.parts:
+            raise ValueError(f"{source} has no part {slot!r}; its parts are: {', '.join(found.parts)}")
+        return found.parts[slot]
+
+
+def _recipe(first: Setup, texts: dict[str, str]) -> Callable[..., Diagram]:
+    """A variant as a function of a `Setup` and of settings, so that whatever follows from a setting does."""
+    from optics.part import walk
+    from rl.ablation.changes import changed
+
+    function = first.named(texts["algorithm"]) if "algorithm" in texts else first.base
+    names = list(dict.fromkeys(own_settings(function) + first.of_system))
+    settings = {key.replace("-", "_"): literal(text) for key, text in texts.items() if key.replace("-", "_") in names}
+    rest = {key: text for key, text in texts.items() if key.replace("-", "_") not in [*names, "algorithm"]}
+
+    def make(setup: Setup, /, **point: object) -> Diagram:
+        diagram = setup.diagram(function, settings | point)
+        slots = {*diagram.parts, *dict(walk(diagram))}
+        changes = {k: setup.part(k, x, settings | point) if k in slots else literal(x) for k, x in rest.items()}
+        return changed(diagram, changes, names)
+
+    setup, _ = inspect.signature(make).parameters.values()
+    keywords = [inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY) for name in names]
+    make.__signature__ = inspect.Signature([setup, *keywords])  # type: ignore[attr-defined]
     return make
 
 

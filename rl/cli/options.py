@@ -1,14 +1,21 @@
 """What the commands share: their arguments, and turning those into an algorithm and a system."""
 
+from __future__ import annotations
+
 import ast
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 import systems
+
+if TYPE_CHECKING:
+    from optics import Diagram
+    from rl.running.watching import Log
 
 Algorithm = Annotated[
     str, typer.Argument(metavar="ALGORITHM", help="A name from `optics-rl list`, or FILE.py:NAME for your own.")
@@ -20,7 +27,6 @@ System = Annotated[
 Settings = Annotated[
     list[str] | None, typer.Option("--set", metavar="NAME=VALUE", help="A setting of the algorithm or the system.")
 ]
-Seeds = Annotated[int, typer.Option(help="How many seeds, from 0.")]
 Steps = Annotated[int | None, typer.Option(help="Environment steps, or sweeps, for each seed.")]
 Episodes = Annotated[int | None, typer.Option(help="Episodes for each seed.")]
 Record = Annotated[
@@ -32,10 +38,23 @@ Tensorboard = Annotated[Path | None, typer.Option(metavar="DIR", help="Write Ten
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
 
 
-def console() -> Any:
-    from rich.console import Console
+@contextmanager
+def tensorboard_log(folder: Path | None) -> Iterator[Log | None]:
+    """The log that writes TensorBoard's files to a folder, or None for none."""
+    from optics.extras import require
 
-    return Console(markup=False, emoji=False)
+    if folder is None:
+        yield None
+        return
+    if folder.exists() and not folder.is_dir():
+        raise ValueError(f"--tensorboard must be a folder, but {str(folder)!r} is a file")
+    with require("tensorboardX", "tensorboard").SummaryWriter(str(folder.resolve()), flush_secs=5) as writer:
+
+        def log(step: int, values: dict[str, float]) -> None:
+            for name, value in values.items():
+                writer.add_scalar(name, value, step)
+
+        yield log
 
 
 def check_picture(path: Path | None) -> None:
@@ -44,14 +63,14 @@ def check_picture(path: Path | None) -> None:
         raise ValueError(f"--plot must be a .png, .svg or .pdf file in a folder that exists, found {str(path)!r}")
 
 
-def own_settings(function: Callable[..., Any]) -> list[str]:
+def own_settings(function: Callable[..., object]) -> list[str]:
     """The keywords of a function whose first argument is a system."""
     from systems.arguments import keywords
 
     return [name for name in keywords(function)[1:] if name != "progress"]
 
 
-def literal(text: str) -> Any:
+def literal(text: str) -> object:
     """A Python literal, `true` or `false`, a `LinearSchedule(start, end, steps)`, or else the text itself."""
     if schedule := re.fullmatch(r"(?:optics\.)?LinearSchedule(\(.*\))", text):
         from optics import LinearSchedule
@@ -66,7 +85,7 @@ def literal(text: str) -> Any:
         return text
 
 
-def configure(system: str, function: Callable[..., Any], settings: list[str] | None) -> tuple[Any, dict[str, Any]]:
+def configure(system: str, function: Callable[..., object], settings: list[str] | None) -> tuple[Any, dict[str, Any]]:
     """The system made with its share of the settings, and the share that is left for `function`."""
     own, others = own_settings(function), systems.settings(system)
     given = {}
@@ -82,7 +101,7 @@ def configure(system: str, function: Callable[..., Any], settings: list[str] | N
     return problem, {name: value for name, value in given.items() if name in own}
 
 
-def build(algorithm: str, system: str, settings: list[str] | None) -> tuple[Any, Any]:
+def build(algorithm: str, system: str, settings: list[str] | None) -> tuple[systems.System, Diagram]:
     """The system, and the algorithm's diagram on it."""
     from optics import Diagram
     from rl.algorithms import catalogue

@@ -6,53 +6,40 @@ import dataclasses
 import json
 import sys
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 import rl
-from rl.cli.options import (
-    Algorithm,
-    Episodes,
-    EvaluateEvery,
-    Json,
-    Record,
-    Settings,
-    Steps,
-    System,
-    Tensorboard,
-    build,
-    check_picture,
-    console,
-)
+import systems
+from rl.cli import options
 
 if TYPE_CHECKING:
     from rl.running.run import Run
 
 
 def run(
-    algorithm: Algorithm,
-    system: System,
+    algorithm: options.Algorithm,
+    system: options.System,
     seeds: Annotated[int | None, typer.Option(help="How many seeds, from 0.  [default: 1]")] = None,
-    steps: Steps = None,
-    episodes: Episodes = None,
-    settings: Settings = None,
-    record: Record = None,
-    evaluate_every: EvaluateEvery = None,
-    tensorboard: Tensorboard = None,
+    steps: options.Steps = None,
+    episodes: options.Episodes = None,
+    settings: options.Settings = None,
+    record: options.Record = None,
+    evaluate_every: options.EvaluateEvery = None,
+    tensorboard: options.Tensorboard = None,
     out: Annotated[Path | None, typer.Option(metavar="DIR", help="Save the run here as it goes.")] = None,
     resume: Annotated[bool, typer.Option("--resume", help="Go on with the run in --out, up to its budget.")] = False,
     plot: Annotated[Path | None, typer.Option(help="Save a plot, as .png, .svg or .pdf.")] = None,
-    as_json: Json = False,
+    as_json: options.Json = False,
 ) -> None:
     """Train an algorithm on a system, and evaluate its final policy. The exit status is 1 if any seed fails."""
-    from rl.reporting.numerals import plain
-    from rl.reporting.results import Unevaluated, evaluations, prepare, recordings, result
-    from rl.reporting.tensorboard import writing
+    from rl.reporting.results import Result, evaluable
     from rl.running import storage, training
     from rl.running.budget import Watch
+    from rl.running.evaluation import prepare_evaluation
 
-    check_picture(plot)
+    options.check_picture(plot)
     if resume and out is None:
         raise ValueError("--resume needs --out, the folder of the run")
     saved = out is not None and (out / storage.ARCHIVE).exists()
@@ -60,7 +47,7 @@ def run(
         raise ValueError(f"there is no saved run in {str(out)!r}; correct --out, or leave out --resume to start one")
     if saved and not resume:
         raise ValueError(f"{str(out)!r} already holds a run; add --resume to go on with it, or choose another --out")
-    problem, diagram = build(algorithm, system, settings)
+    problem, diagram = options.build(algorithm, system, settings)
     if out and saved:
         begun = _reopened(
             storage.restored(out, diagram, True, "repeat the settings in its run.json"), seeds, steps, episodes, record
@@ -73,38 +60,21 @@ def run(
         watch = Watch.of(evaluate_every, None)
         begun = training.start(diagram, steps, episodes, 1 if seeds is None else seeds, record or (), out, watch)
         begun = dataclasses.replace(begun, settings={"algorithm": algorithm, "system": system, "set": settings or []})
-    prepare(problem, begun)
+    if evaluable(problem):  # A run that cannot be evaluated is refused here, before it trains.
+        prepare_evaluation(begun.anatomy)
     try:
-        with writing(tensorboard) as log:
+        with options.tensorboard_log(tensorboard) as log:
             trained = training.complete(begun, None, out, log)
     except KeyboardInterrupt:
         if out:
             print(f"optics-rl: saved in {out}; add --resume to the same command to go on", file=sys.stderr)
         raise
-    found: Any = result(f"{algorithm} on {system}", problem, trained)
-    policies = None
-    if (
-        getattr(problem, "state_names", None)
-        or getattr(problem, "action_names", None)
-        or isinstance(found, Unevaluated)
-    ):
-        from rl.reporting.policies import Policies
-
-        policies = Policies(problem, trained)
-    if as_json:
-        chosen = {"policies": policies.by_seed} if policies else {}
-        wires = {"recorded": plain(trained.recorded)} if trained.anatomy.record else {}
-        wires |= {"history": plain(trained.history)} if trained.watch else {}
-        print(json.dumps({"algorithm": algorithm, "system": system} | found.as_json() | chosen | wires))
-    else:
-        console().print(found.table(), *([policies.table()] if policies and any(policies.by_seed) else []))
-        if trained.watch:
-            console().print(evaluations(trained))
-        if trained.anatomy.record:
-            console().print(recordings(trained))
+    result = Result(f"{algorithm} on {system}", problem, trained)
+    print(json.dumps({"algorithm": algorithm, "system": system} | result.as_json()) if as_json else result)
     if plot:
-        rl.plot({algorithm: found.evaluation, **found.yardsticks} if found.is_cost else {algorithm: trained}, plot)
-    if trained.failures if isinstance(found, Unevaluated) else found.evaluation.failures:
+        closed_loop = isinstance(problem, systems.DelaySystem) and result.evaluation
+        rl.plot({algorithm: closed_loop or trained, **result.yardsticks}, plot)
+    if result.failures:
         raise typer.Exit(1)
 
 

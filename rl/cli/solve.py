@@ -7,7 +7,8 @@ from typing import Annotated
 import typer
 
 import rl
-from rl.cli.options import Json, Settings, System, configure, console
+import systems
+from rl.cli.options import Json, Settings, System, configure
 
 
 def solve(
@@ -20,18 +21,28 @@ def solve(
     out: Annotated[Path | None, typer.Option(help="Write the values and policy to a .csv file.")] = None,
     as_json: Json = False,
 ) -> None:
-    """Find the optimal values and policy of a finite MDP, or the optimal cost of a delay system."""
+    """Solve a finite MDP or a delay system exactly.
+
+    It gives the optimal values and policy of the one, and the optimal cost of the other.
+    """
     from rl.reporting import solutions
 
     if out is not None:
         _check_out(out, Path(system))
     problem, options = configure(system, rl.solve, settings)
     options |= {name: value for name, value in (("discount", discount), ("tol", tol)) if value is not None}
-    summary, table = solutions.report(system, problem, out, **options)
-    if as_json:
-        print(json.dumps(summary))
+    if isinstance(problem, systems.DelaySystem):
+        if out is not None:
+            raise ValueError("--out is for a finite MDP; --json has a delay system's optimal states and actions")
+        if options:
+            raise ValueError(f"a delay system is solved over its horizon, and takes no {' or '.join(options)}")
+        summary, table = solutions.of_plant(system, problem)
     else:
-        console().print(table)
+        solution = rl.solve(problem, **options)
+        if out is not None:
+            solution.to_csv(out)
+        summary, table = solutions.of_mdp(system, problem, solution)
+    print(json.dumps(summary) if as_json else table)
 
 
 def _check_out(out: Path, source: Path) -> None:

@@ -9,8 +9,8 @@ from rich.table import Table
 import rl
 import systems
 from rl.algorithms.catalogue import algorithm
-from rl.reporting.numerals import number
 from rl.reporting.plots import closed_loop, learning_curves
+from rl.reporting.tables import number
 
 SEEDS = 10
 

@@ -73,8 +73,7 @@ class Design:
 
         For a process, it is the outputs and the controls at every corner, beside the best PI's.
         """
-        from rl.reporting.plots import plot
-        from rl.reporting.responses import plot_responses
+        from rl.reporting.plots import plot, plot_responses
 
         if isinstance(self.verdict, ProcessVerdict) and self.plant.duty is not None:
             return plot_responses(self.verdict.responses(), self.plant.duty.set_point, self.plant.dt, path)

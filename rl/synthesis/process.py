@@ -17,7 +17,7 @@ from optics.interpreter.resolution import resolve
 from optics.part import replace
 from rl.algorithms.regulation import bold_gains, regulation
 from rl.heads.closed_loop import played
-from rl.reporting.numerals import number, plain
+from rl.reporting.tables import number, plain
 from rl.running.anatomy import final_policy
 from rl.running.holding import HORIZONS, Trial
 from rl.running.progress import progress_bar

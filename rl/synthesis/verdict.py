@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from rl.reporting.numerals import number, plain
+from rl.reporting.tables import number, plain
 from rl.running.holding import Trial, running_on
 from rl.running.run import Run
 from rl.solving.optimum import Optimum, optimal_control

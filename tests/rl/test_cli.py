@@ -29,14 +29,14 @@ def test_run_prints_a_table_and_settings_reach_the_system(command, tmp_path):
         f"run sarsa FrozenLake-v1 --seeds 2 --steps 30000 --set is_slippery=false --plot {picture}"
     )
     assert status == 0
-    assert [line.replace("│", " ").split() for line in out.splitlines() if "worst" in line] == [["worst", "1"]]
+    assert [line.split() for line in out.splitlines() if "worst" in line] == [["worst", "1"]]
     assert picture.read_bytes().startswith(b"\x89PNG")
 
 
 def test_run_records_a_wire(command):
     line = "run q-learning FrozenLake-v1 --steps 500 --record agent.truncated --set max_episode_steps=1"
     assert json.loads(command(f"{line} --json")[1])["recorded"]["agent.truncated"]["mean"] == [[1.0] * 500]
-    rows = [line.replace("│", " ").split() for line in command(line)[1].splitlines() if "agent.truncated" in line]
+    rows = [line.split() for line in command(line)[1].splitlines() if "agent.truncated" in line]
     assert rows == [["agent.truncated", str(step), "1", "1"] for step in range(0, 500, 100)]
 
 
@@ -47,6 +47,12 @@ def test_a_setting_may_be_a_schedule(command):
 def test_solve(command):
     assert json.loads(command("solve CliffWalking-v1 --discount 1 --json")[1])["values"][36] == -13
     assert "6.32746" in command("solve Taxi-v4")[1]
+
+
+def test_identify_lists_the_headings_of_a_log_whose_columns_are_not_given(command, tmp_path):
+    (tmp_path / "log.csv").write_text("Time,Q1,T1\n0,0,20\n1,1,21\n")
+    status, _, err = command(f"identify {tmp_path / 'log.csv'} --input Q1")
+    assert status == 2 and "give --time and --output" in err and "Time, Q1, T1" in err
 
 
 def test_list(command):

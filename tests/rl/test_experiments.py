@@ -13,7 +13,7 @@ from scipy import stats
 import optics
 import rl
 import systems
-from rl.ablation import aggregates, jobs
+from rl.ablation import jobs, statistics
 from rl.ablation.outcomes import Outcome
 from rl.cli import main
 from rl.running.evaluation import random_return
@@ -24,24 +24,24 @@ def test_the_aggregates_are_rliables():
     rng = np.random.default_rng(7)
     x, y = rng.exponential(size=(10, 3)).round(1), (0.8 * rng.exponential(size=(10, 3))).round(1)
     for found, expected in [
-        (aggregates.interquartile_mean(x), (0.675, 0.481, 0.975)),
-        (aggregates.mean(x), (0.9166667, 0.63, 1.247)),
-        (aggregates.improvement(x, y), (0.51, 0.367, 0.65)),
+        (statistics.aggregate_iqm(x), (0.675, 0.481, 0.975)),
+        (statistics.aggregate_mean(x), (0.9166667, 0.63, 1.247)),
+        (statistics.improvement(x, y), (0.51, 0.367, 0.65)),
     ]:
         assert found.value == pytest.approx(expected[0]) and found == pytest.approx(expected, abs=0.02)
-    _, share, *band = aggregates.profile(x, np.array([0.3, 0.7, 1.5]))
+    _, share, *band = statistics.profile(x, np.array([0.3, 0.7, 1.5]))
     np.testing.assert_allclose(30 * share, [21, 13, 5])
     np.testing.assert_allclose(30 * np.array(band), [[16, 8, 1], [25, 18, 9]], atol=1.01)
-    assert aggregates.improvement(x, y).value == pytest.approx(stats.mannwhitneyu(x, y).statistic.mean() / 100)
+    assert statistics.improvement(x, y).value == pytest.approx(stats.mannwhitneyu(x, y).statistic.mean() / 100)
 
 
 def test_the_bootstrap_keeps_to_each_system_pairs_seeds_and_ranks_a_failure_last():
     apart, noise = np.tile([0.0, 1, 5, 9], (10, 1)), np.random.default_rng(0).normal(size=(10, 4))
-    np.testing.assert_array_equal(aggregates.interquartile_mean(apart), [3, np.nan, np.nan])
-    assert np.nanmax(np.abs(np.array(aggregates.difference(noise + 1, noise)) - 1)) < 1e-9
+    np.testing.assert_array_equal(statistics.aggregate_iqm(apart), [3, np.nan, np.nan])
+    assert np.nanmax(np.abs(np.array(statistics.iqm_difference(noise + 1, noise)) - 1)) < 1e-9
     failed = np.array([[np.nan], [1], [2], [3]])
-    assert aggregates.interquartile_mean(failed).value == 1.5 and np.isnan(aggregates.mean(failed).value)
-    assert aggregates.improvement(failed, np.full((4, 1), -1e9)).value == 0.75
+    assert statistics.aggregate_iqm(failed).value == 1.5 and np.isnan(statistics.aggregate_mean(failed).value)
+    assert statistics.improvement(failed, np.full((4, 1), -1e9)).value == 0.75
 
 
 @pytest.fixture
@@ -95,6 +95,15 @@ def test_scores_are_normalised_within_each_system(lake, cliff, scored, tmp_path)
     scored(lambda *_: -1.0)
     assert "lake is left out" in repr(rl.ablate(rl.q_learning, **given))
     assert "lake is left out" in rl.ablate(rl.q_learning, systems={"lake": lake}, seeds=2).as_html()
+
+
+@pytest.mark.parametrize("scores, kept", [([-15, -15, -10_000, -10_000], True), ([-4990, -10_000] * 2, False)])
+def test_the_unit_of_a_normalised_score_is_never_noise(lake, scored, monkeypatch, scores, kept):
+    """A greedy policy arrives or walks in circles, so its mean may by chance be that of a random one."""
+    monkeypatch.setattr("rl.ablation.comparison.random_return", lambda _: -5050.0)
+    scored(lambda _, seed: scores[seed])
+    study = rl.ablate(rl.q_learning, systems={"lake": lake}, seeds=4)
+    assert study.references == ({"lake": (-5050, -15)} if kept else {}) and (abs(study.scores()["base"]) <= 1).all()
 
 
 @pytest.mark.slow
@@ -178,7 +187,7 @@ def test_a_removal_follows_the_grid_and_lower_costs_are_worth_more(lake, scored)
     scored(lambda diagram, seed: seed + diagram.parts["policy"].epsilon + 2 * isinstance(diagram.parts["bonus"], Bonus))
     study = rl.ablate(partial(own, lake), rl.without_each(own(lake)), grid={"epsilon": [0.25, 0.5]}, seeds=2)
     assert study.diagrams["without bonus, epsilon=0.5"].parts["policy"].epsilon == 0.5
-    for each in study, dataclasses.replace(study, is_cost=True):
+    for each in study, dataclasses.replace(study, unit="cost"):
         assert {name: x.value for name, x in each.worth().items()} == {"without bonus": 2, "without softness": 0}
     with pytest.raises(ValueError, match="no softness to leave out"):
         rl.without_each(own(lake))["without softness"](rl.q_learning(lake))

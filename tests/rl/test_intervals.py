@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 from scipy import integrate, stats
 
-from rl.ablation import intervals
-from rl.ablation.intervals import interquartile_mean, mean
+from rl.ablation import statistics
+from rl.ablation.statistics import interquartile_mean, mean
 
 SCORES = {
     "normal": stats.norm(),
@@ -27,7 +27,7 @@ def coverage(statistic, name, seeds, trials):
 @pytest.mark.parametrize("name", ["normal", "exponential"])
 @pytest.mark.parametrize("statistic", [mean, interquartile_mean])
 def test_the_intervals_cover_about_95_percent(statistic, name, seeds, monkeypatch):
-    monkeypatch.setattr(intervals, "RESAMPLES", 400)
+    monkeypatch.setattr(statistics, "RESAMPLES", 400)
     assert abs(coverage(statistic, name, seeds, trials=max(600, 10_000 // seeds)) - 0.95) < 0.035
 
 

@@ -8,7 +8,7 @@ from scipy.optimize import lsq_linear, minimize
 
 import rl
 import systems
-from rl.reporting.solutions import report
+from rl.reporting.solutions import of_plant
 
 
 @pytest.mark.slow
@@ -145,8 +145,8 @@ def test_dry_friction_gets_the_best_path_found_and_is_labelled_so():
     mass = {"input_gain": [0, 1], "history": [1, 0], "dt": 0.1, "horizon": 4, "control_cost": 0.1}
     rough = systems.DelaySystem(drift=lambda t, x, past: [x[1], -jnp.sign(x[1]) / 2], **mass)
     smooth = rl.optimal_control(rough.replace(drift=lambda t, x, past: [x[1], -jnp.tanh(x[1] / 0.01) / 2]))
-    summary, table = report("mass", rough)
-    assert (summary["converged"], next(iter(table.columns[0].cells))) == (False, "best found")
+    summary, table = of_plant("mass", rough)
+    assert (summary["converged"], table.rows[0][0]) == (False, "best found")
     assert summary["optimum_cost"] == pytest.approx(smooth.cost, rel=0.01)
     assert summary["optimum_cost"] == pytest.approx(systems.simulate(rough, summary["actions"]).cost, rel=1e-3)
     assert "best found" in repr(dataclasses.replace(smooth, converged=False)) and "best found" not in repr(smooth)

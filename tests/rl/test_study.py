@@ -68,7 +68,7 @@ def test_no_mean_hides_a_failed_seed(study):
 
 
 def test_a_delay_systems_scores_are_costs(study):
-    costs = dataclasses.replace(study, is_cost=True)
+    costs = dataclasses.replace(study, unit="cost")
     np.testing.assert_array_equal(costs.scores()[ODD], -study.scores()[ODD])
     assert "Final cost (lower is better)" in repr(costs)
 

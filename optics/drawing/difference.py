@@ -1,7 +1,6 @@
 """Marking where two scenes differ. Nodes are paired by their paths, as `swap` finds them."""
 
 from collections import defaultdict
-from typing import Any
 
 from optics.drawing.scene import Node, Wire
 from optics.interpreter.fingerprint import fingerprint
@@ -36,9 +35,9 @@ def differs(node: Node) -> bool:
     )
 
 
-def _joins(root: Node) -> dict[Wire, frozenset[Any]]:
+def _joins(root: Node) -> dict[Wire, frozenset[object]]:
     """The two ends of each wire that is drawn."""
-    ends: dict[Wire, set[Any]] = defaultdict(set)
+    ends: dict[Wire, set[object]] = defaultdict(set)
     chips = {held for node in root.walk() for held in node.held if held.shape == "box"}
     boxes = [(node.key, node) for node in root.walk() if node.shape == "box" and node not in chips]
     for key, node in [(None, root), *boxes]:

@@ -72,6 +72,8 @@ def short_type(value: PyTree) -> str:
     >>> short_type({"w": np.zeros(3, "uint8")})
     '{w: u8[3]}'
     """
+    if value is ...:
+        return "all"
     if type(value) is dict:
         full = "{" + ", ".join(f"{key}: {short_type(item)}" for key, item in value.items()) + "}"
     elif type(value) in (tuple, list):

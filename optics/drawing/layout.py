@@ -15,7 +15,7 @@ from optics.drawing.difference import differs
 from optics.drawing.flow import Elastic, Flow, Ports
 from optics.drawing.labels import short_value
 from optics.drawing.marks import Block, Mark, label, rectangle
-from optics.drawing.scene import Node, Wire
+from optics.drawing.scene import Hole, Node, Wire
 from optics.wording import printable
 
 SHELF = 72
@@ -141,6 +141,7 @@ class Layout:
         changed = node.changed or (folded and differs(node))
         memory = node.memory or any(inside.memory for inner in node.inner for inside in inner.walk())
         role = "context" if node.context else "memory" if memory else "holder" if node.held or node.inner else "box"
+        role = "group" if node.kind == Hole.__name__ else role
         lines, content = _lines(node) + [("setting", "…", False)] * folded, Block()
         middle = (max(cell_len(text) for _, text, _ in lines) - 1) / 2
         for row, (style, text, marked) in enumerate(lines):

@@ -10,8 +10,9 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Literal
 
+import equinox as eqx
 import jax
 
 from optics.batching import Batch, Stride
@@ -20,10 +21,10 @@ from optics.diagram import Box, Diagram, Group, Parallel, Permutation, Sequentia
 from optics.drawing.labels import Occurrence, Types, is_number, wire_types
 from optics.interpreter.fold import share
 from optics.iteration import Stateful
-from optics.optic import Lens
 from optics.para import Bypass, Para
 from optics.part import Part, children, join
 from optics.sources import Schedule
+from optics.wires import Wires
 
 UNNAMED = "x"
 MOST_SETTINGS = 4
@@ -41,7 +42,7 @@ class Wire:
 
 @dataclass
 class Setting:
-    value: Any
+    value: object
     shown: bool
     changed: bool = False
 
@@ -76,6 +77,13 @@ class Node:
             waiting += (node.held + node.inner)[::-1]
 
 
+class Hole(Box):
+    """What a comb is drawn around when it is drawn alone."""
+
+    dom: Wires = eqx.field(static=True, default=())
+    cod: Wires = eqx.field(static=True, default=())
+
+
 def scene(part: Part) -> Node:
     """The nodes of a diagram, a `Para` or a comb."""
     if isinstance(part, Diagram | Para):
@@ -84,7 +92,7 @@ def scene(part: Part) -> Node:
         return _Fold({}).whole(part, "")
     before, after, residuals = part.sides()
     dom, cod = before.cod[: len(before.cod) - residuals], after.dom[: len(after.dom) - residuals]
-    return _Fold({}).whole(part(Lens(lambda *_: None, dom=dom, cod=cod, name="hole")), "")
+    return _Fold({}).whole(part(Hole(dom, cod)), "")
 
 
 def _two_sided(comb: Comb) -> bool:
@@ -92,7 +100,7 @@ def _two_sided(comb: Comb) -> bool:
     return type(comb).around is Comb.around
 
 
-def _fields(part: Part) -> Iterator[tuple[dataclasses.Field[Any], Any, list[Part]]]:
+def _fields(part: Part) -> Iterator[tuple[dataclasses.Field[object], object, list[Part]]]:
     """Each field that is not wiring, with its value and the parts in it."""
     for declared in dataclasses.fields(part):
         if declared.name not in ("label", "dom", "cod"):

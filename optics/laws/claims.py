@@ -1,14 +1,14 @@
 """What a law claims of one example, how that is judged in floating point, and how a failure reads."""
 
 from collections.abc import Mapping
-from typing import Any
+from types import ModuleType
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from optics.wires import describe, keyless
+from optics.wires import PyTree, describe, keyless
 
 TOLERANCE = 4e-6
 """The relative difference that is put down to rounding, which is about 32 units in float32's last place."""
@@ -18,12 +18,20 @@ SENTINEL = 1e20
 
 
 class LawError(AssertionError):
-    """A law is broken. `law` names it, `counterexample` breaks it, and `left` and `right` are its two sides there."""
+    """A law is broken. `law` names it, `counterexample` breaks it, and `left` and `right` are its two sides there.
+
+    >>> from optics import Lens, laws
+    >>> try:
+    ...     laws.check_lens(Lens(lambda x: x, lambda x, y: x + y), 1.0, laws="get-put", tolerance=0)
+    ... except LawError as error:
+    ...     print(error.law, error.counterexample["x"], error.left, error.right)
+    get-put 1.0 2.0 1.0
+    """
 
     law: str
-    counterexample: dict[str, Any]
-    left: Any
-    right: Any
+    counterexample: dict[str, PyTree]
+    left: PyTree
+    right: PyTree
 
 
 class Claim(eqx.Module):
@@ -34,9 +42,9 @@ class Claim(eqx.Module):
 
     law: str = eqx.field(static=True)
     sides: tuple[str, str] = eqx.field(static=True)
-    left: Any
-    right: Any
-    scale: Any = 0.0
+    left: PyTree
+    right: PyTree
+    scale: PyTree = 0.0
     at_most: bool = eqx.field(static=True, default=False)
 
     def fault(self, tolerance: float) -> str | None:
@@ -61,7 +69,7 @@ class Claim(eqx.Module):
     def undefined(self) -> bool:
         return any(inexact(x) and np.isnan(x).any() for x in map(_plain, jax.tree.leaves((self.left, self.right))))
 
-    def error(self, subject: str, fault: str, counterexample: Mapping[str, Any]) -> LawError:
+    def error(self, subject: str, fault: str, counterexample: Mapping[str, PyTree]) -> LawError:
         rows = ({**counterexample} | dict(zip(self.sides, (self.left, self.right), strict=True))).items()
         lines = [f"  {name} = " + show(value).replace("\n", "\n" + " " * (len(name) + 5)) for name, value in rows]
         statement = f" {'≤' if self.at_most else '='} ".join(self.sides)
@@ -72,25 +80,25 @@ class Claim(eqx.Module):
         return error
 
 
-def inexact(leaf: Any) -> bool:
+def inexact(leaf: PyTree) -> bool:
     return hasattr(leaf, "dtype") and jnp.issubdtype(leaf.dtype, jnp.inexact)
 
 
-def layout(tree: Any) -> Any:
+def layout(tree: PyTree) -> PyTree:
     """The structure and the shapes of a pytree."""
     return jax.tree.structure(tree), [np.shape(leaf) for leaf in jax.tree.leaves(tree)]
 
 
-def _plain(leaf: Any) -> Any:
+def _plain(leaf: PyTree) -> PyTree:
     return np.asarray(keyless(leaf)) if eqx.is_array_like(leaf) else leaf
 
 
-def magnitude(array: Any, xp: Any = np) -> Any:
+def magnitude(array: PyTree, xp: ModuleType = np) -> PyTree:
     """The size of the largest entry."""
     return xp.max(xp.where(abs(array) < SENTINEL, abs(array), 0), initial=0)
 
 
-def apart(x: Any, y: Any, tolerance: float, scale: Any, xp: Any = np) -> Any:
+def apart(x: PyTree, y: PyTree, tolerance: float, scale: PyTree, xp: ModuleType = np) -> PyTree:
     """Where two leaves differ by more than rounding. `xp` is NumPy or its JAX counterpart. NaN is apart from all."""
     if not inexact(x) and not inexact(y):
         return x != y
@@ -102,7 +110,7 @@ def apart(x: Any, y: Any, tolerance: float, scale: Any, xp: Any = np) -> Any:
         return (x != y) & ~(abs(x - y) <= relative * xp.maximum(size, scale))
 
 
-def show(value: Any) -> str:
+def show(value: PyTree) -> str:
     """A pytree as one would write it, with large arrays cut short."""
     if isinstance(value, dict):
         return "{" + ", ".join(f"{key!r}: {_inline(item)}" for key, item in value.items()) + "}"
@@ -113,11 +121,9 @@ def show(value: Any) -> str:
         return ("({})" if isinstance(value, tuple) else "[{}]").format(", ".join(map(_inline, value)))
     if not eqx.is_array_like(value):
         return repr(value)
-    formats: Any = {"float_kind": lambda x: f"{x + 0.0:.7g}", "int_kind": str, "bool": str}
-    return np.array2string(_plain(value), 100, separator=", ", formatter=formats, threshold=36, edgeitems=2).replace(
-        "\n\n", "\n"
-    )
+    with np.printoptions(formatter={"float_kind": lambda x: f"{x + 0.0:.7g}", "int_kind": str, "bool": str}):
+        return np.array2string(_plain(value), 100, separator=", ", threshold=36, edgeitems=2).replace("\n\n", "\n")
 
 
-def _inline(value: Any) -> str:
+def _inline(value: PyTree) -> str:
     return " ".join(line.strip() for line in show(value).splitlines())

@@ -4,7 +4,7 @@ The interpreter keeps these laws for any box whose passes are pure functions. A 
 keeps its residual, its memory or its randomness in Python, or composes in a way of its own.
 """
 
-from typing import Any, Unpack
+from typing import Unpack
 
 import jax
 import jax.numpy as jnp
@@ -15,16 +15,24 @@ from optics.laws.claims import Claim
 from optics.laws.search import Case, Options, Trial
 from optics.optic import Continuation, K, Lens
 from optics.para import Para
-from optics.wires import Wires, pack, unpack
+from optics.wires import PyTree, Wires, pack, unpack
 
 __tracebackhide__ = True
+
+LAWS = {
+    "identity": ("identity >> f >> identity", "f"),
+    "associativity": ("(a >> f) >> b", "a >> (f >> b)"),
+    "interchange": ("(a >> f) @ (g >> b)", "a @ g >> f @ b"),
+    "naturality of the braid": ("f @ g >> braid", "braid >> g @ f"),
+    "functoriality of K": ("K(f >> b)(k)", "K(f)(K(b)(k))"),
+}
 
 
 def check_composition(
     diagram: Diagram | Para,
-    *inputs: Any,
-    feedback: Any = None,
-    requests: Any = None,
+    *inputs: PyTree,
+    feedback: PyTree = None,
+    requests: PyTree = None,
     steps: int | None = None,
     **options: Unpack[Options],
 ) -> None:
@@ -32,6 +40,9 @@ def check_composition(
 
     In a failure, f and g are two copies of the diagram, each with its own noise, memory and inputs.
     The lens a changes what they send back, b changes their outputs, and k is a continuation.
+
+    >>> from optics import Lens
+    >>> check_composition(Lens(lambda x: 2 * x, lambda x, dy: 2 * dy), 1.0, examples=5)
 
     Args:
         inputs: an example or a strategy for each input wire.
@@ -49,8 +60,8 @@ def check_composition(
     trial.search(passes.cases(first | second | passes.seeded(subject)))
 
 
-def _changed(*values: Any) -> Any:
-    def change(x: Any) -> Any:
+def _changed(*values: PyTree) -> PyTree:
+    def change(x: PyTree) -> PyTree:
         return 1 - x if hasattr(x, "dtype") and jnp.issubdtype(x.dtype, jnp.number) else x
 
     return pack(jax.tree.map(change, values))
@@ -64,28 +75,22 @@ def _claims(diagram: Diagram, case: Case) -> list[Claim]:
     # k answers with the feedback, which it gets on wires of its own, and sends what it heard back along those.
     k, wires = Continuation(lambda *both: pack(both[len(cod) :] + both[: len(cod)]), dom=cod + cod), identity(cod)
 
-    def beside(left: str, left_wires: Wires, right: str, right_wires: Wires) -> list[Any]:
+    def beside(left: str, left_wires: Wires, right: str, right_wires: Wires) -> list[PyTree]:
         pairs = zip(case[left], case[right], strict=True)
         return [pack(unpack(x, left_wires, left) + unpack(y, right_wires, right)) for x, y in pairs]
 
     alone = case["inputs"], case["feedback"]
     both = beside("inputs", dom, "inputs of g", dom), beside("feedback", cod, "feedback of g", cod)
     answered = beside("inputs", dom, "feedback", cod), [None] * len(case["inputs"])
-    laws = [
-        ("identity", "identity >> f >> identity", identity(dom) >> f >> wires, "f", f, alone),
-        ("associativity", "(a >> f) >> b", Group(a >> f) >> b, "a >> (f >> b)", a >> Group(f >> b), alone),
-        ("interchange", "(a >> f) @ (g >> b)", (a >> f) @ (g >> b), "a @ g >> f @ b", a @ g >> f @ b, both),
-        (
-            "naturality of the braid",
-            *("f @ g >> braid", f @ g >> braid(cod, cod), "braid >> g @ f", braid(dom, dom) >> g @ f, both),
-        ),
-        (
-            "functoriality of K",
-            *("K(f >> b)(k)", K((f >> b) @ wires)(k), "K(f)(K(b)(k))", K(f @ wires)(K(b @ wires)(k)), answered),
-        ),
-    ]
+    sides = {
+        "identity": (identity(dom) >> f >> wires, f, alone),
+        "associativity": (Group(a >> f) >> b, a >> Group(f >> b), alone),
+        "interchange": ((a >> f) @ (g >> b), a @ g >> f @ b, both),
+        "naturality of the braid": (f @ g >> braid(cod, cod), braid(dom, dom) >> g @ f, both),
+        "functoriality of K": (K((f >> b) @ wires)(k), K(f @ wires)(K(b @ wires)(k)), answered),
+    }
     scale = passes.last_place(case)
     return [
-        Claim(law, (one, other), passes.behaviour(left, case, *on), passes.behaviour(right, case, *on), scale)
-        for law, one, left, other, right, on in laws
+        Claim(law, LAWS[law], passes.behaviour(left, case, *on), passes.behaviour(right, case, *on), scale)
+        for law, (left, right, on) in sides.items()
     ]

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterable
-from typing import Any, Unpack
+from typing import Unpack
 
 import jax
 import jax.numpy as jnp
@@ -21,31 +21,37 @@ from optics.laws import passes
 from optics.laws.claims import TOLERANCE, Claim, apart, inexact, layout, magnitude
 from optics.laws.search import Case, Options, Trial, relative
 from optics.para import Para
-from optics.wires import WireError, keyless, same_type
+from optics.wires import PyTree, WireError, keyless, same_type
 
 __tracebackhide__ = True
 
 LAW, SIDES = "equivalence", ("first", "second")
 
-Memory = dict[str, Any]
-Observe = Callable[[Memory], Any]
+Pair = tuple[Diagram, Diagram]
+Paths = str | Iterable[str] | None
+Observe = Callable[[dict[str, PyTree]], PyTree]
+Carry = tuple[Array, Array, Array, Snapshot, Snapshot]
+"""The step, whether the two differ, whether anything has moved, and the snapshot of each."""
 
 
 def check_equivalent(
     first: Diagram | Para,
     second: Diagram | Para,
-    *inputs: Any,
-    feedback: Any = None,
-    requests: Any = None,
+    *inputs: PyTree,
+    feedback: PyTree = None,
+    requests: PyTree = None,
     steps: int | None = None,
     seeds: int | Iterable[int] | None = None,
-    observe: str | Iterable[str] | Observe | None = None,
+    observe: Paths | Observe = None,
     **options: Unpack[Options],
 ) -> None:
     """Check that two diagrams behave alike, sample by sample. Boxes at the same path get the same noise.
 
     Open diagrams must give the same outputs and send the same back, on generated inputs and feedback.
     Closed ones must have the same memory after every step, and a failure shows the earliest difference.
+
+    >>> from optics import Lens
+    >>> check_equivalent(Lens(lambda x: x + x), Lens(lambda x: 2 * x), 1.0, examples=5)
 
     Args:
         inputs, feedback, requests: for open diagrams, as in `check_composition`.
@@ -64,6 +70,7 @@ def check_equivalent(
         if value is not None:
             raise ValueError(f"{argument} does not apply to {'closed' if closed else 'open'} diagrams, such as {name}")
     if closed:
+        steps, seeds = whole(1000 if steps is None else steps, "steps"), seed_list(5 if seeds is None else seeds)
         return _check_closed(name, pair, steps, seeds, observe, relative(options.get("tolerance", TOLERANCE)))
 
     one, other = (passes.asked(diagram, requests) for diagram in pair)
@@ -72,22 +79,20 @@ def check_equivalent(
     trial.search(passes.cases(episodes | passes.seeded(one) | passes.seeded(other)))
 
 
-def _open_claims(pair: tuple[Diagram, Diagram], case: Case) -> list[Claim]:
+def _open_claims(pair: Pair, case: Case) -> list[Claim]:
     seen = (passes.behaviour(diagram, case, case["inputs"], case["feedback"]) for diagram in pair)
     left, right = ({lane: behaviour[lane] for lane in ("forward", "backward")} for behaviour in seen)
     return [Claim(LAW, SIDES, left, right, passes.last_place(case))]
 
 
 def _check_closed(
-    name: str, pair: tuple[Diagram, Diagram], steps: int | None, seeds: Any, observe: Any, tolerance: float
+    name: str, pair: Pair, steps: int, seeds: Iterable[int], observe: Paths | Observe, tolerance: float
 ) -> None:
-    steps = whole(1000 if steps is None else steps, "steps")
-    listed = seed_list(5 if seeds is None else seeds)
     one, other = (Program(diagram).diagram for diagram in pair)
     observe = observe if callable(observe) else _at_paths(observe, remembered(one), remembered(other))
 
     compiled, earliest, changed = Compiled((one, other)), None, False
-    for seed in listed:
+    for seed in seeds:
         arguments = np.uint32(seed), np.uint32(steps)
         step, differs, moved, seen = compiled.call(_in_step, *arguments, observe=observe, tolerance=tolerance)
         changed |= bool(moved)
@@ -103,7 +108,7 @@ def _check_closed(
         raise ValueError(f"nothing to test: what is observed of {name} never changed in {steps:,} steps")
 
 
-def _at_paths(paths: str | Iterable[str] | None, first: list[str], second: list[str]) -> Observe:
+def _at_paths(paths: Paths, first: list[str], second: list[str]) -> Observe:
     shared = [path for path in first if path in second]
     chosen = shared if paths is None else [paths] if isinstance(paths, str) else list(paths)
     if not shared:
@@ -113,7 +118,7 @@ def _at_paths(paths: str | Iterable[str] | None, first: list[str], second: list[
     return lambda memory: {path: memory[path] for path in chosen}
 
 
-def _differing(left: Any, right: Any, tolerance: float) -> tuple[Any, Any]:
+def _differing(left: PyTree, right: PyTree, tolerance: float) -> tuple[PyTree, PyTree]:
     """Of two dictionaries, only the entries that differ."""
     if not isinstance(left, dict) or not isinstance(right, dict) or left.keys() != right.keys():
         return left, right
@@ -122,8 +127,8 @@ def _differing(left: Any, right: Any, tolerance: float) -> tuple[Any, Any]:
 
 
 def _in_step(
-    pair: tuple[Diagram, Diagram], seed: Array, steps: Array, observe: Observe, tolerance: float
-) -> tuple[Array, Array, Array, tuple[Any, Any]]:
+    pair: Pair, seed: Array, steps: Array, observe: Observe, tolerance: float
+) -> tuple[Array, Array, Array, tuple[PyTree, PyTree]]:
     """Run both until they differ: the step, whether they do, whether anything moved, and what is seen of each.
 
     Rounding is taken out after each step. Left in, it would grow, break a tie, and part the two runs.
@@ -131,24 +136,21 @@ def _in_step(
     stride = math.lcm(*map(span, pair))
 
     def advance(diagram: Diagram, snapshot: Snapshot) -> Snapshot:
-        def step(_: Any, now: Snapshot) -> Snapshot:
-            return fold.step(diagram, now)[0]
+        return jax.lax.fori_loop(0, stride // span(diagram), lambda _, now: fold.step(diagram, now)[0], snapshot)
 
-        return jax.lax.fori_loop(0, stride // span(diagram), step, snapshot)
-
-    def seen(snapshot: Snapshot) -> Any:
+    def seen(snapshot: Snapshot) -> PyTree:
         return jax.tree.map(lambda x: jnp.asarray(keyless(x)), observe(snapshot.memory))
 
     def far(x: Array, y: Array, before: Array) -> Array:
         return apart(x, y, tolerance, magnitude(before, jnp) if inexact(before) else 0, jnp)
 
-    def anywhere(flags: Any) -> Array:
+    def anywhere(flags: PyTree) -> Array:
         return jnp.any(jnp.array([False, *(flag.any() for flag in jax.tree.leaves(flags))]))
 
     def levelled(x: Array, y: Array, before: Array) -> Array:
         return jnp.where(far(x, y, before), y, x) if inexact(x) else y
 
-    def both(carry: Any) -> Any:
+    def both(carry: Carry) -> Carry:
         step, _, moved, old, other = carry
         one, other = advance(pair[0], old), advance(pair[1], other)
         differs = anywhere(jax.tree.map(far, seen(one), seen(other), seen(old)))

@@ -1,6 +1,6 @@
 """A backward pass that claims to be the reverse derivative of its forward pass."""
 
-from typing import Any, Unpack
+from typing import Unpack
 
 import equinox as eqx
 import jax
@@ -11,6 +11,7 @@ from optics.laws import passes
 from optics.laws.claims import Claim, inexact
 from optics.laws.search import Case, Options, Trial, numeric
 from optics.para import Para
+from optics.wires import PyTree
 
 __tracebackhide__ = True
 
@@ -18,7 +19,7 @@ NUDGE = 1e-4
 """How far, relative to its size, an input is moved to get it off a kink."""
 
 
-def check_gradient(optic: Diagram | Para, *inputs: Any, **options: Unpack[Options]) -> None:
+def check_gradient(optic: Diagram | Para, *inputs: PyTree, **options: Unpack[Options]) -> None:
     """Check that the backward pass is the vector-Jacobian product that JAX derives from the forward pass.
 
     Where the backward pass sends None, it claims nothing. At a kink, such as ReLU's, any slope will do.
@@ -35,7 +36,7 @@ def check_gradient(optic: Diagram | Para, *inputs: Any, **options: Unpack[Option
         running, dy = passes.start(optic, case), case["dy"]
         floats, rest = eqx.partition(case["x"], inexact)
 
-        def get(floats: Any) -> Any:
+        def get(floats: PyTree) -> PyTree:
             return eqx.filter(passes.split(*running, eqx.combine(floats, rest))[0], inexact)
 
         y, derivative = jax.vjp(get, floats)
@@ -47,7 +48,7 @@ def check_gradient(optic: Diagram | Para, *inputs: Any, **options: Unpack[Option
     trial.search(passes.cases({"x": points, "dy": passes.generated_outputs(optic, points)} | passes.seeded(optic)))
 
 
-def _claimed(found: Any, expected: Any) -> tuple[Any, Any]:
+def _claimed(found: PyTree, expected: PyTree) -> tuple[PyTree, PyTree]:
     """The two gradients, without the places where either is None."""
     if found is None or expected is None:
         return None, None
@@ -58,14 +59,14 @@ def _claimed(found: Any, expected: Any) -> tuple[Any, Any]:
     return structure.unflatten([x for x, _ in pairs]), structure.unflatten([y for _, y in pairs])
 
 
-def _children(tree: Any) -> tuple[list[Any], Any]:
+def _children(tree: PyTree) -> tuple[list[PyTree], PyTree]:
     return jax.tree.flatten(tree, is_leaf=lambda x: x is not tree)
 
 
 def _nudged(case: Case) -> Case:
     random = np.random.default_rng(0)
 
-    def moved(x: Any) -> Any:
+    def moved(x: PyTree) -> PyTree:
         if not inexact(x):
             return x
         return np.asarray(x + NUDGE * (abs(x) + 1) * random.uniform(0.5, 1, x.shape)).astype(x.dtype)

@@ -1,7 +1,7 @@
 """The lens laws, for an optic whose backward pass writes what its forward pass reads."""
 
 from collections.abc import Iterable
-from typing import Any, Unpack
+from typing import Unpack
 
 import jax
 
@@ -10,6 +10,7 @@ from optics.laws import passes
 from optics.laws.claims import Claim
 from optics.laws.search import Case, Options, Trial
 from optics.para import Para
+from optics.wires import PyTree
 
 __tracebackhide__ = True
 
@@ -18,9 +19,9 @@ LAWS = ("get-put", "put-get", "put-put")
 
 def check_lens(
     lens: Diagram | Para,
-    *inputs: Any,
+    *inputs: PyTree,
     laws: str | Iterable[str] = LAWS,
-    outputs: Any = None,
+    outputs: PyTree = None,
     **options: Unpack[Options],
 ) -> None:
     """Check put(x, get(x)) = x, get(put(x, y)) = y, and put(put(x, y), z) = put(x, z).
@@ -40,10 +41,10 @@ def check_lens(
     def claims(lens: Diagram, case: Case) -> list[Claim]:
         running, x, y, z = passes.start(lens, case), case["x"], case.get("y"), case.get("z")
 
-        def get(x: Any) -> Any:
+        def get(x: PyTree) -> PyTree:
             return passes.split(*running, x)[0]
 
-        def put(x: Any, y: Any) -> Any:
+        def put(x: PyTree, y: PyTree) -> PyTree:
             sent = passes.split(*running, x)[1](y)[0]
             if not jax.tree.leaves(sent):
                 raise ValueError(f"nothing to test: {lens} sends nothing back")

@@ -1,7 +1,6 @@
 """Running an open diagram through the interpreter, with its noise and memory, on generated inputs and feedback."""
 
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import equinox as eqx
 import jax
@@ -21,7 +20,7 @@ from optics.laws.search import Case, numeric, simplest, textual
 from optics.laws.strategies import like
 from optics.para import Para
 from optics.sources import Noise, Schedule
-from optics.wires import Wires, pack, unpack
+from optics.wires import PyTree, Wires, pack, unpack
 
 __tracebackhide__ = True
 
@@ -31,19 +30,19 @@ LONGEST = 32
 """The most steps of an open diagram. Each is compiled, and has its own inputs to shrink."""
 
 
-def as_diagram(given: Any, argument: str) -> Diagram:
+def as_diagram(given: object, argument: str) -> Diagram:
     """A diagram, or the optic of a `Para`, whose ports are its first inputs."""
     if not isinstance(given, Diagram | Para):
         raise TypeError(f"{argument} must be a diagram or a Para, found {given!r}")
     return given.optic if isinstance(given, Para) else given
 
 
-def holds(diagram: Any, *kinds: type) -> bool:
+def holds(diagram: object, *kinds: type) -> bool:
     """Whether there is an object of one of these kinds anywhere inside."""
     return any(isinstance(x, kinds) for x in jax.tree.leaves(diagram, is_leaf=lambda x: isinstance(x, kinds)))
 
 
-def seeded(diagram: Diagram) -> dict[str, SearchStrategy[Any]]:
+def seeded(diagram: Diagram) -> dict[str, SearchStrategy[PyTree]]:
     """The part of a case that fixes the noise and the first memory, if there is any."""
     return {"seed": SEEDS} if holds(resolve(diagram), Noise, Stateful) else {}
 
@@ -51,24 +50,24 @@ def seeded(diagram: Diagram) -> dict[str, SearchStrategy[Any]]:
 class Asking(Box):
     """Plain wires, which make the requests that an environment would."""
 
-    requests: tuple[Any, ...]
+    requests: tuple[PyTree, ...]
     dom: Wires = eqx.field(static=True, default=())
 
     @property
     def cod(self) -> Wires:
         return self.dom
 
-    def request(self, *_: Any) -> Any:
+    def request(self, *_: object) -> PyTree:
         return pack(self.requests)
 
-    def forward(self, *inputs: Any) -> tuple[None, Any]:
+    def forward(self, *inputs: PyTree) -> tuple[None, PyTree]:
         return None, pack(inputs)
 
-    def backward(self, _: None, *feedback: Any) -> Any:
+    def backward(self, _: None, *feedback: PyTree) -> PyTree:
         return pack(feedback)
 
 
-def asked(diagram: Diagram, requests: Any) -> Diagram:
+def asked(diagram: Diagram, requests: PyTree) -> Diagram:
     if requests is None:
         return diagram
     return diagram >> Asking(tuple(unpack(requests, diagram.cod, "requests")), diagram.cod)
@@ -80,8 +79,8 @@ def start(diagram: Diagram, case: Case) -> tuple[Diagram, Snapshot]:
 
 
 def split(
-    resolved: Diagram, snapshot: Snapshot, inputs: Any
-) -> tuple[Any, Callable[[Any], tuple[Any, dict[str, Any]]]]:
+    resolved: Diagram, snapshot: Snapshot, inputs: PyTree
+) -> tuple[PyTree, Callable[[PyTree], tuple[PyTree, dict[str, PyTree]]]]:
     """One step's outputs, and its backward pass, which gives what is sent back and the new memory."""
     samples = fold.samples_now(resolved, snapshot)
     frame, bound = Frame(snapshot, samples), fold.bind(resolved, snapshot.clock, samples)
@@ -89,7 +88,7 @@ def split(
     return outputs, lambda feedback: (pull_back(*unpack(feedback, resolved.cod, "the check")), frame.written)
 
 
-def behaviour(diagram: Diagram, case: Case, inputs: Sequence[Any], feedback: Sequence[Any]) -> dict[str, Any]:
+def behaviour(diagram: Diagram, case: Case, inputs: Sequence[PyTree], feedback: Sequence[PyTree]) -> dict[str, PyTree]:
     """All that can be seen of a diagram over one step for each input, and its memory at the end."""
     resolved, snapshot = start(diagram, case)
     outputs, sent = [], []
@@ -102,7 +101,7 @@ def behaviour(diagram: Diagram, case: Case, inputs: Sequence[Any], feedback: Seq
     return {"forward": outputs, "backward": sent} | ({"memory": snapshot.memory} if snapshot.memory else {})
 
 
-def generated_inputs(diagram: Diagram, examples: Sequence[Any]) -> SearchStrategy[Any]:
+def generated_inputs(diagram: Diagram, examples: Sequence[PyTree]) -> SearchStrategy[PyTree]:
     """Inputs like the examples, or without any, of the types that a box declares."""
     declared = diagram.accepts if isinstance(diagram, Box) else ()
     if not examples and not any(kind is None or isinstance(kind, type) for kind in declared):
@@ -115,12 +114,14 @@ def generated_inputs(diagram: Diagram, examples: Sequence[Any]) -> SearchStrateg
     return like(pack(examples))
 
 
-def generated_outputs(diagram: Diagram, inputs: SearchStrategy[Any], example: Any = None) -> SearchStrategy[Any]:
+def generated_outputs(
+    diagram: Diagram, inputs: SearchStrategy[PyTree], example: PyTree = None
+) -> SearchStrategy[PyTree]:
     """Values like `example`, or without one, of the type of the diagram's outputs."""
     if example is not None:
         return like(example)
 
-    def get(x: Any) -> Any:
+    def get(x: PyTree) -> PyTree:
         return split(*start(diagram, {}), x)[0]
 
     x = simplest(inputs)
@@ -128,8 +129,8 @@ def generated_outputs(diagram: Diagram, inputs: SearchStrategy[Any], example: An
 
 
 def episodes(
-    diagram: Diagram, examples: Sequence[Any], feedback: Any, steps: int | None, lasting: bool
-) -> dict[str, SearchStrategy[Any]]:
+    diagram: Diagram, examples: Sequence[PyTree], feedback: PyTree, steps: int | None, lasting: bool
+) -> dict[str, SearchStrategy[PyTree]]:
     """The parts of a case for `behaviour`. By default there are three steps if time matters, and otherwise one."""
     length = (3 if lasting else 1) if steps is None else whole(steps, "steps")
     if length > LONGEST:
@@ -144,11 +145,11 @@ def lasting(*diagrams: Diagram) -> bool:
     return holds([resolve(diagram) for diagram in diagrams], Noise, Stateful, Schedule)
 
 
-def last_place(case: Case) -> list[Any]:
+def last_place(case: Case) -> list[PyTree]:
     """A scale at which the tolerance comes to about the last place of the generated numbers."""
     return [magnitude(x, jax.numpy) / 16 for x in jax.tree.leaves(case) if inexact(x)]
 
 
-def cases(strategies: dict[str, SearchStrategy[Any]]) -> SearchStrategy[Case]:
+def cases(strategies: dict[str, SearchStrategy[PyTree]]) -> SearchStrategy[Case]:
     """A value from each strategy, in order."""
     return st.tuples(*strategies.values()).map(lambda values: dict(zip(strategies, values, strict=True)))

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Collection
 from numbers import Real
 from random import Random
-from typing import Any, TypedDict
+from typing import TypedDict
 from unittest import mock
 
 import equinox as eqx
@@ -18,10 +18,11 @@ from hypothesis.strategies import SearchStrategy
 
 from optics.counts import LAST_SEED, whole
 from optics.laws.claims import TOLERANCE, Claim, LawError, inexact
+from optics.wires import PyTree
 
 __tracebackhide__ = True
 
-Case = dict[str, Any]
+Case = dict[str, PyTree]
 """One example: each generated value, under the name that a failure shows."""
 
 Shown = Callable[[Case, str], Case]
@@ -39,13 +40,13 @@ class Options(TypedDict, total=False):
     tolerance: float
 
 
-def relative(tolerance: Any) -> float:
+def relative(tolerance: object) -> float:
     if not isinstance(tolerance, Real) or not 0 <= float(tolerance) < 1:
         raise ValueError(f"tolerance must be a number from 0 to under 1, found {tolerance!r}")
     return float(tolerance)
 
 
-def find(strategy: SearchStrategy[Any], condition: Callable[[Any], bool], examples: int, seed: int = 0) -> None:
+def find(strategy: SearchStrategy[PyTree], condition: Callable[[PyTree], bool], examples: int, seed: int = 0) -> None:
     """Call `condition` on examples until it holds, and then on ever simpler ones, ending with the simplest."""
     settings = hypothesis.settings(
         hypothesis.settings.get_profile("default"),
@@ -66,11 +67,11 @@ def find(strategy: SearchStrategy[Any], condition: Callable[[Any], bool], exampl
             raise ValueError("nothing to test: the strategies gave no example") from None
 
 
-def simplest(strategy: SearchStrategy[Any]) -> Any:
+def simplest(strategy: SearchStrategy[PyTree]) -> PyTree:
     """One value of a strategy."""
-    drawn: list[Any] = []
+    drawn: list[PyTree] = []
 
-    def keep(value: Any) -> bool:
+    def keep(value: PyTree) -> bool:
         drawn.append(value)
         return False
 
@@ -78,17 +79,17 @@ def simplest(strategy: SearchStrategy[Any]) -> Any:
     return drawn[0]
 
 
-def textual(tree: Any) -> bool:
+def textual(tree: PyTree) -> bool:
     """Whether a pytree holds text, which cannot be compiled."""
     return any(isinstance(leaf, str | bytes) for leaf in jax.tree.leaves(tree))
 
 
-def numeric(tree: Any) -> Any:
+def numeric(tree: PyTree) -> PyTree:
     """Python's numbers as arrays, which a compiled function takes without compiling again."""
     return jax.tree.map(lambda x: np.asarray(x) if isinstance(x, int | float | complex) else x, tree)
 
 
-def _doubled(leaf: Any) -> Any:
+def _doubled(leaf: PyTree) -> PyTree:
     return np.asarray(leaf, np.promote_types(leaf.dtype, np.float64)) if inexact(leaf) else leaf
 
 
@@ -102,8 +103,8 @@ class Trial:
     def __init__(
         self,
         name: str,
-        subject: Any,
-        claims: Callable[[Any, Case], list[Claim]],
+        subject: PyTree,
+        claims: Callable[[PyTree, Case], list[Claim]],
         options: Options,
         nearby: Callable[[Case], Case] | None = None,
     ) -> None:

@@ -1,15 +1,15 @@
 """Hypothesis strategies for what travels on a wire. They give short decimals, so a counterexample is easy to read."""
 
 import math
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from hypothesis import strategies as st
 from hypothesis.strategies import SearchStrategy
+from jax.typing import DTypeLike
 
-from optics.wires import is_key
+from optics.wires import PyTree, is_key
 
 REACH = 10
 """Without bounds, numbers are this far from zero at most."""
@@ -22,11 +22,15 @@ GRIDS = ((1, 10), (2, 10), (3, 1000), (4, 100))
 
 
 def arrays(
-    shape: int | tuple[int, ...] = (), dtype: Any = float, low: float | None = None, high: float | None = None
+    shape: int | tuple[int, ...] = (), dtype: DTypeLike = float, low: float | None = None, high: float | None = None
 ) -> SearchStrategy[np.ndarray]:
     """Arrays of one shape and dtype, with entries from `low` to `high`, by default from −10 to 10.
 
     They shrink toward round numbers near zero. With one bound, the other is at least 10 away.
+
+    >>> from hypothesis import find
+    >>> find(arrays(2, low=3), lambda x: True).tolist()
+    [3.0, 3.0]
     """
     shape, dtype = np.broadcast_shapes(shape), jax.dtypes.canonicalize_dtype(dtype)
     if jnp.issubdtype(dtype, jnp.complexfloating):
@@ -70,12 +74,16 @@ def _integers(shape: tuple[int, ...], low: int, high: int) -> SearchStrategy[np.
     return st.builds(filled, st.integers(0, 255), st.lists(st.tuples(st.integers(0, size - 1), entry), max_size=3))
 
 
-def like(example: Any, low: float | None = None, high: float | None = None) -> SearchStrategy[Any]:
+def like(example: PyTree, low: float | None = None, high: float | None = None) -> SearchStrategy[PyTree]:
     """Pytrees with the structure, shapes and dtypes of `example`, whose leaves may be `jax.ShapeDtypeStruct`s.
 
     Unless `low` or `high` says otherwise, floats reach 10 or twice the example, whichever is more.
     Integers lie between 0 and the example, so that an index stays in range; if that is 0, from −10 to 10.
     A leaf that is a strategy is drawn from, and one that is no number, key or string stays as it is.
+
+    >>> from hypothesis import find
+    >>> find(like({"w": np.ones((2, 3))}), lambda x: True)["w"].shape
+    (2, 3)
     """
     leaves, structure = jax.tree.flatten(example)
     return st.tuples(*(_like_leaf(leaf, low, high) for leaf in leaves)).map(
@@ -83,7 +91,7 @@ def like(example: Any, low: float | None = None, high: float | None = None) -> S
     )
 
 
-def _like_leaf(leaf: Any, low: float | None, high: float | None) -> SearchStrategy[Any]:
+def _like_leaf(leaf: PyTree, low: float | None, high: float | None) -> SearchStrategy[PyTree]:
     if isinstance(leaf, SearchStrategy):
         return leaf
     if isinstance(leaf, str):

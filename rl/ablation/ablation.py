@@ -43,6 +43,10 @@ class Ablation(Results):
 
     A score is a return, or for a delay system a cost. The measure "final" is that of the final
     policy, as `rl.evaluate` gives it, and "learning" is the mean over the episodes of training.
+
+    >>> import rl, systems
+    >>> rl.ablate(rl.q_learning(systems.make("CliffWalking-v1")), steps=100_000, seeds=2).summary()["base"].mean.value
+    -13.0
     """
 
     outcomes: dict[str, tuple[Outcome, ...]]

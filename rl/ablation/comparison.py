@@ -55,6 +55,11 @@ class Comparison(Results):
 
     A normalised score is (score − zero) / (one − zero).
 
+    >>> import rl
+    >>> given = {"systems": {"cliff": "CliffWalking-v1"}, "references": {"cliff": (-113, -13)}}
+    >>> rl.ablate(rl.q_learning, **given, steps=100_000, seeds=2).summary()["base"].iqm.value
+    1.0
+
     Attributes:
         references: for each system, its zero and its one. One that has none is left out of the aggregates, because
             no run clearly beat the random policy there.

@@ -51,7 +51,8 @@ def check_bellman(subject: Diagram, **settings: Unpack[Settings]) -> None:
     >>> check_bellman(rl.bellman(rl.SampledStep(0.9), rl.Max()), examples=10)
 
     Args:
-        subject: a choice, a step, a Bellman optic, or a whole algorithm.
+        subject: a choice, a step, a Bellman optic, or a whole algorithm. If that has a subclass of `Backup`, T is
+            its target, with v as both the prediction and the future.
         discount: the modulus. By default, the product of the steps' discounts, and 1 for a choice.
         policy: a box that derives the policy from the values. By default, an algorithm's own;
             otherwise, a generated policy that is the same for v and w.
@@ -65,19 +66,27 @@ def check_bellman(subject: Diagram, **settings: Unpack[Settings]) -> None:
 
 
 def check_monotone(subject: Diagram, **settings: Unpack[Settings]) -> None:
-    """Check that v ≤ w implies T(v) ≤ T(w). The arguments are those of `check_bellman`."""
+    """Check that v ≤ w implies T(v) ≤ T(w). The arguments are those of `check_bellman`.
+
+    >>> import rl
+    >>> check_monotone(rl.Max(), examples=5)
+    """
     _check(subject, [(MONOTONICITY,)], settings)
 
 
 def check_contraction(subject: Diagram, **settings: Unpack[Settings]) -> None:
-    """Check that max|T(v) − T(w)| ≤ discount × max|v − w|. The arguments are those of `check_bellman`."""
+    """Check that max|T(v) − T(w)| ≤ discount × max|v − w|. The arguments are those of `check_bellman`.
+
+    >>> import rl
+    >>> check_contraction(rl.SampledStep(0.9), examples=5)
+    """
     _check(subject, [(CONTRACTION, NON_EXPANSION)], settings)
 
 
 def _check(subject: Diagram, laws: Sequence[tuple[str, ...]], settings: Settings) -> None:
     subject, options = passes.as_diagram(subject, "subject"), dict[str, Any]({"examples": EXAMPLES} | settings)
     spaces = [part.simulator.spaces.action for _, part in walk(subject) if isinstance(part, Environment)]
-    found = list(_models(subject)) or [(_unchained(subject), None, False)]
+    found = list(_models(subject)) or [(_unchained(subject), None, False, None)]
     real = any(not isinstance(space, Discrete) for space in spaces)
     if passes.holds(subject, QuadraticMax, Attainable) or (real and passes.holds(subject, Choice)):
         raise TypeError(f"subject must have finitely many actions, found {subject}; check its step alone")
@@ -90,13 +99,15 @@ def _check(subject: Diagram, laws: Sequence[tuple[str, ...]], settings: Settings
     if policy is not None and (not isinstance(policy, Diagram) or (len(policy.dom), len(policy.cod)) != (1, 1)):
         raise TypeError(f"policy must be a box from values to a policy, such as rl.EpsilonGreedy, found {policy!r}")
 
-    for optic, own, greedy in found:
+    for optic, own, greedy, backup in found:
         # A fixed policy is sized to its own system, and an optimistic one needs evidence as well as values.
         deriving = policy or (None if isinstance(own, Fixed | Optimism) else own)
         operator = Operator.of(optic, deriving, greedy, discount, states, actions, masked)
+        operator = operator if backup is None else operator.through(backup)
         if quantiles is not None:
             operator = operator.on_quantiles(whole(quantiles, "quantiles", least=2), means)
         name = type(subject).__name__ if isinstance(subject, Choice) else str(optic)
+        name = name if backup is None else f"{type(backup).__name__}({name})"
         trial = Trial(name, operator, Operator.claims, options)  # type: ignore[arg-type]
         for names in laws:
             try:
@@ -107,15 +118,16 @@ def _check(subject: Diagram, laws: Sequence[tuple[str, ...]], settings: Settings
                 raise
 
 
-def _models(subject: Diagram) -> Iterator[tuple[Diagram, Diagram | None, bool]]:
-    """For each model: its Bellman optic, its policy box, and whether the optic gets that policy made greedy."""
+def _models(subject: Diagram) -> Iterator[tuple[Diagram, Diagram | None, bool, Backup | None]]:
+    """For each model: its Bellman optic, its policy box, whether that policy is made greedy, and a special backup."""
     models: list[Diagram] = [part for _, part in walk(subject) if isinstance(part, Model)]
     for model in models or [subject]:
         parts = [part for _, part in walk(model)]
-        policies: list[Any] = [part for part in parts if "policy" in (part.name, part.role)]
+        policies = [part for part in parts if isinstance(part, Diagram) and "policy" in (part.name, part.role)]
         for backup in (part for part in parts if isinstance(part, Backup)):
             policy = policies[0] if policies and len(backup.bellman.dom) == 2 else None
-            yield _unchained(backup.bellman), policy, passes.holds(model, Argmax)
+            special = None if type(backup) is Backup else backup
+            yield _unchained(backup.bellman), policy, passes.holds(model, Argmax), special
 
 
 def _unchained(optic: Diagram) -> Diagram:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from functools import partial
 from typing import Any
 
 import equinox as eqx
@@ -13,8 +14,8 @@ from hypothesis import strategies as st
 from hypothesis.strategies import SearchStrategy
 from jax import Array
 
-from optics import Diagram, Noise, Part, Schedule
-from optics.diagram import Group
+from optics import Diagram, Noise, Part, Schedule, identity
+from optics.diagram import Group, Parallel
 from optics.interpreter import fold
 from optics.interpreter.clock import Clock
 from optics.laws import arrays, passes
@@ -25,6 +26,10 @@ from optics.part import children, replace, walk
 from rl.heads.values import Table, Values
 from rl.laws.strategies import mdp_arrays, normalised, rarely, transitions, value_pairs
 from rl.policies.greedy import GivenPolicy
+from rl.policies.policy import Policy
+from rl.targets.backup import Backup
+from systems.environment import Feedback
+from systems.experience import Transition
 from systems.finite.dynamics import Dynamics
 from systems.masks import UNAVAILABLE, offered
 from systems.sweep import EVERY, Situation
@@ -50,7 +55,8 @@ class Operator(eqx.Module):
     """An optic as a function on values, in a generated setting.
 
     Under known dynamics, the values are those of every state. Otherwise they are those of the one
-    state that the optic asks about, which makes the bound as tight as it can be.
+    state that the optic asks about, which makes the bound as tight as it can be. A `backup` of the
+    user's own may look at any state, and then T is the target that it makes with the optic.
     """
 
     optic: Diagram
@@ -65,10 +71,17 @@ class Operator(eqx.Module):
     masked: bool
     quantiles: tuple[int, ...] = ()
     means: bool = False
+    backup: Backup | None = None
 
     @staticmethod
     def of(
-        optic: Diagram, policy: Diagram | None, greedy: bool, discount: Any, states: int, actions: int, masked: bool
+        optic: Diagram,
+        policy: Diagram | None,
+        greedy: bool,
+        discount: float | None,
+        states: int,
+        actions: int,
+        masked: bool,
     ) -> Operator:
         if len(optic.dom) not in (1, 2) or len(optic.cod) != 1:
             raise ValueError(f"nothing to test: {optic} is no choice, step or Bellman optic, nor an algorithm with one")
@@ -87,22 +100,25 @@ class Operator(eqx.Module):
             raise TypeError("quantiles are carried by a choice, alone or after rl.SampledStep")
         return replace(self, quantiles=(count,), means=means)
 
+    def through(self, backup: Backup) -> Operator:
+        return replace(self, stepping=True, backup=replace(backup, bellman=identity(), evaluation=None))
+
     def compared(self, values: Array) -> Array:
         """What the laws speak of: the values, or of quantiles their mean or their order statistics."""
         return values if not self.quantiles else values.mean(0) if self.means else jnp.sort(values, 0)
 
     def cases(self, ordered: bool) -> SearchStrategy[Case]:
-        rows = (self.states,) if self.known else ()
-        pairs = (*rows, self.actions)
-        shape = (*self.quantiles, *pairs) if self.per_action else rows
-        drawn: dict[str, SearchStrategy[Any]] = {"values": value_pairs(shape, ordered)}
+        rows = (self.states,) if self.known or self.backup else ()
+        pairs = (self.states, self.actions) if self.known else (self.actions,)
+        shape = (*self.quantiles, *rows, self.actions) if self.per_action else rows
+        drawn: dict[str, SearchStrategy[object]] = {"values": value_pairs(shape, ordered)}
         if self.known:
             drawn["mdp"] = mdp_arrays(self.states, self.actions)
         elif self.stepping:
-            drawn["transition"] = transitions(1, self.actions)
+            drawn["transition"] = transitions(math.prod(rows), self.actions)
         else:
             drawn["action"] = arrays((), np.int32, 0, self.actions - 1)
-        if self.policy is None and len(self.optic.dom) == 2:
+        if self.policy is None and (len(self.optic.dom) == 2 or self.backup):
             drawn["policy"] = arrays(pairs, int, 0, 3)
         if self.masked:
             drawn["available"] = rarely(pairs)
@@ -115,52 +131,57 @@ class Operator(eqx.Module):
         hidden = {"w"} if law == AVAILABILITY else set() if not np.all(case.get("available", 0)) else {"available"}
         return {name: value for name, value in case.items() if name not in hidden}
 
-    def bound(self, case: Case) -> tuple[Diagram, Diagram | None]:
-        """The optic and the policy box, in the case's MDP, and with their noise and schedules filled in."""
-        optic, policy = self.optic, self.policy
+    def bound(self, case: Case) -> Operator:
+        """In the case's MDP, and with the noise and the schedules filled in."""
+        parts = {name: part for name in ("optic", "policy", "backup") if (part := getattr(self, name)) is not None}
         if self.known:
             weights = jnp.where(case["terminal"], 0, case["transitions"]).reshape(-1, self.states)
             dynamics = Dynamics(jnp.where(case.get("available", True), case["rewards"], UNAVAILABLE), weights)  # type: ignore[arg-type]
-            optic = jax.tree.map(lambda x: dynamics if _is_dynamics(x) else x, optic, is_leaf=_is_dynamics)
-        if "seed" not in case:
-            return optic, policy
-        both, snapshot = passes.start(Group(optic) @ Group(policy) if policy else Group(optic), case)
-        snapshot = snapshot._replace(clock=Clock(jnp.uint32(0), case["step"]))
-        filled: Any = fold.bind(both, snapshot.clock, fold.samples_now(both, snapshot))
-        return (filled.factors[0].inner, filled.factors[1].inner) if policy else (filled.inner, None)
+            parts = jax.tree.map(lambda x: dynamics if _is_dynamics(x) else x, parts, is_leaf=_is_dynamics)
+        if "seed" in case:
+            together, snapshot = passes.start(Parallel(tuple(map(Group, parts.values()))), case)
+            snapshot = snapshot._replace(clock=Clock(jnp.uint32(0), case["step"]))
+            filled = fold.bind(together, snapshot.clock, fold.samples_now(together, snapshot))
+            parts = {name: children(group)[0] for name, group in zip(parts, children(filled), strict=True)}
+        return replace(self, **parts)
 
-    def apply(self, optic: Diagram, box: Diagram | None, case: Case, values: Array) -> Array:
+    def apply(self, case: Case, values: Array) -> Array:
         """T(values). An unavailable action's own entry is left out, as zero."""
-        available = case.get("available")
+        optic, available = self.optic, case.get("available")
+        here: Situation | Transition
+        policy: Policy | None
         if self.known:
-            if self.per_action and available is not None:
-                values = jnp.where(available, values, UNAVAILABLE)
-            future, here = Values(Table(per_action=self.per_action), values), Situation(EVERY)
+            table = jnp.where(available, values, UNAVAILABLE) if self.per_action and available is not None else values
+            here = Situation(EVERY)
+            step = Transition(EVERY, None, Feedback(jnp.zeros(()), None, jnp.bool(False), jnp.bool(False)))
+        elif self.stepping:
+            table = jnp.moveaxis(values, len(self.quantiles), 0) if self.backup else values[None]
+            here = step = case["transition"].mapped(partial(offered, available), lambda reward: reward)
         else:
-            future, state = Values(Table(per_action=self.per_action), values[None]), offered(available, jnp.int32(0))
-            here = Situation(state, case.get("action"))
-            if self.stepping:
-                step = case["transition"]
-                here = step._replace(observation=state, feedback=step.feedback._replace(observation=state))
-        if len(optic.dom) == 1:
-            result = (optic >> future)(here)
+            table, here = values[None], Situation(offered(available, jnp.int32(0)), case["action"])
+        future = Values(Table(per_action=self.per_action), table)
+        if self.policy is None:
+            policy = GivenPolicy(case["policy"]) if "policy" in case else None
+        elif self.known and not self.per_action:
+            policy = self.policy.get(Values(Table(), (_steps(optic)[-1] >> future)(here)))
         else:
-            if box is None:
-                policy = GivenPolicy(case["policy"])
-            elif self.known and not self.per_action:
-                policy = box.get(Values(Table(), (_steps(optic)[-1] >> future)(here)))
-            else:
-                policy = box.get(future)
-            result = (optic >> future)(policy.greedy() if self.greedy else policy, here)[1]
+            policy = self.policy.get(future)
+        policy = policy.greedy() if policy and self.greedy else policy
+        if self.backup:
+            example = replace(self.backup, bellman=optic).split(policy, future, future)[1](step)[1]
+            result = example.value + example.error if example.target is None else example.target
+        else:
+            result = (optic >> future)(here) if len(optic.dom) == 1 else (optic >> future)(policy, here)[1]
         return jnp.where(available, result, 0) if available is not None and jnp.ndim(result) == 2 else result
 
     def claims(self, case: Case) -> list[Claim]:
-        optic, box = self.bound(case)
-        v, w = case["v"], case["w"]
-        at_v, at_w = (self.compared(jnp.asarray(self.apply(optic, box, case, x), v.dtype)) for x in (v, w))
+        operator, v, w = self.bound(case), case["v"], case["w"]
+        at_v, at_w = (self.compared(jnp.asarray(operator.apply(case, x), v.dtype)) for x in (v, w))
         apart = jnp.abs(self.compared(v) - self.compared(w))
         distance = apart.max(initial=0, where=case.get("available") if self.per_action else None)
-        modulus = math.prod(step.discount for step in _steps(optic)) if self.discount is None else self.discount
+        modulus = (
+            math.prod(step.discount for step in _steps(operator.optic)) if self.discount is None else self.discount
+        )
         if isinstance(modulus, Array):
             law, bound = CONTRACTION, "discount × max|v − w|"
         else:
@@ -175,7 +196,7 @@ class Operator(eqx.Module):
         ]
 
 
-def _is_dynamics(node: Any) -> bool:
+def _is_dynamics(node: object) -> bool:
     return isinstance(node, Dynamics)
 
 
@@ -183,10 +204,9 @@ def _consistent(drawn: Case) -> Case:
     """A case in which every state has an action, and the policy and the agent keep to those available."""
     case = dict(zip("vw", drawn["values"], strict=True)) | drawn.get("mdp", {})
     case |= {name: value for name, value in drawn.items() if name not in ("values", "mdp")}
-    available: Any = True
+    available = case.get("available", True)
     if "available" in case:
-        ruled_out = case["available"]
-        available = case["available"] = ~ruled_out | ruled_out.all(-1, keepdims=True)
+        available = case["available"] = ~available | available.all(-1, keepdims=True)  # It was drawn as its opposite.
 
         def allowed(action: np.ndarray) -> np.ndarray:
             return action if available[action] else np.asarray(available.argmax(), np.int32)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from typing import Any
 
 import jax
 import numpy as np
@@ -25,7 +24,12 @@ MOST_ENTRIES = 10**6
 
 
 def value_pairs(shape: int | tuple[int, ...], ordered: bool = False) -> SearchStrategy[tuple[np.ndarray, np.ndarray]]:
-    """Values (v, w) that differ in one entry, by a constant, or anywhere. If `ordered`, v ≤ w."""
+    """Values (v, w) that differ in one entry, by a constant, or anywhere. If `ordered`, v ≤ w.
+
+    >>> from hypothesis import find
+    >>> np.less_equal(*find(value_pairs(2, ordered=True), lambda _: True)).tolist()
+    [True, True]
+    """
     shape, least = np.broadcast_shapes(shape), 0 if ordered else -10
     size, amount = math.prod(shape), st.integers(1, 10)
     in_one = st.builds(lambda i, x: x * (np.arange(size) == i).reshape(shape), st.integers(0, size - 1), amount)
@@ -39,7 +43,12 @@ def value_pairs(shape: int | tuple[int, ...], ordered: bool = False) -> SearchSt
 
 
 def transitions(states: int, actions: int) -> SearchStrategy[Transition]:
-    """Transitions with a next action, which may terminate, be truncated, or both."""
+    """Transitions with a next action, which may terminate, be truncated, or both.
+
+    >>> from hypothesis import find
+    >>> int(find(transitions(3, 2), lambda _: True).next_action)
+    0
+    """
     state, action = (
         arrays((), np.int32, 0, whole(n, name) - 1) for n, name in ((states, "states"), (actions, "actions"))
     )
@@ -48,7 +57,12 @@ def transitions(states: int, actions: int) -> SearchStrategy[Transition]:
 
 
 def mdps(states: int = 3, actions: int = 2) -> SearchStrategy[MDP]:
-    """Finite MDPs, deterministic or not, in which some states may be terminal."""
+    """Finite MDPs, deterministic or not, in which some states may be terminal.
+
+    >>> from hypothesis import find
+    >>> find(mdps(), lambda _: True)
+    MDP(3 states, 2 actions)
+    """
     return mdp_arrays(states, actions).map(lambda drawn: MDP.from_arrays(**drawn))
 
 
@@ -56,7 +70,7 @@ def rarely(shape: tuple[int, ...]) -> SearchStrategy[np.ndarray]:
     return st.one_of(st.just(np.zeros(shape, bool)), arrays(shape, bool))
 
 
-def normalised(weights: np.ndarray, allowed: Any = True) -> np.ndarray:
+def normalised(weights: np.ndarray, allowed: np.ndarray | bool = True) -> np.ndarray:
     """Rows of probabilities. One without any weight gives it all to its first allowed entry."""
     allowed = np.broadcast_to(allowed, weights.shape)
     weights, first = weights * allowed, allowed & (allowed.cumsum(-1) == 1)

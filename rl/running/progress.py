@@ -6,7 +6,6 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any
 
 PATIENCE = 1.0
 """Seconds before the bar appears."""
@@ -15,34 +14,22 @@ PATIENCE = 1.0
 @contextmanager
 def progress_bar(description: str, show: bool | None) -> Iterator[Callable[[float], None]]:
     """Gives a function that adds a share of the whole. By default, only terminals and notebooks get a bar."""
-    done, lock, finished = [0.0], threading.Lock(), threading.Event()
+    if not (show or (show is None and (sys.stderr.isatty() or "ipykernel" in sys.modules))):
+        yield lambda _: None
+        return
+    from rich.console import Console
+    from rich.progress import Progress
 
-    def advance(share: float) -> None:
-        with lock:
-            done[0] += share
-
-    def draw() -> None:
-        if finished.wait(PATIENCE):
-            return
-        from rich.console import Console
-        from rich.progress import Progress
-
-        bar: Any = Progress(console=Console(stderr=True), transient=show is None, redirect_stdout=False)
-        with bar:
-            task = bar.add_task(description, total=1.0)
-            while not finished.wait(0.1):
-                bar.update(task, completed=done[0])
-            bar.update(task, completed=done[0])
-
-    artist = threading.Thread(target=draw, daemon=True)
-    if show or (show is None and (sys.stderr.isatty() or "ipykernel" in sys.modules)):
-        artist.start()
+    bar = Progress(console=Console(stderr=True), transient=show is None, redirect_stdout=False)
+    task, timer = bar.add_task(description, total=1.0), threading.Timer(PATIENCE, bar.start)
+    timer.start()
     try:
-        yield advance
+        yield lambda share: bar.advance(task, share)
     finally:
-        finished.set()
-        if artist.is_alive():
-            artist.join()
+        timer.cancel()
+        timer.join()
+        if bar.live.is_started:
+            bar.stop()
 
 
 def closing_in(advance: Callable[[float], None]) -> Callable[[float, float], None]:

@@ -201,7 +201,7 @@ def test_a_context_is_a_comb_with_its_filling_between_the_teeth_and_its_memory_a
         (left, _), (right, floor) = comb.points[2:4]
         x, y = place(drawing, filling)
         assert place(drawing, "iterate")[0] < left < x < right < place(drawing, "respond")[0]
-        assert y < floor < place(drawing, "sum")[1]
+        assert y < floor < place(drawing, "sum")[1] and ("Lens" in texts(drawing)) == (filling == "f")
         assert [mark.role for mark in marks(drawing.sheets[0], "line")].count("memory") == 1
 
 

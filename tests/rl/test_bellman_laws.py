@@ -113,6 +113,35 @@ def test_an_algorithm_is_checked_under_its_own_policy(lake):
     assert failure(check_monotone, rl.expected_sarsa(lake).swap(policy=SoftBox())).law == "monotonicity"
 
 
+class Altered(rl.Backup):
+    """Scales the target, and adds a share of the action's advantage where it was taken."""
+
+    scale: float = 1.0
+    share: float = 0.0
+
+    def backward(self, given, step):
+        example = super().backward(given, step)[1]
+        target = self.scale * example.target
+        if self.share:
+            target += self.share * (example.value - given[1](Situation(step.observation)).max())
+        return (example._replace(target=target),) * 2 + (None,)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["q_learning", "td", "value_iteration"])
+def test_a_backup_of_ones_own_is_checked_whole(name, lake):
+    def altered(**fields):
+        diagram = getattr(rl, name)(lake)
+        return diagram.swap(backup=Altered(diagram.parts["backup"].bellman, **fields))
+
+    check_bellman(altered(scale=optics.LinearSchedule(1, 0.5, 100)), masked=True, **FEW)
+    assert failure(check_bellman, altered(scale=-5.0)).law == "monotonicity"
+    assert failure(check_bellman, altered(scale=1.1)).law == "contraction"
+    if name == "q_learning":  # Advantage learning falls as another action's value rises in the state that was left.
+        step = failure(check_monotone, altered(share=0.5)).counterexample["transition"]
+        assert step.feedback.terminated or step.observation != step.feedback.observation
+
+
 @given(mdps(4, 2))
 def test_generated_mdps_are_mdps(mdp):
     np.testing.assert_allclose(np.bincount(mdp.rows, mdp.probabilities), np.ones(8))

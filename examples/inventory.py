@@ -24,6 +24,5 @@ solution.to_csv("inventory.csv")
 
 up_to = levels[solution.policy]
 s, S = levels[up_to > levels].max(), up_to[0]
-assert (up_to == np.where(levels <= s, S, levels)).all()
 cost = -(1 - DISCOUNT) * solution.values[levels == 0].item()
 print(f"at {s} units or fewer, order up to {S}; that costs {cost:.1f} a period")

@@ -4,9 +4,16 @@ import importlib
 import pkgutil
 import re
 import runpy
+import warnings
 from pathlib import Path
+from types import SimpleNamespace
 
+import gymnasium
+import numpy as np
 import pytest
+
+from rl.cli import main
+from tests import manual_claims
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -49,24 +56,76 @@ def test_the_example_finds_its_known_answer(example, capsys, monkeypatch):
 
 
 @pytest.mark.slow
+def test_the_inventory_policy_is_an_s_S_rule():
+    shop = SimpleNamespace(**runpy.run_path(str(ROOT / "examples" / "inventory.py")))
+    assert (shop.up_to == np.where(shop.levels <= shop.s, shop.S, shop.levels)).all()
+
+
+@pytest.mark.slow
+def test_the_demo_meets_the_known_optima_and_writes_its_pictures(capsys, monkeypatch):
+    monkeypatch.setattr("rl.reporting.demo.SEEDS", 2)
+    with pytest.raises(SystemExit, match="0"):
+        main(["demo"])
+    out = capsys.readouterr().out
+    rows = {cells[0]: cells[1:] for line in out.splitlines() if (cells := line.split())}
+    assert float(rows["Q-learning"][0]) < 7.5 < float(rows["hybrid"][1])
+    assert "The controller holds the plant" in out
+    assert all(0.02373 < float(cost) < 0.027 for name in ("value-gradient", "ctac") for cost in rows[name])
+    assert Path("demo.png").read_bytes().startswith(b"\x89PNG")
+    assert "Dyna" in Path("demo-diagrams.svg").read_text("utf-8")
+
+
+def log_the_cliffs_edge(monkeypatch):
+    """The Minari dataset that environments.md reads."""
+    import minari
+
+    monkeypatch.setenv("MINARI_DATASETS_PATH", str(Path("minari").resolve()))
+    with warnings.catch_warnings(action="ignore"):
+        env = minari.DataCollector(gymnasium.make("CliffWalking-v1"))
+        env.reset(seed=0)
+        for action in [0, *[1] * 11, 2]:
+            env.step(action)
+        env.create_dataset("cliff/edge-v0")
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize("page", [name for name, blocks in CODE.items() if blocks])
-def test_the_code_on_the_page_runs(page):
-    names = {"__name__": "__main__"}
+def test_the_code_on_the_page_does_what_it_says(page, capsys, monkeypatch):
+    names, left = {"__name__": "__main__"}, {}
     for block in CODE[page]:
+        if "from_minari" in block:
+            log_the_cliffs_edge(monkeypatch)
         exec(block, names)
+        left[block] = SimpleNamespace(**names, printed=capsys.readouterr().out)
     assert "rl" in names
+    if claims := getattr(manual_claims, Path(page).stem.lower(), None):
+        claims(lambda text: next(left[block] for block in left if text in block))
+
+
+@pytest.mark.slow
+def test_the_string_diagrams_are_current():
+    for name, drawing in runpy.run_path(str(ROOT / "docs" / "pictures.py"))["diagrams"]().items():
+        shown = (ROOT / "docs" / "pictures" / f"{name}.svg").read_text("utf-8")
+        assert shown == drawing.svg + "\n", "run python docs/pictures.py diagrams, and look at the result"
 
 
 def test_the_reference_is_current_and_describes_every_name():
     written = runpy.run_path(str(ROOT / "docs" / "reference.py"))["page"]()
     assert written == (ROOT / "docs" / "api.md").read_text(), "run python docs/reference.py"
-    assert not re.findall(r"### `(\w+).*\n\n(?:\n|\1\()", written)
+    assert not re.findall(r"### [\w.]*?(\w+)\n\n.*\n\n(?:#|\1\()", written)
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def anchors(page):
+    headings = re.findall(r"(?m)^#+ (.*)", page.read_text("utf-8"))
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+@pytest.mark.parametrize("page", [page for page in PAGES if page.name != "api.md"], ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
-    targets = re.findall(r"\]\((?!https?:)([^)#]+)", re.sub(r"(?s)```.*?```|`[^`\n]*`", "", page.read_text()))
-    assert [target for target in targets if not (page.parent / target).exists()] == []
+    prose = re.sub(r"(?s)```.*?```|`[^`\n]*`", "", page.read_text("utf-8"))
+    for file, heading in re.findall(r'(?:\]\(|src=")(?!https?:)([^)#"]*)#?([^)"]*)', prose):
+        target = page.parent / file if file else page
+        assert target.exists() and (not heading or heading in anchors(target)), f"{file}#{heading}"
 
 
 @pytest.mark.parametrize("package", ["optics", "systems", "rl"])

@@ -58,7 +58,7 @@ def draw(
 
 
 def demo(plot: Annotated[Path, typer.Option(help="Where to save the plot.")] = Path("demo.png")) -> None:
-    """Run the tabular algorithms on CliffWalking, and the signature learners on the reactor."""
+    """Mix three algorithms, design a controller, and run the signature learners, each beside its optimum."""
     from rl.reporting.demo import demo
 
     check_picture(plot)

@@ -89,16 +89,6 @@ def test_help_does_not_import_jax():
     assert (done.returncode, "demo" in done.stdout, "jax" in done.stderr) == (0, True, False)
 
 
-@pytest.mark.slow
-def test_the_demo_meets_the_known_optima_and_writes_a_plot(command, tmp_path, monkeypatch):
-    monkeypatch.setattr("rl.reporting.demo.SEEDS", 4)
-    status, out, _ = command(f"demo --plot {tmp_path / 'demo.png'}")
-    rows = {cells[0]: cells[1:] for line in out.splitlines() if (cells := line.replace("│", " ").split())}
-    assert (status, rows["q-learning"][1:], rows["value-iteration"]) == (0, ["-13", "-13"], ["-13"])
-    assert all(0.02373 < float(cost) < 0.027 for name in ("value-gradient", "ctac") for cost in rows[name])
-    assert (tmp_path / "demo.png").read_bytes().startswith(b"\x89PNG")
-
-
 OWN = """
 import gymnasium, rl, systems
 

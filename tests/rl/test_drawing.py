@@ -13,7 +13,7 @@ from optics.part import walk
 from rl.algorithms.catalogue import algorithm
 from rl.cli import main
 from tests.optics.geometry import connections, crossings, marks, overlaps
-from tests.rl.test_catalogue import ROOT, ROWS
+from tests.rl.test_catalogue import ROWS
 
 make = cache(systems.make)
 
@@ -78,15 +78,6 @@ def test_sarsa_differs_from_q_learning_in_its_choice_and_its_agent(cliff):
 def test_an_algorithm_built_twice_does_not_differ_from_itself(name, system):
     first, second = (algorithm(name)(make(system)) for _ in range(2))
     assert not any(mark.changed for sheet in first.draw(against=second).sheets for mark in sheet.marks)
-
-
-def test_the_pictures_in_the_manual_are_current(cliff):
-    """If this fails, run the commands at the end of docs/drawing.md, and look at the result."""
-    q_learning, folder = rl.q_learning(cliff), ROOT / "docs/pictures"
-    pair = q_learning.draw(against=rl.sarsa(cliff), captions=["q-learning", "sarsa"])
-    assert (folder / "q-learning.svg").read_text("utf-8") == q_learning.draw().svg + "\n"
-    assert (folder / "q-learning-against-sarsa.svg").read_text("utf-8") == pair.svg + "\n"
-    assert q_learning.draw(depth=0).text in (ROOT / "docs/drawing.md").read_text("utf-8")
 
 
 def command(capsys, *arguments):

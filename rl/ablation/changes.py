@@ -9,8 +9,7 @@ from typing import Any
 
 from optics import Diagram, Part, Schedule
 from optics.counts import whole
-from optics.diagram import Group
-from optics.part import inside, join, rebuild, replace, walk
+from optics.part import replace, walk
 
 
 def _numbers(diagram: Part) -> list[tuple[str, str]]:
@@ -85,10 +84,10 @@ def changed(diagram: Diagram, changes: Mapping[str, Any], settings: Iterable[str
                 raise ValueError(f"{path}.{field} is set twice")
             fields[path][field] = value
 
-    def visit(part: Part, scope: str) -> Part:
-        path = join(scope, part.name)
-        part, known = rebuild(part, lambda child: visit(child, inside(scope, part))), arguments(part)
-        new = {f: _like(getattr(part, f), x, f) for f, x in fields[path].items() if part.name and f in known}
-        return remade(part, new) if new else part
+    def setting(part: Part, given: Mapping[str, object]) -> Part:
+        own = {field: _like(getattr(part, field), x, field) for field, x in given.items() if field in arguments(part)}
+        return remade(part, own) if own else part
 
-    return rebuild(Group(diagram), lambda whole: visit(whole, "")).inner if fields else diagram
+    for path in sorted(fields, reverse=True):  # A part before the one that holds it.
+        diagram = diagram.edit({path: fields[path]}, setting)
+    return diagram

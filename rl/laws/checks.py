@@ -3,16 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from typing import Any, Unpack
+from typing import Unpack
 
 import numpy as np
 
 from optics import Diagram
-from optics.counts import whole
 from optics.laws import LawError, passes
 from optics.laws.search import Options, Trial
 from optics.part import rewrite, walk
-from rl.laws.operator import AVAILABILITY, CONTRACTION, MONOTONICITY, NON_EXPANSION, Operator
+from rl.laws.operator import AVAILABILITY, CONTRACTION, MONOTONICITY, NON_EXPANSION, Operator, Settings
 from rl.model import Model
 from rl.planning.quadratic import QuadraticMax
 from rl.policies.greedy import Argmax, Fixed
@@ -30,18 +29,6 @@ __tracebackhide__ = True
 
 EXAMPLES = 500
 """The default for each law, which is enough to try each unit in many ways."""
-
-
-class Settings(Options, total=False):
-    """What the checks here take, beside `examples`, `seed` and `tolerance`. See `check_bellman`."""
-
-    discount: float
-    policy: Diagram
-    states: int
-    actions: int
-    masked: bool
-    quantiles: int
-    means: bool
 
 
 def check_bellman(subject: Diagram, **settings: Unpack[Settings]) -> None:
@@ -84,30 +71,23 @@ def check_contraction(subject: Diagram, **settings: Unpack[Settings]) -> None:
 
 
 def _check(subject: Diagram, laws: Sequence[tuple[str, ...]], settings: Settings) -> None:
-    subject, options = passes.as_diagram(subject, "subject"), dict[str, Any]({"examples": EXAMPLES} | settings)
+    subject, policy = passes.as_diagram(subject, "subject"), settings.get("policy")
     spaces = [part.simulator.spaces.action for _, part in walk(subject) if isinstance(part, Environment)]
-    found = list(_models(subject)) or [(_unchained(subject), None, False, None)]
-    real = any(not isinstance(space, Discrete) for space in spaces)
-    if passes.holds(subject, QuadraticMax, Attainable) or (real and passes.holds(subject, Choice)):
+    finite = [space for space in spaces if isinstance(space, Discrete)]
+    if passes.holds(subject, QuadraticMax, Attainable) or (finite != spaces and passes.holds(subject, Choice)):
         raise TypeError(f"subject must have finitely many actions, found {subject}; check its step alone")
-    spaces = [] if real else spaces
-    states = whole(options.pop("states", 3), "states")
-    actions = whole(options.pop("actions", spaces[0].size if spaces else 3), "actions")
-    masked = bool(options.pop("masked", spaces[0].masked if spaces else True))
-    quantiles, means = options.pop("quantiles", None), bool(options.pop("means", False))
-    discount, policy = options.pop("discount", None), options.pop("policy", None)
     if policy is not None and (not isinstance(policy, Diagram) or (len(policy.dom), len(policy.cod)) != (1, 1)):
         raise TypeError(f"policy must be a box from values to a policy, such as rl.EpsilonGreedy, found {policy!r}")
+    if finite:
+        settings = {"actions": finite[0].size, "masked": finite[0].masked, **settings}
+    own = Settings.__optional_keys__ - Options.__optional_keys__
+    options = {"examples": EXAMPLES} | {name: value for name, value in settings.items() if name not in own}
 
-    for optic, own, greedy, backup in found:
-        # A fixed policy is sized to its own system, and an optimistic one needs evidence as well as values.
-        deriving = policy or (None if isinstance(own, Fixed | Optimism) else own)
-        operator = Operator.of(optic, deriving, greedy, discount, states, actions, masked)
-        operator = operator if backup is None else operator.through(backup)
-        if quantiles is not None:
-            operator = operator.on_quantiles(whole(quantiles, "quantiles", least=2), means)
-        name = type(subject).__name__ if isinstance(subject, Choice) else str(optic)
-        name = name if backup is None else f"{type(backup).__name__}({name})"
+    for operator in list(_operators(subject, settings)) or [
+        Operator(_unchained(subject), policy, None, False, settings)
+    ]:
+        name = type(subject).__name__ if isinstance(subject, Choice) else str(operator.optic)
+        name = f"{type(operator.backup).__name__}({name})" if operator.backup else name
         trial = Trial(name, operator, Operator.claims, options)  # type: ignore[arg-type]
         for names in laws:
             try:
@@ -118,16 +98,18 @@ def _check(subject: Diagram, laws: Sequence[tuple[str, ...]], settings: Settings
                 raise
 
 
-def _models(subject: Diagram) -> Iterator[tuple[Diagram, Diagram | None, bool, Backup | None]]:
-    """For each model: its Bellman optic, its policy box, whether that policy is made greedy, and a special backup."""
+def _operators(subject: Diagram, settings: Settings) -> Iterator[Operator]:
+    """One for each backup, under the policy of its model."""
     models: list[Diagram] = [part for _, part in walk(subject) if isinstance(part, Model)]
     for model in models or [subject]:
-        parts = [part for _, part in walk(model)]
-        policies = [part for part in parts if isinstance(part, Diagram) and "policy" in (part.name, part.role)]
+        parts = [part for _, part in walk(model) if isinstance(part, Diagram)]
+        own = next((part for part in parts if "policy" in (part.name, part.role)), None)
         for backup in (part for part in parts if isinstance(part, Backup)):
-            policy = policies[0] if policies and len(backup.bellman.dom) == 2 else None
+            # A fixed policy is sized to its own system, and an optimistic one needs evidence as well as values.
+            derived = len(backup.bellman.dom) == 2 and not isinstance(own, Fixed | Optimism)
+            policy = settings.get("policy") or (own if derived else None)
             special = None if type(backup) is Backup else backup
-            yield _unchained(backup.bellman), policy, passes.holds(model, Argmax), special
+            yield Operator(_unchained(backup.bellman), policy, special, passes.holds(model, Argmax), settings)
 
 
 def _unchained(optic: Diagram) -> Diagram:

@@ -15,12 +15,13 @@ from hypothesis.strategies import SearchStrategy
 from jax import Array
 
 from optics import Diagram, Noise, Part, Schedule, identity
+from optics.counts import whole
 from optics.diagram import Group, Parallel
 from optics.interpreter import fold
 from optics.interpreter.clock import Clock
 from optics.laws import arrays, passes
 from optics.laws.claims import SENTINEL, Claim
-from optics.laws.search import Case
+from optics.laws.search import Case, Options
 from optics.numbers import constant, fraction
 from optics.part import children, replace, walk
 from rl.heads.values import Table, Values
@@ -37,6 +38,18 @@ from systems.sweep import EVERY, Situation
 __tracebackhide__ = True
 
 MONOTONICITY, CONTRACTION, NON_EXPANSION, AVAILABILITY = "monotonicity", "contraction", "non-expansion", "availability"
+
+
+class Settings(Options, total=False):
+    """What the checks here take, beside `examples`, `seed` and `tolerance`. See `check_bellman`."""
+
+    discount: float
+    policy: Diagram
+    states: int
+    actions: int
+    masked: bool
+    quantiles: int
+    means: bool
 
 
 def _is_step(part: Part) -> bool:
@@ -61,6 +74,7 @@ class Operator(eqx.Module):
 
     optic: Diagram
     policy: Diagram | None
+    backup: Backup | None
     greedy: bool
     discount: float | None
     states: int
@@ -69,39 +83,29 @@ class Operator(eqx.Module):
     stepping: bool
     per_action: bool
     masked: bool
-    quantiles: tuple[int, ...] = ()
-    means: bool = False
-    backup: Backup | None = None
+    quantiles: tuple[int, ...]
+    means: bool
 
-    @staticmethod
-    def of(
-        optic: Diagram,
-        policy: Diagram | None,
-        greedy: bool,
-        discount: float | None,
-        states: int,
-        actions: int,
-        masked: bool,
-    ) -> Operator:
+    def __init__(
+        self, optic: Diagram, policy: Diagram | None, backup: Backup | None, greedy: bool, given: Settings
+    ) -> None:
         if len(optic.dom) not in (1, 2) or len(optic.cod) != 1:
             raise ValueError(f"nothing to test: {optic} is no choice, step or Bellman optic, nor an algorithm with one")
         factors = [part for _, part in walk(optic) if _is_step(part) or _is_choice(part)]
-        steps, choosing = _steps(optic), any(map(_is_choice, factors))
+        steps, choosing, discount = _steps(optic), any(map(_is_choice, factors)), given.get("discount")
         if discount is None and not (factors and all(hasattr(step, "discount") for step in steps)):
             raise ValueError(f"discount must be given, because no step of {optic} has a field of that name")
-        discount = None if discount is None else constant(fraction("discount")(discount), "discount")
-        per_action = _is_choice(factors[-1]) if choosing else False
-        stepping, known = bool(steps) or not choosing, passes.holds(optic, Dynamics)
-        masked = masked and choosing and actions > 1
-        return Operator(optic, policy, greedy, discount, states, actions, known, stepping, per_action, masked)
-
-    def on_quantiles(self, count: int, means: bool) -> Operator:
-        if self.known or not self.per_action:
+        self.optic, self.policy, self.greedy = optic, policy, greedy
+        self.backup = backup and replace(backup, bellman=identity(), evaluation=None)
+        self.discount = None if discount is None else constant(fraction("discount")(discount), "discount")
+        self.states, self.actions = whole(given.get("states", 3), "states"), whole(given.get("actions", 3), "actions")
+        self.known, self.stepping = passes.holds(optic, Dynamics), bool(steps or backup) or not choosing
+        self.per_action = choosing and _is_choice(factors[-1])
+        self.masked = bool(given.get("masked", True)) and choosing and self.actions > 1
+        self.quantiles = (whole(count, "quantiles", least=2),) if (count := given.get("quantiles")) is not None else ()
+        self.means = bool(given.get("means"))
+        if self.quantiles and (self.known or not self.per_action):
             raise TypeError("quantiles are carried by a choice, alone or after rl.SampledStep")
-        return replace(self, quantiles=(count,), means=means)
-
-    def through(self, backup: Backup) -> Operator:
-        return replace(self, stepping=True, backup=replace(backup, bellman=identity(), evaluation=None))
 
     def compared(self, values: Array) -> Array:
         """What the laws speak of: the values, or of quantiles their mean or their order statistics."""

@@ -54,7 +54,8 @@ class Table(NamedTuple):
             return f"<td>{value} <small>[{interval}</small></td>" if bracket else f"<td>{value}</td>"
 
         head = "".join(f'<th scope="col">{escape(heading)}</th>' for heading in self.headings)
-        rows = (f'<tr><th scope="row">{escape(x[0])}</th>{"".join(map(cell, x[1:]))}</tr>' for x in self.rows if x)
+        whole = ([*row, *[""] * (len(self.headings) - len(row))] for row in self.rows if row)
+        rows = (f'<tr><th scope="row">{escape(name)}</th>{"".join(map(cell, cells))}</tr>' for name, *cells in whole)
         table = f"<table><thead><tr>{head}</tr></thead><tbody>{''.join(rows)}</tbody></table>"
         return f'<h3>{escape(self.caption)}</h3><div class="scroll">{table}</div>'
 

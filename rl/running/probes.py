@@ -16,7 +16,7 @@ from optics import Blank, Box, Diagram, Part, Stateful, compile
 from optics.batching import Batch, span
 from optics.diagram import Group, Sequential
 from optics.interpreter import fold
-from optics.part import children, inside, join, rebuild, rewrite, walk
+from optics.part import children, rewrite, walk
 from optics.wires import PyTree, Wires, pack
 from rl.running.diagnostics import DIAGNOSTICS
 from rl.running.sites import Site, Sites, arrays, tapped
@@ -74,7 +74,7 @@ class Probe(Stateful):
 
     title: str = eqx.field(static=True)
     site: Site = eqx.field(static=True)
-    derived: bool = eqx.field(static=True)
+    derived: bool = eqx.field(static=True, default=False)
     dom: Wires = eqx.field(static=True, default=())
 
     @property
@@ -118,7 +118,7 @@ class Probe(Stateful):
 
 
 class Probed(Group):
-    """A box between its probes. It has no name, so every path, and with it the noise, stays as it was."""
+    """A box beside a probe. It has no name, so every path, and with it the noise, stays as it was."""
 
     inner: Sequential
 
@@ -148,22 +148,20 @@ def probe(diagram: Diagram, *names: str) -> Diagram:
     if not names:
         return diagram
     earlier = [part.title for _, part in walk(diagram) if isinstance(part, Probe)]
-    bare = rewrite(diagram, lambda part: part.box if isinstance(part, Probed) else part)
-    known = Sites(bare)
-    sites = {name: known.find(name) for name in [*earlier, *names]}
+    diagram = rewrite(diagram, lambda part: part.box if isinstance(part, Probed) else part)
+    sites = Sites(diagram)
 
-    def visit(part: Part, scope: str) -> Part:
-        if not isinstance(part, Box):
-            return rebuild(part, lambda child: visit(child, inside(scope, part)))
-        factors: list[Diagram] = [part]
-        for name, site in sites.items():
-            if (site.holder or site.box) == join(scope, part.name):
-                before = bool(site.holder) or site.is_input
-                new = Probe(name, site, site not in known.numbers, part.dom if before else part.cod)
-                factors.insert(0 if before else len(factors), new)
-        return Probed(Sequential(tuple(factors))) if len(factors) > 1 else part
+    def beside(box: Diagram, name: str) -> Diagram:
+        if not isinstance(box, Box):  # A composite may have the same path.
+            return box
+        before = bool(site.holder) or site.is_input
+        new = Probe(name, site, site not in sites.numbers, box.dom if before else box.cod)
+        return Probed(Sequential((new, box) if before else (box, new)))
 
-    return rebuild(Group(bare), lambda whole: visit(whole, "")).inner
+    for name in dict.fromkeys([*earlier, *names]):
+        site = sites.find(name)
+        diagram = diagram.edit({site.holder or site.box: name}, beside)
+    return diagram
 
 
 def _probes(part: Part, steps: int) -> Iterator[tuple[Probe, int]]:

@@ -58,7 +58,10 @@ def draw(
 
 
 def demo(plot: Annotated[Path, typer.Option(help="Where to save the plot.")] = Path("demo.png")) -> None:
-    """Mix three algorithms, design a controller, and run the signature learners, each beside its optimum."""
+    """Take a short tour of the library.
+
+    It mixes three algorithms, designs a controller and runs the signature learners, each beside its optimum.
+    """
     from rl.reporting.demo import demo
 
     check_picture(plot)

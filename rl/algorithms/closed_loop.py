@@ -17,11 +17,10 @@ from rl.heads.polynomial import MLP, Cosines, EachControl, Linear
 from rl.policies.feedback import ControlLaw, Limiter
 from rl.updates.levenberg_marquardt import LogSumOfSquares
 from rl.updates.newton import Newton
-from rl.updates.optimiser import Optimiser
 from systems.adapters.host import hosted
-from systems.delay.linearity import is_linear, responds_at_rest
+from systems.delay.linearity import at_equilibrium, is_linear, responds_at_rest
 from systems.delay.scales import scales
-from systems.delay.scenario import Scenario, at_equilibrium
+from systems.delay.scenario import Scenario
 from systems.delay.system import DelaySystem
 from systems.environment import System, advice, environment
 from systems.spaces import Continuous
@@ -48,7 +47,7 @@ def policy_search(
     Levenberg–Marquardt step. On any other system whose step JAX can differentiate, it is a `Perceptron` under Adam.
 
     >>> import systems
-    >>> policy_search(systems.make("reactor"))
+    >>> policy_search(systems.make("hutchinson"))
     update >> model(environment(history(agent >> limiter)))
 
     Args:
@@ -68,7 +67,12 @@ def policy_search(
 
 
 class LoopDefaults:
-    """The parts of `policy_search` on a plant, sized from its natural units. It takes the same settings."""
+    """The parts of `policy_search` on a plant, sized from its natural units. It takes the same settings.
+
+    >>> import systems
+    >>> LoopDefaults(systems.make("hutchinson")).interaction()
+    environment(history(agent >> limiter))
+    """
 
     def __init__(
         self,
@@ -114,6 +118,8 @@ class LoopDefaults:
 
 
 def _on_any_system(system: System, starts: int, width: int, foresight: float) -> Diagram:
+    from rl.updates.optimiser import Optimiser  # Optax is slow to import, and a plant needs none of it.
+
     world = environment(system)
     actions, limit = world.simulator.spaces.action, world.simulator.time_limit
     if not isinstance(actions, Continuous) or hosted(world):
@@ -170,7 +176,6 @@ def _law(plant: DelaySystem) -> ControlLaw:
 def _limiter(plant: DelaySystem) -> Limiter:
     """It stays inside a bound by more than rounding, and further where the dynamics may have an infinite slope."""
     bounds = plant.control_bounds
-    hair = 2e-7 * np.abs(np.where(np.isfinite(bounds), bounds, 0)) + 1e-6 * _unit(plant)[1] * (
-        plant.field.chord is not None
-    )
-    return Limiter(bounds + [[1], [-1]] * hair, plant.rate_limits * plant.dt, plant.rest)
+    hair = 2e-7 * np.abs(np.where(np.isfinite(bounds), bounds, 0))
+    hair += 0 if plant.field.chord is None else 1e-6 * _unit(plant)[1]
+    return Limiter(bounds + hair * [[1], [-1]], plant.rate_limits * plant.dt, plant.rest)

@@ -2,7 +2,8 @@
 
 import math
 from bisect import bisect_right
-from typing import Any
+from collections.abc import Callable
+from functools import cached_property
 
 import numpy as np
 
@@ -20,10 +21,9 @@ from rl.policies.control import Controls, Transit
 from rl.targets.bellman import SampledStep
 from rl.targets.bounds import Attainable, Horizon, Unexplored
 from rl.updates.least_squares import LeastSquares
-from systems.delay.linearity import is_linear
+from systems.delay.linearity import at_equilibrium, is_linear
 from systems.delay.plant import Aids
 from systems.delay.scales import scales
-from systems.delay.scenario import at_equilibrium
 from systems.delay.system import DelaySystem
 
 BATCH_EPISODES = 4
@@ -47,11 +47,16 @@ def _passing(plant: DelaySystem) -> np.ndarray:
 
 
 class PlantDefaults:
-    """The parts that the signature learners share, sized for a plant. It takes the settings of `value_gradient`."""
+    """The parts that the signature learners share, sized for a plant. It takes the settings of `value_gradient`.
+
+    >>> import systems
+    >>> PlantDefaults(systems.make("hutchinson")).interaction()
+    units >> environment(history(agent))
+    """
 
     def __init__(
         self,
-        plant: Any,
+        plant: DelaySystem,
         depth: int | None = None,
         window: float | None = None,
         foresight: float | None = None,
@@ -104,10 +109,21 @@ class PlantDefaults:
 
     def history(self) -> History:
         """The window that the policy sees."""
+        return self._seen
+
+    @cached_property
+    def _seen(self) -> History:
         sensor = self.plant.sensor
         return self._history(History, sensor.exact, self.scales.observation, self.window, sensor.observe is not None)
 
-    def _history(self, kind: type[History], sense: Any, unit: np.ndarray, length: float, hidden: bool) -> History:
+    def _history(
+        self,
+        kind: type[History],
+        sense: Callable[[np.ndarray], np.ndarray],
+        unit: np.ndarray,
+        length: float,
+        hidden: bool,
+    ) -> History:
         plant, natural, late = self.plant, self.scales, bool(self._waits.any())
         fine = late or self._passing.any()
         # A hidden state has to be inferred from the fine detail of the window.

@@ -4,7 +4,6 @@ import math
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy.optimize import linear_sum_assignment
 
 from optics import Diagram
 from optics.numbers import non_negative, positive
@@ -25,11 +24,8 @@ def bold_gains(plant: DelaySystem) -> np.ndarray:
     """A PI controller that answers at the pace of the dead time: a start for a plant that will not wait."""
     upsets, linear = Upsets(plant), plant.linearisation
     duty, held, time = upsets.duty, list(upsets.duty.outputs), upsets.lateness + 2 * plant.dt
-    quick = (
-        duty.sensing
-        @ np.linalg.pinv(np.eye(plant.states) / time - linear.current - linear.delayed.sum(0))
-        @ linear.gain
-    )
+    flow = linear.current + linear.delayed.sum(0)
+    quick = duty.sensing @ np.linalg.pinv(np.eye(plant.states) / time - flow) @ linear.gain
     proportional = 0.6 * np.linalg.pinv((quick * duty.control_size / duty.measurement_size[:, None])[held])
     return np.hstack([proportional * plant.dt / (20 * time), proportional])
 
@@ -56,6 +52,8 @@ def regulation(
         foresight: a factor on the length of an episode.
         first: the gains to start from, on the first so many features.
     """
+    from scipy.optimize import linear_sum_assignment  # It is slow to import, and `design` loads this for any plant.
+
     if not isinstance(system, DelaySystem) or system.duty is None:
         raise TypeError("regulation needs a delay system with outputs, a load or uncertainty; use policy_search")
     plant, duty, upsets = system, system.duty, Upsets(system)
@@ -89,6 +87,5 @@ def regulation(
     actor, law = Gains(gains * free, free).named("actor"), ControlLaw(0 * plant.rest, duty.control_size)
     allowance = Allowance(rate * length, rate * plant.dt, 2.0)
     model = Pathwise(actor, law, SumOfSquares(), examples, steps, 40 * steps, allowance)
-    return Newton() >> model(
-        upsets.service(upsets.corners(steps // 2)[0], steps, rate * length).environment()(features(Agent()))
-    )
+    service = upsets.service(upsets.corners(steps // 2)[0], steps, rate * length)
+    return Newton() >> model(service.environment()(features(Agent())))

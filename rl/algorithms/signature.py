@@ -19,7 +19,7 @@ def value_gradient(
     """A critic on the signature, and the control u = ½ R⁻¹ gᵀ ∇V.
 
     >>> import systems
-    >>> value_gradient(systems.make("reactor"))
+    >>> value_gradient(systems.make("hutchinson"))
     update(model >> units >> environment(history(agent)))
 
     Args:
@@ -51,6 +51,10 @@ def ctac(
     """Continuous-time actor-critic: a critic and an actor, both on the signature.
 
     The settings are those of `value_gradient`.
+
+    >>> import systems
+    >>> ctac(systems.make("hutchinson"))
+    update(model >> units >> environment(history(agent)))
     """
     default = PlantDefaults(system, depth, window, foresight, exploration, spread)
     policy = DirectControl(default.controls(), default.scales.curvature, default.closing())

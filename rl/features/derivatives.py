@@ -1,6 +1,6 @@
 """Two estimates of dS/dt. Each gives the features one step on, S + dt · dS/dt, to the TD error."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -25,12 +25,17 @@ class Derivative(Box):
     role = "derivative"
     dom, cod = ("slide",), ("features",)
 
-    def backward(self, *_: Any) -> None:
+    def backward(self, *_: object) -> None:
         return None
 
 
 class FiniteDifference(Derivative):
-    """dS/dt ≈ (S(t + dt) − S(t)) / dt"""
+    """dS/dt ≈ (S(t + dt) − S(t)) / dt
+
+    >>> import rl, systems
+    >>> rl.ctac(systems.make("hutchinson")).swap(derivative=FiniteDifference())
+    update(model >> units >> environment(history(agent)))
+    """
 
     def forward(self, slide: Slide) -> tuple[None, Array]:
         return None, slide.next_features
@@ -41,6 +46,10 @@ class ChenFormula(Derivative):
 
     With a base point, S = exp(x(t − h)) ⊗ W, and the product rule gives dS/dt. Both velocities are
     differences over one step.
+
+    >>> import rl, systems
+    >>> rl.ctac(systems.make("hutchinson")).swap(derivative=ChenFormula())
+    update(model >> units >> environment(history(agent)))
     """
 
     def forward(self, slide: Slide) -> tuple[None, Array]:

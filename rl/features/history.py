@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import functools
 import math
-from typing import Any, NamedTuple, Self
+from collections.abc import Callable
+from typing import NamedTuple, Self, TypeVar
 
 import equinox as eqx
 import jax
@@ -18,9 +19,11 @@ from optics.xla.indexing import read, write
 from rl.features.derivatives import FiniteDifference, Slide
 from rl.features.lenses import Features, HistoryWindow, Shape
 from rl.features.view import View, Views
-from systems.delay.system import DelaySystem, Past
+from systems.delay.system import DelaySystem, Earlier, Past
 from systems.environment import Feedback
 from systems.spaces import Spaces
+
+A = TypeVar("A", Array, np.ndarray)
 
 SEGMENTS = 10
 """The most pieces that the window is cut into."""
@@ -51,6 +54,11 @@ class History(Comb):
     `earlier`, the observations of the plant's history, moved to meet the first real one by the
     share `follow`.
 
+    >>> import rl
+    >>> window = History.over(steps=40, features=rl.Signature(2), size=3, dt=0.1)
+    >>> window.lags
+    (40, 36, 32, 28, 24, 20, 16, 12, 8, 4, 0)
+
     Attributes:
         lags: the age in steps of each knot, oldest first.
         delays: the plant's delays, in steps.
@@ -75,7 +83,7 @@ class History(Comb):
     def of(
         cls,
         plant: DelaySystem,
-        sense: Any,
+        sense: Callable[[np.ndarray], np.ndarray],
         features: Features,
         length: float,
         unit: np.ndarray,
@@ -114,12 +122,12 @@ class History(Comb):
         centre, unit = np.append(self.centre, rest), np.append(self.unit, unit)
         return replace(self, centre=centre, unit=unit, earlier=earlier, controls=len(rest))
 
-    def after(self, history: Any) -> History:
+    def after(self, history: Earlier) -> History:
         """This window after exactly these observations: a constant, or a function of t < 0."""
         past = Past(history, len(self.unit) - self.controls)
         ages = range(1 if past.constant else math.ceil(max(self.lags + self.delays)), -1, -1)
-        earlier = self.natural(np.array([past(-age * self.dt) for age in ages]))
-        return replace(self, earlier=np.pad(earlier, [(0, 0), (0, self.controls)]), follow=0.0)
+        earlier = np.array([past(-age * self.dt) for age in ages])
+        return replace(self, earlier=np.pad(self.natural(earlier), [(0, 0), (0, self.controls)]), follow=0.0)
 
     @property
     def shape(self) -> Shape:
@@ -136,7 +144,7 @@ class History(Comb):
         self.features.degrees(self.shape)
         return Look(self), Remember(self), 1
 
-    def natural(self, observation: Any) -> Any:
+    def natural(self, observation: A) -> A:
         observed = len(self.unit) - self.controls
         return (observation - self.centre[:observed]) / self.unit[:observed]
 
@@ -149,10 +157,10 @@ class History(Comb):
             smoothed += ((action - self.centre[-count:]) / self.unit[-count:] - smoothed) / self.gap
         return jnp.append(self.natural(observation), smoothed)
 
-    def see(self, ring: Array, shift: Array, step: Any, latest: Array) -> Sight:
+    def see(self, ring: Array, shift: Array, step: Array | int, latest: Array) -> Sight:
         """The window that ends at `step` with `latest`. The ring holds the steps before it."""
 
-        def sample(lag: Any) -> Array:
+        def sample(lag: Array | int) -> Array:
             index = step - lag
             earlier = read(self.earlier, jnp.clip(index + len(self.earlier) - 1, 0, len(self.earlier) - 1))
             recent = jnp.where(lag == 0, latest, read(ring, index & (len(ring) - 1)))
@@ -162,7 +170,7 @@ class History(Comb):
             whole, part = math.floor(lag), lag % 1
             return (1 - part) * sample(whole) + part * sample(whole + 1) if part else sample(whole)
 
-        knots = jax.vmap(sample)(np.array(self.lags, np.int32))
+        knots = jax.vmap(sample)(jnp.array(self.lags, np.int32))
         delayed = jnp.array([between(lag) for lag in self.delays], float).reshape(len(self.delays), len(latest))
         return Sight(knots, delayed, self.features.get(self.window(knots, delayed)), _reach(knots))
 
@@ -190,13 +198,13 @@ class Look(Stateful):
     dom, cod = ("observation",), ("observation", "trail")
     episodic = True
 
-    def initial(self, *_: Any) -> Trail:
+    def initial(self, *_: object) -> Trail:
         history, (channels, knots, delays) = self.history, self.history.shape
         ring = jnp.zeros((1 << math.ceil(max(history.lags + history.delays)).bit_length(), channels))
         shapes = (knots, channels), (delays, channels), len(history.features.degrees(history.shape)), ()
         return Trail(ring, jnp.zeros(channels), jnp.int32(0), Sight(*map(jnp.zeros, shapes)))
 
-    def request(self, *_: Any) -> None:
+    def request(self, *_: object) -> None:
         return None
 
     def forward(self, trail: Trail, observation: Array) -> tuple[None, tuple[View, Trail]]:
@@ -210,7 +218,7 @@ class Look(Stateful):
         ring = write(trail.ring, trail.step & (len(trail.ring) - 1), latest)
         return None, (history.view(sight, trail.step), Trail(ring, shift, trail.step, sight))
 
-    def backward(self, _residual: None, _view: Any, trail: Trail) -> tuple[Trail, None]:
+    def backward(self, _residual: None, _view: None, trail: Trail) -> tuple[Trail, None]:
         return trail, None
 
 

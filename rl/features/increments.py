@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from itertools import pairwise
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import equinox as eqx
 import jax.numpy as jnp
@@ -13,7 +13,7 @@ from jax import Array
 from optics import Box, Comb, Diagram, Stateful
 from optics.part import replace
 from optics.xla.indexing import read, write
-from systems.delay.system import Past
+from systems.delay.system import Earlier, Past
 from systems.environment import Feedback
 from systems.spaces import Continuous, Spaces
 
@@ -53,7 +53,7 @@ class Increments(Comb):
     taking_over: np.ndarray | Array = eqx.field(default_factory=lambda: np.array(False))
     role = "features"
 
-    def after(self, history: Any) -> Increments:
+    def after(self, history: Earlier) -> Increments:
         """After a rest at the last of these measurements: a constant, or a function of t < 0."""
         return replace(self, level=Past(history, len(self.sizes))(-1e-9))
 
@@ -68,7 +68,7 @@ class Increments(Comb):
     def sides(self) -> tuple[Diagram, Diagram, int]:
         return Difference(self), Sum(self), 1
 
-    def held(self, measured: Any) -> Array:
+    def held(self, measured: Array | np.ndarray) -> Array:
         return jnp.stack([measured[i] for i in self.outputs])
 
     def row(self, record: Record, age: int) -> list[Array]:
@@ -94,12 +94,12 @@ class Difference(Stateful):
     dom, cod = ("observation",), ("observation", "record")
     episodic = True
 
-    def initial(self, *_: Any) -> Record:
+    def initial(self, *_: object) -> Record:
         comb = self.comb
         width = len(comb.sizes) + len(comb.outputs) + len(comb.unit)
         return Record(jnp.zeros((1 << comb.lags[-1].bit_length(), width)), jnp.zeros(width), jnp.int32(0))
 
-    def request(self, *_: Any) -> None:
+    def request(self, *_: object) -> None:
         return None
 
     def forward(self, record: Record, observation: Array) -> tuple[None, tuple[Array, tuple[Record, Array]]]:
@@ -109,7 +109,7 @@ class Difference(Stateful):
         record = record._replace(before=jnp.where(record.step == 0, first, record.before))
         return None, (comb.features(record, observation), (record, observation))
 
-    def backward(self, _residual: None, _features: Any, record: Record) -> tuple[Record, None]:
+    def backward(self, _residual: None, _features: None, record: Record) -> tuple[Record, None]:
         return record, None
 
 

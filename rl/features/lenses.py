@@ -8,12 +8,14 @@ import functools
 import itertools
 import math
 import operator
+from abc import abstractmethod
 from typing import NamedTuple
 
 import equinox as eqx
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from numpy.typing import ArrayLike
 
 from optics import Box, numbers
 from optics.counts import whole
@@ -47,30 +49,48 @@ class HistoryWindow(NamedTuple):
     tick: float
     delayed: Array
 
+    @staticmethod
+    def of(points: ArrayLike) -> "HistoryWindow":
+        """With a knot at each step, and one delay that is as long as the window."""
+        knots = np.array(points, float)
+        return HistoryWindow(
+            jnp.array(knots), np.linspace(0, 1, len(knots)), 1 / (len(knots) - 1), jnp.array(knots[:1])
+        )
+
     @property
     def shape(self) -> Shape:
         return Shape(self.knots.shape[1], len(self.knots), len(self.delayed))
 
 
 class Features(Box):
-    """A lens from a window of history to a vector. Subclass it for features of your own."""
+    """A lens from a window of history to a vector. Subclass it for features of your own.
+
+    >>> class Rise(Features):
+    ...     def degrees(self, shape):
+    ...         return np.array([0] + [1] * shape.channels)
+    ...     def __call__(self, window):
+    ...         return jnp.append(1, window.knots[-1] - window.knots[0])
+    >>> Rise().get(HistoryWindow.of([[1.0], [3.0]])).tolist()
+    [1.0, 2.0]
+    """
 
     role = "features"
     dom, cod = ("window",), ("features",)
 
+    @abstractmethod
     def degrees(self, shape: Shape) -> np.ndarray:
         """Each feature's degree as a polynomial in the observations."""
-        raise NotImplementedError
 
+    @abstractmethod
     def __call__(self, window: HistoryWindow) -> Array:
-        raise NotImplementedError
+        """The features, of which the first is 1."""
 
     def differentiate(self, shape: Shape, weights: Array) -> Array:
         """The derivative of weights · features by the endpoint, which is again weights on the features.
 
         Weights shaped (..., k), on the first k features, give (channels, ..., j), on the first j.
         """
-        raise NotImplementedError
+        raise TypeError(f"{type(self).__name__} gives no derivative by x(t), which value_gradient needs; use ctac")
 
     def forward(self, window: HistoryWindow) -> tuple[tuple[Shape, Array], Array]:
         features = self(window)
@@ -131,6 +151,9 @@ class Signature(Features):
 
     Time runs from 0 to `duration` in every window. A longer one gives more weight to the path's fine detail.
     Words that start with time are left out, since shuffling with time makes them linear combinations of the rest.
+
+    >>> Signature(2).get(HistoryWindow.of([[1.0], [3.0]])).tolist()  # 1, x, x² / 2 and ∫ x dt
+    [1.0, 3.0, 4.5, 2.0]
     """
 
     depth: int = eqx.field(static=True, converter=numbers.count("depth", most=HIGHEST))
@@ -173,15 +196,13 @@ class Monomials(Features):
 
     degree: int = eqx.field(static=True, default=2, converter=numbers.count("degree", most=HIGHEST))
 
+    @abstractmethod
     def samples(self, window: HistoryWindow) -> Array:
-        raise NotImplementedError
+        """In any shape."""
 
-    def count(self, shape: Shape) -> int:
-        """How many samples there are."""
-        raise NotImplementedError
-
+    @abstractmethod
     def size(self, shape: Shape) -> int:
-        return self.count(shape) * shape.channels
+        """How many numbers those are."""
 
     def _terms(self, shape: Shape) -> list[tuple[int, ...]]:
         size = self.size(shape)
@@ -215,39 +236,54 @@ class Monomials(Features):
 
 
 class Current(Monomials):
-    """Polynomials of `degree` in x(t), which know nothing of the past."""
+    """Polynomials of `degree` in x(t), which know nothing of the past.
+
+    >>> Current().get(HistoryWindow.of([[2.0], [3.0]])).tolist()
+    [1.0, 3.0, 9.0]
+    """
 
     def samples(self, window: HistoryWindow) -> Array:
         return window.knots[-1:]
 
-    def count(self, shape: Shape) -> int:
-        return 1
+    def size(self, shape: Shape) -> int:
+        return shape.channels
 
 
 class CurrentAndDelayed(Monomials):
-    """Polynomials of `degree` in x(t) and in x at each of the plant's delays."""
+    """Polynomials of `degree` in x(t) and in x at each of the plant's delays.
+
+    >>> CurrentAndDelayed().get(HistoryWindow.of([[2.0], [3.0]])).tolist()
+    [1.0, 3.0, 2.0, 9.0, 6.0, 4.0]
+    """
 
     def samples(self, window: HistoryWindow) -> Array:
         return jnp.vstack([window.knots[-1:], window.delayed])
 
-    def count(self, shape: Shape) -> int:
-        return 1 + shape.delays
+    def size(self, shape: Shape) -> int:
+        return (1 + shape.delays) * shape.channels
 
 
 class RawWindow(Monomials):
-    """Polynomials of `degree` in all the samples of the window."""
+    """Polynomials of `degree` in all the samples of the window.
+
+    >>> RawWindow(1).get(HistoryWindow.of([[2.0], [3.0]])).tolist()
+    [1.0, 3.0, 2.0]
+    """
 
     def samples(self, window: HistoryWindow) -> Array:
         return window.knots[::-1]
 
-    def count(self, shape: Shape) -> int:
-        return shape.knots
+    def size(self, shape: Shape) -> int:
+        return shape.knots * shape.channels
 
 
 class Slopes(Features):
     """x(t), and the slope between each two samples over half of the window's length.
 
     They span what `RawWindow(1)` does, and give more weight to the fine detail that shows a hidden state.
+
+    >>> Slopes().get(HistoryWindow.of([[2.0], [3.0]])).tolist()
+    [1.0, 3.0, 0.5]
     """
 
     def degrees(self, shape: Shape) -> np.ndarray:
@@ -256,6 +292,3 @@ class Slopes(Features):
     def __call__(self, window: HistoryWindow) -> Array:
         slopes = jnp.diff(window.knots, axis=0) * (0.5 / np.diff(window.times)[:, None])
         return jnp.concatenate([jnp.ones(1), window.knots[-1], slopes.ravel()])
-
-    def differentiate(self, shape: Shape, weights: Array) -> Array:
-        raise TypeError("rl.Slopes gives no derivative by x(t), which value_gradient needs; use rl.RawWindow")

@@ -15,6 +15,10 @@ class Moments(Monomials):
     The Legendre moments span the signature's words with one letter of x. The value of a plant with dead time is
     quadratic in them, and a signature of depth d holds their products only up to the orders j + k = d − 2.
 
+    >>> latest_and_mean = Moments(1, weights=np.array([[[0.0], [1.0]], [[0.5], [0.5]]]))
+    >>> latest_and_mean.get(HistoryWindow.of([[2.0], [3.0]])).tolist()
+    [1.0, 3.0, 2.5]
+
     Attributes:
         weights: shaped (functionals, knots, channels).
     """

@@ -4,9 +4,8 @@ A critic that has to infer a hidden state is too inexact to guide an actor. The 
 the state, so the critic is shown it. The actor, and so the controller, sees the measurements alone.
 """
 
-from typing import Any
-
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from optics import Box, Comb, Diagram
@@ -14,6 +13,7 @@ from optics.part import replace
 from rl.features.history import History
 from rl.features.view import View
 from systems.delay.plant import Reading
+from systems.delay.system import Earlier
 from systems.environment import Feedback
 from systems.spaces import Spaces
 
@@ -21,20 +21,20 @@ from systems.spaces import Spaces
 class StateHistory(History):
     role = "insight"
 
-    def after(self, history: Any) -> History:
+    def after(self, history: Earlier) -> History:
         return self
 
 
 class Fork(Box):
     """A reading as its measurements and its state. Outside training there is no state, so it gives `blank`."""
 
-    blank: Any
+    blank: np.ndarray
     dom, cod = ("observation",), ("measured", "state")
 
     def forward(self, observation: Reading | Array) -> tuple[None, Reading]:
         return None, observation if isinstance(observation, Reading) else Reading(observation, jnp.asarray(self.blank))
 
-    def backward(self, *_: Any) -> None:
+    def backward(self, *_: object) -> None:
         return None
 
 
@@ -62,7 +62,7 @@ class Join(Box):
     def forward(self, measured: View, state: View) -> tuple[None, View]:
         return None, replace(measured, behind=state, reach=state.reach)
 
-    def backward(self, *_: Any) -> tuple[None, None]:
+    def backward(self, *_: object) -> tuple[None, None]:
         return None, None
 
 

@@ -1,7 +1,6 @@
 """Combs that show an agent something with a shape: an image, or a sequence. A `Perceptron` suits itself to either."""
 
 import math
-from typing import Any
 
 import equinox as eqx
 import jax
@@ -9,39 +8,15 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from optics import Comb, Diagram
+from optics import Diagram
 from optics.numbers import count
-from rl.features.stacking import Recall, Relay, Show
+from rl.features.stacking import Plain, Recall
 from systems.adapters.images import channels_first, image_of
 from systems.environment import Environment
 from systems.spaces import Continuous, Frames, Image
 
 
-class Picture(Recall):
-    shape: tuple[int, ...] = eqx.field(static=True)
-    dtype: str = eqx.field(static=True)
-
-    def space(self, observations: Any) -> Image:
-        if not isinstance(observations, Continuous) or observations.size % math.prod(self.shape):
-            raise TypeError(
-                f"an observation is {observations}, which makes no image shaped {self.shape}; "
-                "swap(pixels=rl.Memory(0)) leaves it as it is"
-            )
-        return Image(jax.eval_shape(self._image, observations.element).shape, self.dtype)
-
-    def empty(self, observations: Any) -> tuple[()]:
-        return ()
-
-    def _image(self, vector: Array) -> Array:
-        frames = vector.astype(self.dtype).reshape(-1, *self.shape)
-        frames = jnp.moveaxis(frames, 1, -1) if channels_first(self.shape) else frames
-        return jnp.moveaxis(frames, 0, 2).reshape(*frames.shape[1:3], -1)
-
-    def see(self, kept: tuple[()], observation: Array) -> tuple[Array, tuple[()]]:
-        return self._image(observation), kept
-
-
-class Pixels(Comb):
+class Pixels(Recall):
     """Shows an agent a vector as the image that it was, with this `shape` and `dtype` and its channels last.
 
     The frames of a `Memory` around it become further channels. The learners with networks add it by themselves.
@@ -60,8 +35,24 @@ class Pixels(Comb):
         if len(self.shape) not in (2, 3):
             raise ValueError(f"shape must have a height, a width and perhaps channels, found {self.shape}")
 
-    def sides(self) -> tuple[Diagram, Diagram, int]:
-        return Show(Picture(self.shape, self.dtype)), Relay(Picture(self.shape, self.dtype)), 1
+    def space(self, observations: Plain) -> Image:
+        if not isinstance(observations, Continuous) or observations.size % math.prod(self.shape):
+            raise TypeError(
+                f"an observation is {observations}, which makes no image shaped {self.shape}; "
+                "swap(pixels=rl.Memory(0)) leaves it as it is"
+            )
+        return Image(jax.eval_shape(self._image, observations.element).shape, self.dtype)
+
+    def empty(self, observations: Plain) -> tuple[()]:
+        return ()
+
+    def _image(self, vector: Array) -> Array:
+        frames = vector.astype(self.dtype).reshape(-1, *self.shape)
+        frames = jnp.moveaxis(frames, 1, -1) if channels_first(self.shape) else frames
+        return jnp.moveaxis(frames, 0, 2).reshape(*frames.shape[1:3], -1)
+
+    def see(self, kept: tuple[()], observation: Array) -> tuple[Array, tuple[()]]:
+        return self._image(observation), kept
 
 
 def seeing(world: Environment, agent: Diagram) -> Diagram:
@@ -70,22 +61,7 @@ def seeing(world: Environment, agent: Diagram) -> Diagram:
     return world(agent if image is None else Pixels(image.shape, image.dtype)(agent))
 
 
-class Sequence(Recall):
-    length: int = eqx.field(static=True)
-
-    def space(self, observations: Any) -> Frames:
-        return Frames(self.length + 1, observations.size)
-
-    def empty(self, observations: Any) -> Array:
-        return jnp.zeros((self.length, observations.size + 1))
-
-    def see(self, kept: Array, observation: Array) -> tuple[Array, Array]:
-        vector = observation.ravel() if jnp.ndim(observation) else jax.nn.one_hot(observation, kept.shape[1] - 1)
-        shown = jnp.vstack([kept, jnp.append(vector.astype(float), 1)])
-        return shown, shown[1:]
-
-
-class Recurrent(Comb):
+class Recurrent(Recall):
     """Shows an agent the latest observation and the `length` before it as a sequence, which a GRU then reads.
 
     Each `Perceptron` gets a GRU of its own (Cho and others, 2014). It starts from zero at the oldest of those
@@ -99,5 +75,13 @@ class Recurrent(Comb):
     length: int = eqx.field(static=True, converter=count("length", least=0, most=10_000))
     role = "memory"
 
-    def sides(self) -> tuple[Diagram, Diagram, int]:
-        return Show(Sequence(self.length)), Relay(Sequence(self.length)), 1
+    def space(self, observations: Plain) -> Frames:
+        return Frames(self.length + 1, observations.size)
+
+    def empty(self, observations: Plain) -> Array:
+        return jnp.zeros((self.length, observations.size + 1))
+
+    def see(self, kept: Array, observation: Array) -> tuple[Array, Array]:
+        vector = observation.ravel() if jnp.ndim(observation) else jax.nn.one_hot(observation, kept.shape[1] - 1)
+        shown = jnp.vstack([kept, jnp.append(vector.astype(float), 1)])
+        return shown, shown[1:]

@@ -1,7 +1,5 @@
 """The signature of a piecewise linear path."""
 
-from typing import Any
-
 import jax
 import jax.numpy as jnp
 from jax import Array
@@ -9,8 +7,8 @@ from jax import Array
 FEW = 32
 """Up to this many segments, something may be kept for each."""
 
-LANES = 8
-"""The length from which a product with a matrix runs on a CPU's vector units."""
+LANES = 16
+"""A product with a matrix runs wholly on a CPU's vector units if its length is a multiple of this."""
 
 
 def outer(left: Array, right: Array) -> Array:
@@ -48,8 +46,8 @@ def levels(path: Array, depth: int, firsts: int | None = None) -> list[Array]:
     moves, letters = path[1:] - path[:-1], path.shape[1]
     afterwards = depth > 1 and 0 < len(moves) <= FEW
 
-    def earlier(later: list[Array], move: Array) -> tuple[list[Array], Any]:
-        return prepend(move, later), _after_first_letter(move, later) if afterwards else None
+    def earlier(later: list[Array], move: Array) -> tuple[list[Array], Array]:
+        return prepend(move, later), _after_first_letter(move, later) if afterwards else move[:0]
 
     if afterwards and depth == 2:
         found, rests = [path[-1] - path[0]], _after_first_letter(moves, [path[-1] - path[1:]])
@@ -60,6 +58,6 @@ def levels(path: Array, depth: int, firsts: int | None = None) -> list[Array]:
     if not afterwards:
         return found
     width = letters ** (depth - 1)
-    rests = jnp.pad(rests.reshape(len(moves), width), [(0, 0), (0, max(0, LANES - width))])
+    rests = jnp.pad(rests.reshape(len(moves), width), [(0, 0), (0, -width % LANES)])
     top = [jnp.dot(first, rests, precision="highest")[:width] for first in moves.T[:firsts]]
     return [*found, jnp.concatenate(top).reshape(-1, *(letters,) * (depth - 1))]

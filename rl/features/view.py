@@ -1,6 +1,8 @@
 """What a history window shows to the agent and the learner."""
 
-from typing import Any, NamedTuple
+from __future__ import annotations
+
+from typing import NamedTuple
 
 import equinox as eqx
 import jax
@@ -30,10 +32,10 @@ class View(eqx.Module):
     unit: np.ndarray
     lens: Features
     shape: Shape = eqx.field(static=True)
-    behind: Any = None
+    behind: View | None = None
 
     @property
-    def space(self) -> "Views":
+    def space(self) -> Views:
         return Views.of(self.lens, self.shape)
 
     def derivatives(self, slope: Array) -> tuple[Array, Array]:
@@ -49,10 +51,10 @@ class Views(NamedTuple):
 
     degrees: np.ndarray
     channels: int
-    behind: Any = None
+    behind: Views | None = None
 
     @staticmethod
-    def of(lens: Features, shape: Shape) -> "Views":
+    def of(lens: Features, shape: Shape) -> Views:
         return Views(lens.degrees(shape), shape.channels)
 
     @property
@@ -73,7 +75,7 @@ class _Shown(Box):
     def forward(self, view: View) -> tuple[None, Array]:
         return None, view.features
 
-    def backward(self, *_: Any) -> None:
+    def backward(self, *_: object) -> None:
         return None
 
 

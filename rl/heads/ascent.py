@@ -1,14 +1,13 @@
 """Losses of an actor that learns from another policy's experience: by its critics' gradient, or by imitation."""
 
-from typing import Any
-
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 from jax import Array
 
 from optics import Continuation, Diagram
-from optics.numbers import non_negative, optional
+from optics.numbers import Number, non_negative, optional
+from optics.wires import PyTree
 from rl.examples import Examples
 from rl.losses import PolicyLoss, Surrogate
 from systems.arguments import real
@@ -22,13 +21,13 @@ class Ascent(PolicyLoss):
     """
 
     critics: Diagram | None = eqx.field(default=None, kw_only=True)
-    size: Any = eqx.field(default=None, kw_only=True)
+    size: Array | float = eqx.field(default=1.0, kw_only=True)
 
     def __check_init__(self) -> None:
         if isinstance(self.entropy_bonus, float) and self.entropy_bonus:
             raise ValueError("this loss has no entropy_bonus; use rl.SoftGradient with rl.Squashed(temperature)")
 
-    def _at(self, output: Any, example: Examples) -> tuple[Any, Any]:
+    def _at(self, output: PyTree, example: Examples) -> tuple[PyTree, PyTree]:
         """The distribution of actions, and their values."""
         assert self.policy is not None and self.critics is not None
         distribution = self.policy.get(Continuation(lambda _: output))(example.observation)
@@ -47,9 +46,9 @@ class SoftGradient(Ascent):
         entropy: what the policy is to keep, for each entry of an action. With None, α is not learnt.
     """
 
-    entropy: Any = eqx.field(default=-1.0, converter=optional(lambda x: real(x, "entropy")))
+    entropy: float | None = eqx.field(default=-1.0, converter=optional(lambda x: real(x, "entropy")))
 
-    def of(self, output: Any, example: Examples) -> Array:
+    def of(self, output: PyTree, example: Examples) -> Array:
         distribution, values = self._at(output, example)
         if not hasattr(distribution, "temperature"):
             raise TypeError("rl.SoftGradient needs the policy rl.Squashed")
@@ -70,18 +69,24 @@ class DeterministicGradient(Ascent):
     >>> cautious = rl.td3(systems.make("Pendulum-v1")).swap(loss=DeterministicGradient(cloning=0.4))
     """
 
-    cloning: Any = eqx.field(default=None, converter=optional(non_negative("cloning")))
+    cloning: Number | None = eqx.field(default=None, converter=optional(non_negative("cloning")))
 
-    def of(self, output: Any, example: Examples) -> Array:
+    def of(self, output: PyTree, example: Examples) -> Array:
         distribution, values = self._at(output, example)
         value = values.each(distribution.mode)[0]
         if self.cloning is None:
             return -value
-        return self.cloning * jnp.mean((distribution.mode - example.action) ** 2) - value / (self.size + 1e-8)
+        return jnp.mean((distribution.mode - example.action) ** 2) * jnp.asarray(self.cloning) - value / (
+            self.size + 1e-8
+        )
 
 
 class Cloning(Surrogate):
-    """−log π(a | s), whatever came of the action (Pomerleau, 1988). See `behaviour_cloning`."""
+    """−log π(a | s), whatever came of the action (Pomerleau, 1988). See `behaviour_cloning`.
+
+    >>> Cloning().surrogate(log_ratio=-0.5, advantage=-100.0)
+    -0.5
+    """
 
     def surrogate(self, log_ratio: Array, advantage: Array) -> Array:
         return log_ratio

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple, Protocol, TypeVar
 
 import equinox as eqx
 import jax
@@ -11,12 +11,14 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from optics import Box, Comb, Diagram, Normal, Snapshot, State, Stateful, Taps, Uniform, Unroll
+from optics import Box, Comb, Diagram, Normal, Part, Snapshot, State, Stateful, Taps, Uniform, Unroll
 from optics.batching import Axes
+from optics.context import Filled
 from optics.interpreter import fold
 from optics.interpreter.initialisation import init, request
 from optics.interpreter.resolution import resolve
 from optics.part import replace, rewrite
+from optics.wires import PyTree
 from optics.xla.indexing import total
 from rl.examples import Examples
 from rl.heads.head import known, once
@@ -24,9 +26,12 @@ from rl.heads.values import Values
 from rl.losses import Loss
 from rl.objective import Objective
 from rl.wires import PARAMETERS, POLICY
+from systems.contexts import simulator_of
 from systems.environment import Environment, Episode, Observe, Respond
 from systems.experience import Transition
 from systems.spaces import Discrete, Spaces
+
+T = TypeVar("T")
 
 STRETCH = 32
 """A loop is followed this many steps at a time."""
@@ -39,7 +44,7 @@ class Start(NamedTuple):
     """The seed of an episode's noise, and the fields of the simulator that are different for it."""
 
     seed: Array
-    changes: dict[str, Any]
+    changes: dict[str, PyTree]
 
 
 class Starts(Box):
@@ -50,17 +55,22 @@ class Starts(Box):
     is held, all but the first lie anywhere from there to its mirror image, since the nearer ones are easier to save.
     Then only the second does; the first is that start exactly, and counts for more than all the others; and the third
     is shrunk by 10 to 1,000, so that the loop is stable at rest too.
+
+    >>> import rl, systems
+    >>> wider = rl.policy_search(systems.make("hutchinson")).swap(starts=Starts.of(8, np.array([0.1]), error=0.5))
     """
 
-    uniform: Any
-    normal: Any = None
+    uniform: PyTree
+    normal: PyTree = None
     spread: np.ndarray | None = None
-    error: Any = 0.0
-    shift: Any = 0.0
+    error: np.ndarray | float = 0.0
+    shift: np.ndarray | float = 0.0
     dom, cod = ("held",), ("examples",)
 
     @staticmethod
-    def of(count: int, spread: np.ndarray | None = None, error: Any = 0.0, shift: Any = 0.0) -> Starts:
+    def of(
+        count: int, spread: np.ndarray | None = None, error: np.ndarray | float = 0.0, shift: np.ndarray | float = 0.0
+    ) -> Starts:
         normal = None if spread is None else Normal((count, len(spread)))
         return Starts(Uniform((count,)), normal, spread, error + shift, shift)
 
@@ -79,32 +89,47 @@ class Starts(Box):
 
 
 class TotalCost(Loss):
-    """The sum of an episode's costs."""
+    """The sum of an episode's costs.
+
+    >>> TotalCost().get(np.array([1.0, 0.5]), None).item()
+    1.5
+    """
 
     def of(self, output: Array, example: Examples) -> Array:
         return output.sum()
 
 
-def played(diagram: Diagram, snapshot: Snapshot, steps: int, pick: Callable[..., Any]) -> tuple[Snapshot, Any]:
+def played(
+    diagram: Diagram, snapshot: Snapshot, steps: int, pick: Callable[[Episode, Array, Episode], T]
+) -> tuple[Snapshot, T]:
     """Some steps of a resolved loop, stacking `pick(episode before, action, episode after)` for each."""
     observe, respond = (box.name for box in diagram.parts.values() if isinstance(box, Observe | Respond))
 
-    def each(_: Any, taps: Taps) -> Any:
-        return pick(
-            taps.forward[respond]["episode"], taps.forward[respond]["action"], taps.backward[observe]["episode"]
-        )
+    def each(_: object, taps: Taps) -> T:
+        given = taps.forward[respond]
+        return pick(given["episode"], given["action"], taps.backward[observe]["episode"])
 
     return fold.scan(diagram, snapshot, steps, each)
+
+
+class Squares(Protocol):
+    """A simulator whose cost is a sum of squares: those of as many `residuals` as its `roots` have rows."""
+
+    roots: tuple[np.ndarray, ...]
+
+    def residuals(self, before: PyTree, control: Array, after: PyTree, cost: Array) -> Array: ...
+
+    def valid(self, state: PyTree) -> Array: ...
 
 
 class Sealed(eqx.Module):
     """A diagram as its leaves, so that its noise and memory are not taken for those of the box that holds it."""
 
-    leaves: list[Any]
-    structure: Any = eqx.field(static=True)
+    leaves: list[object]
+    structure: jax.tree_util.PyTreeDef = eqx.field(static=True)
 
-    def opened(self) -> Any:
-        return self.structure.unflatten(self.leaves)
+    def opened(self) -> Filled:
+        return jax.tree.unflatten(self.structure, self.leaves)
 
 
 class ClosedLoop(Box):
@@ -122,27 +147,27 @@ class ClosedLoop(Box):
     steps: int = eqx.field(static=True)
     dom, cod = ("parameters", "observation"), ("value",)
 
-    def forward(self, parameters: Any, start: Start) -> tuple[tuple[Any, Start], Array]:
-        def changed(part: Any) -> Any:
+    def forward(self, parameters: PyTree, start: Start) -> tuple[tuple[PyTree, Start], Array]:
+        def changed(part: Part) -> Part:
             return replace(part, simulator=simulator) if isinstance(part, Environment) else part
 
         interaction = self.interaction.opened()
-        simulator = replace(interaction.comb.simulator, **start.changes)
+        simulator = replace(simulator_of(interaction.comb), **start.changes)
         policy = State(self.policy.get(Values(self.actor, parameters)))
         loop = resolve(policy >> rewrite(interaction, changed))
         follow = self._costs if self.allowance is None else self._residuals
         return (parameters, start), follow(loop, init(loop, start.seed), simulator)
 
-    def backward(self, residual: tuple[Any, Start], slope: Array) -> tuple[Any, None]:
+    def backward(self, residual: tuple[PyTree, Start], slope: Array) -> tuple[PyTree, None]:
         return jax.vjp(lambda parameters: self.get(parameters, residual[1]), residual[0])[1](slope)[0], None
 
-    def _costs(self, loop: Diagram, snapshot: Snapshot, _: Any) -> Array:
+    def _costs(self, loop: Diagram, snapshot: Snapshot, _: object) -> Array:
         def cost(before: Episode, action: Array, after: Episode) -> Array:
             return jnp.where(before.ledger.episodes > 0, 0, -after.reward)
 
         return played(loop, snapshot, self.steps, cost)[1]
 
-    def _residuals(self, loop: Diagram, snapshot: Snapshot, simulator: Any) -> Array:
+    def _residuals(self, loop: Diagram, snapshot: Snapshot, simulator: Squares) -> Array:
         allowance, width = jnp.asarray(self.allowance), sum(map(len, simulator.roots))
 
         def terms(before: Episode, action: Array, after: Episode) -> tuple[Array, Array]:
@@ -161,9 +186,8 @@ class ClosedLoop(Box):
                 share = jnp.where(left > 0, 1, jnp.clip(1 + left / (costs + 1e-30), 0, 1))
                 kept = (valid & counted & (share > 0))[:, None]
                 factor = jnp.where(kept, jnp.sqrt(share + (1 - share) * forfeit / (costs + 1e-30))[:, None], 0)
-                return (snapshot, allowance - left[-1]), jnp.where(
-                    kept, jnp.where(kept, residuals, 0) * factor, forfeits
-                )
+                paid = jnp.where(kept, jnp.where(kept, residuals, 0) * factor, forfeits)
+                return (snapshot, allowance - left[-1]), paid
 
             return jax.lax.cond(carry[1] < allowance, follow, lambda *same: (same, forfeits), *carry)
 
@@ -175,6 +199,13 @@ class Pathwise(Comb):
 
     Forward, it gives the policy, which plays one episode of `steps` steps. Backward, it gives the objective whose
     head is that same loop, and whose examples are the `starts`.
+
+    >>> import rl, systems
+    >>> default = rl.LoopDefaults(systems.make("hutchinson"))
+    >>> law = rl.ControlLaw(np.zeros(1), np.ones(1))
+    >>> model = Pathwise(rl.EachControl(rl.Linear()), law, TotalCost(), default.starts, steps=300, default_steps=30_000)
+    >>> rl.Optimiser("adam", 0.05) >> model(default.interaction())
+    update >> model(environment(history(agent >> limiter)))
 
     Attributes:
         allowance: how far each start is followed, if the simulator gives residuals.
@@ -202,7 +233,7 @@ class Costs(Box):
     dom = cod = (POLICY,)
     accepts_back = (Transition,)
 
-    def forward(self, policy: Any) -> tuple[None, Any]:
+    def forward(self, policy: T) -> tuple[None, T]:
         return None, policy
 
     def backward(self, _: None, step: Transition) -> Array:
@@ -252,20 +283,20 @@ class Search(Stateful):
     interaction: Sealed
     dom, cod = (PARAMETERS,), (POLICY,)
 
-    def initial(self, *_: Any) -> Reach:
+    def initial(self, *_: object) -> Reach:
         return Reach(jnp.asarray(self.allowance.least if self.allowance else 0.0), jnp.zeros(()))
 
-    def request(self, spaces: Spaces | None) -> Callable[[Array], Any]:
-        def start(key: Array) -> Any:
+    def request(self, spaces: Spaces | None) -> Callable[[Array], PyTree]:
+        def start(key: Array) -> PyTree:
             observations, actions = known(spaces)
             return request(self.actor, Spaces(observations, Discrete(actions.size)))[0](key)
 
         return once(start)
 
-    def forward(self, reach: Reach, parameters: Any) -> tuple[tuple[Reach, Any], Any]:
+    def forward(self, reach: Reach, parameters: PyTree) -> tuple[tuple[Reach, PyTree], PyTree]:
         return (reach, parameters), self.policy.get(Values(self.actor, parameters))
 
-    def backward(self, residual: tuple[Reach, Any], costs: Array) -> tuple[Reach, Objective]:
+    def backward(self, residual: tuple[Reach, PyTree], costs: Array) -> tuple[Reach, Objective]:
         reach, parameters = residual
         reach = self.allowance(reach, costs) if self.allowance else reach
         allowance = reach.allowance if self.allowance else None

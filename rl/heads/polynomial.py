@@ -1,7 +1,8 @@
 """Approximators on the features of a window, in natural units."""
 
+from abc import abstractmethod
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import equinox as eqx
 import jax
@@ -11,13 +12,16 @@ from jax import Array
 
 from optics import Box, Diagram
 from optics.interpreter.initialisation import request
-from optics.xla.indexing import total
+from optics.wires import PyTree
 from rl.features.lenses import dot
 from rl.features.view import View, Views
 from rl.heads.networks import evenly
 from rl.heads.values import Approximator
 from systems.delay.system import DelaySystem
 from systems.spaces import Discrete, Spaces
+
+PullBack = Callable[[Array], tuple[PyTree, Array]]
+"""From the slope by the output to those by the parameters and the features."""
 
 FEATURE_BUDGET = 350
 """How many features a head takes, unless it is told otherwise."""
@@ -38,7 +42,7 @@ class Cosines(eqx.Module):
         turns = plant.linearisation.turns
         return None if turns is None else Cosines(float(plant.steps), min(8 + 2 * turns, 48))
 
-    def __call__(self, step: Any) -> Array:
+    def __call__(self, step: Array | int) -> Array:
         return jnp.cos(np.pi * np.arange(1, self.count + 1) * jnp.minimum(step / self.steps, 1))
 
 
@@ -56,13 +60,15 @@ class Polynomial(Approximator):
     budget: int = eqx.field(static=True, default=FEATURE_BUDGET, kw_only=True)
     clock: Cosines | None = eqx.field(default=None, kw_only=True)
 
-    def start(self, inputs: int, key: Array) -> Any:
-        raise NotImplementedError
+    @abstractmethod
+    def start(self, inputs: int, key: Array) -> PyTree:
+        """The first parameters, for so many inputs."""
 
-    def apply(self, parameters: Any, inputs: Array) -> Array:
-        raise NotImplementedError
+    @abstractmethod
+    def apply(self, parameters: PyTree, inputs: Array) -> Array:
+        """The number that they make of the inputs."""
 
-    def _inputs(self, views: Views) -> Callable[[Array, Any], Array]:
+    def _inputs(self, views: Views) -> Callable[[Array, Array | int], Array]:
         """The head's inputs, as a function of the features and the step."""
         degrees, channels, _ = views
         affordable = max(self.smooth, np.count_nonzero(np.bincount(degrees)[1:].cumsum() <= self.budget))
@@ -70,7 +76,7 @@ class Polynomial(Approximator):
         weights = DAMPING ** np.maximum(degrees[used] - self.smooth, 0)
         timed = np.concatenate([np.flatnonzero(degrees[used] == k)[: channels**k] for k in range(self.smooth + 1)])
 
-        def inputs(features: Array, step: Any) -> Array:
+        def inputs(features: Array, step: Array | int) -> Array:
             steady = _picked(features, used) * weights
             if self.clock is None:
                 return steady
@@ -78,7 +84,7 @@ class Polynomial(Approximator):
 
         return inputs
 
-    def parameters(self, spaces: Spaces, key: Array) -> Any:
+    def parameters(self, spaces: Spaces, key: Array) -> PyTree:
         views = spaces.observation
         if not isinstance(views, Views):
             raise TypeError(
@@ -87,12 +93,12 @@ class Polynomial(Approximator):
             )
         return self.start(jax.eval_shape(self._inputs(views), np.zeros(len(views.degrees)), 0).size, key)
 
-    def forward(self, parameters: Any, view: View) -> tuple[Any, Array]:
+    def forward(self, parameters: PyTree, view: View) -> tuple[PullBack, Array]:
         inputs = self._inputs(view.space)
         value, pull_back = jax.vjp(lambda p, x: self.apply(p, inputs(x, view.step)), parameters, view.features)
         return pull_back, value
 
-    def backward(self, pull_back: Any, slope: Array) -> tuple[Any, Array]:
+    def backward(self, pull_back: PullBack, slope: Array) -> tuple[PyTree, Array]:
         return pull_back(slope)
 
 
@@ -116,6 +122,9 @@ class Linear(Polynomial):
 
     Those above the degree `smooth` learn more slowly, and are left out from the top to keep to `budget`.
     With a `clock`, some weights vary in time.
+
+    >>> Linear().apply(np.array([1.0, 2.0]), np.array([1.0, 3.0])).item()
+    7.0
     """
 
     def start(self, inputs: int, key: Array) -> Array:
@@ -131,7 +140,12 @@ class Layers(NamedTuple):
 
 
 class MLP(Polynomial):
-    """One layer of tanh units on the features, and a linear layer on both. It starts at zero."""
+    """w · (S, 0.15 tanh(H S)): `width` tanh units on the features S, and a linear layer on both. It starts at zero.
+
+    >>> layers = Layers(hidden=np.ones((1, 2)), output=np.array([1.0, 2.0, 5.0]))
+    >>> MLP(1).apply(layers, np.array([1.0, -1.0])).item()
+    -1.0
+    """
 
     width: int = eqx.field(static=True, default=8)
 
@@ -140,8 +154,8 @@ class MLP(Polynomial):
         return Layers(hidden, jnp.zeros(inputs + self.width))
 
     def apply(self, parameters: Layers, inputs: Array) -> Array:
-        units = DAMPING * jnp.tanh(total(parameters.hidden * inputs))
-        return total(parameters.output * jnp.concatenate([inputs, units]))
+        units = DAMPING * jnp.tanh((parameters.hidden * inputs).sum(-1))
+        return (parameters.output * jnp.concatenate([inputs, units])).sum()
 
 
 class Lifted(Box):
@@ -153,32 +167,39 @@ class Lifted(Box):
 
 
 class Privileged(Lifted):
-    """An approximator that is shown the view of the true state, where there is one."""
+    """An approximator that is shown the view of the true state, where there is one.
 
-    def request(self, spaces: Spaces) -> Any:
-        return request(
-            self.inner, spaces._replace(observation=getattr(spaces.observation, "behind", None) or spaces.observation)
-        )
+    >>> import rl, systems
+    >>> network_critic = rl.ctac(systems.make("hutchinson")).swap(privileged=Privileged(MLP(16)))
+    """
 
-    def forward(self, parameters: Any, view: View) -> tuple[Any, Array]:
+    def request(self, spaces: Spaces) -> list[PyTree]:
+        views = getattr(spaces.observation, "behind", None) or spaces.observation
+        return request(self.inner, spaces._replace(observation=views))
+
+    def forward(self, parameters: PyTree, view: View) -> tuple[PullBack, Array]:
         return self.inner.split(parameters, view.behind or view)[::-1]
 
-    def backward(self, pull_back: Any, slope: Array) -> tuple[Any, Array]:
+    def backward(self, pull_back: PullBack, slope: Array) -> tuple[PyTree, Array]:
         return pull_back(slope)
 
 
 class EachControl(Lifted):
-    """A copy of an approximator for each control. Their parameters are stacked along a first axis."""
+    """A copy of an approximator for each control. Their parameters are stacked along a first axis.
 
-    def request(self, spaces: Spaces) -> tuple[Callable[[Array], Any], None]:
+    >>> import rl, systems
+    >>> linear_law = rl.policy_search(systems.make("hutchinson")).swap(**{"each-control": EachControl(Linear())})
+    """
+
+    def request(self, spaces: Spaces) -> tuple[Callable[[Array], PyTree], None]:
         one = request(self.inner, spaces._replace(action=Discrete(1)))[0]
         return lambda key: jax.vmap(one)(jax.random.split(key, spaces.action.size)), None
 
-    def forward(self, weights: Any, view: View) -> tuple[tuple[Any, View], Array]:
+    def forward(self, weights: PyTree, view: View) -> tuple[tuple[PyTree, View], Array]:
         return (weights, view), jax.vmap(lambda own: self.inner.get(own, view))(weights).ravel()
 
-    def backward(self, residual: tuple[Any, View], slope: Array) -> tuple[Any, Array]:
-        def pulled(own: Any, each: Array) -> tuple[Any, Array]:
+    def backward(self, residual: tuple[PyTree, View], slope: Array) -> tuple[PyTree, Array]:
+        def pulled(own: PyTree, each: Array) -> tuple[PyTree, Array]:
             value, pull_back = self.inner.split(own, residual[1])
             return pull_back(each.reshape(value.shape))
 

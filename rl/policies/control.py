@@ -6,14 +6,16 @@ plant under bounds is infinite outside some region, and fitting that from the st
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.typing import ArrayLike
 
+from optics.numbers import Number
 from optics.part import replace
 from optics.xla.indexing import columns, total
 from optics.xla.kernel import settled
@@ -32,6 +34,10 @@ SWEEPS = 4
 class Controls(eqx.Module):
     """What a policy knows of the controls.
 
+    >>> bounds, limit, ones = np.array([[-1.0], [1.0]]), np.array([[-5.0], [5.0]]), np.ones(1)
+    >>> Controls(bounds, limit, noise=ones, dt=0.1, unit=ones, value=1.0).closed(0.5).limit.tolist()
+    [[-3.0], [3.0]]
+
     Attributes:
         bounds: the plant's own, as (low, high).
         limit: the same for proposals. While training, it lies far outside what good control needs.
@@ -46,25 +52,24 @@ class Controls(eqx.Module):
     unit: np.ndarray
     value: float
 
-    def closed(self, share: Any) -> Controls:
+    def closed(self, share: Number | None) -> Controls:
         """With the limit moved this share of the way to the bounds."""
         if share is None:
             return self
-        return replace(
-            self, limit=self.limit + jnp.clip(share, 0, 1) * (jnp.clip(self.limit, *self.bounds) - self.limit)
-        )
+        way = jnp.clip(self.limit, *self.bounds) - self.limit
+        return replace(self, limit=self.limit + jnp.clip(jnp.asarray(share), 0, 1) * way)
 
-    def proposal(self, mean: Array, slope: Any, curvature: Any) -> Proposal:
-        return Proposal(mean, jnp.log(self.noise), self, slope, curvature)
+    def proposal(self, mean: Array, slope: Array | float, curvature: ArrayLike) -> Proposal:
+        return Proposal(mean, jnp.log(self.noise), self, slope, jnp.asarray(curvature))
 
 
 class Proposal(DiagonalNormal):
     """A control, and the known rate at which straying from it by n pays: slope · n − nᵀ curvature n."""
 
     controls: Controls
-    slope: Any
-    curvature: Any
-    free: Any = None
+    slope: Array | float
+    curvature: Array
+    free: Array | None = None
 
     def strayed(self, stray: Array) -> Exploration:
         unit, share = self.controls.unit, self.controls.dt / self.controls.value
@@ -130,7 +135,7 @@ class GradientPolicy(ControlPolicy):
         return self.controls.proposal(mean, slope - 2 * total(curvature * mean), whole_step)
 
 
-def _product(left: Array, right: Any) -> Array:
+def _product(left: Array, right: Array | np.ndarray) -> Array:
     """Of two small matrices, in a form that stays inside a kernel."""
     return settled(total(left[:, None] * right.T))
 
@@ -142,12 +147,12 @@ def _convex(matrix: Array) -> Array:
     return clip((matrix + matrix.T) / 2, -limit * (1 - np.eye(len(matrix))), limit)
 
 
-def _best(slope: Array, curvature: Array, bounds: Any) -> Array:
+def _best(slope: Array, curvature: Array, bounds: np.ndarray) -> Array:
     """The u within bounds that maximises slope · u − uᵀ curvature u, by coordinate ascent."""
     size = len(slope)
     rows, inverses = [columns(row) for row in curvature], [1 / curvature[i, i] for i in range(size)]
 
-    def sweep(_: Any, u: list[Array]) -> list[Array]:
+    def sweep(_: object, u: list[Array]) -> list[Array]:
         for i, row in enumerate(rows):
             wanted = (slope[i] / 2 - sum(row[j] * u[j] for j in range(size) if j != i)) * inverses[i]
             u = [*u[:i], clip(wanted, bounds[0, i], bounds[1, i]), *u[i + 1 :]]
@@ -157,7 +162,7 @@ def _best(slope: Array, curvature: Array, bounds: Any) -> Array:
     return jnp.stack(sweep(0, start) if size == 1 else jax.lax.fori_loop(0, SWEEPS, sweep, start))
 
 
-def clip(x: Array, low: Any, high: Any) -> Array:
+def clip(x: Array, low: ArrayLike, high: ArrayLike) -> Array:
     """`jnp.clip` in two instructions for its ten, since only `x` may be NaN."""
     x = jnp.where(x < low, low, x)
     return jnp.where(x > high, high, x)
@@ -169,6 +174,11 @@ class ValueGradient(PolicyBox):
     A control is held for a whole step, so the gradient that counts is the one halfway through it,
     ∇V + (dt / 2) ∇²V ẋ. Without that term, a cheap control overshoots.
     `closing`, a schedule from 0 to 1, brings the bounds in while training.
+
+    >>> import rl, systems
+    >>> plant = systems.make("hutchinson")
+    >>> policy = ValueGradient(rl.PlantDefaults(plant).controls(), plant.field, plant.state_cost, plant.control_cost)
+    >>> diagram = rl.value_gradient(plant).swap(policy=policy)
     """
 
     controls: Controls
@@ -176,10 +186,10 @@ class ValueGradient(PolicyBox):
     state_cost: np.ndarray
     control_cost: np.ndarray
     transit: Transit | None = None
-    closing: Any = None
+    closing: Number | None = None
     must_hold = True
 
-    def request(self, _: Any) -> None:
+    def request(self, _: object) -> None:
         return None
 
     def forward(self, values: Values) -> tuple[None, Policy]:
@@ -198,14 +208,19 @@ class DirectPolicy(ControlPolicy):
 
 
 class DirectControl(PolicyBox):
-    """u = the actor's output. `curvature` is about what a wrong control costs per unit of time."""
+    """u = the actor's output. `curvature` is about what a wrong control costs per unit of time.
+
+    >>> import rl, systems
+    >>> default = rl.PlantDefaults(systems.make("hutchinson"), exploration=2.0)
+    >>> bolder = rl.ctac(default.plant).swap(policy=DirectControl(default.controls(), default.scales.curvature))
+    """
 
     controls: Controls
     curvature: np.ndarray
-    closing: Any = None
+    closing: Number | None = None
     must_hold = True
 
-    def parameters(self, actions: Any) -> None:
+    def parameters(self, actions: object) -> None:
         return None
 
     def forward(self, actor: Values) -> tuple[None, Policy]:

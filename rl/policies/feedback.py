@@ -1,7 +1,5 @@
 """A control law without exploration, and the limits on what it may give."""
 
-from typing import Any
-
 import equinox as eqx
 import jax.numpy as jnp
 import numpy as np
@@ -9,6 +7,7 @@ from jax import Array
 
 from optics import Stateful
 from optics.part import replace
+from optics.wires import PyTree
 from rl.heads.values import Values
 from rl.policies.control import clip
 from rl.policies.distributions import DiagonalNormal
@@ -22,6 +21,11 @@ class ControlLaw(PolicyBox):
 
     If it is `anchored`, the output for a window at the set point is taken away. The set point is then an
     equilibrium of the loop whatever the weights are, as it is of the plant.
+
+    >>> import rl
+    >>> actor = Values(rl.Table(), jnp.array([[0.5]]))
+    >>> ControlLaw(origin=np.array([10.0]), unit=np.array([4.0])).get(actor)(0).mode.tolist()
+    [12.0]
     """
 
     origin: np.ndarray
@@ -36,7 +40,7 @@ class LawPolicy(Policy):
     actor: Values
     law: ControlLaw
 
-    def __call__(self, observation: Any) -> DiagonalNormal:
+    def __call__(self, observation: PyTree) -> DiagonalNormal:
         output = self.actor(Situation(observation))
         if self.law.anchored:
             output -= self.actor(Situation(replace(observation, features=jnp.eye(1, len(observation.features))[0])))
@@ -47,7 +51,12 @@ class LawPolicy(Policy):
 
 
 class Limiter(Stateful):
-    """Keeps a control within `bounds`, and within `move` of the last one, which at first is `rest`."""
+    """Keeps a control within `bounds`, and within `move` of the last one, which at first is `rest`.
+
+    >>> limiter = Limiter(bounds=np.array([[-1.0], [1.0]]), move=np.array([0.25]), rest=np.zeros(1))
+    >>> limiter.forward(limiter.initial(), np.array([3.0]))[1].tolist()
+    [0.25]
+    """
 
     bounds: np.ndarray
     move: np.ndarray
@@ -55,7 +64,7 @@ class Limiter(Stateful):
     dom = cod = ("action",)
     episodic = True
 
-    def initial(self, *_: Any) -> Array:
+    def initial(self, *_: object) -> Array:
         return jnp.asarray(self.rest, float)
 
     def forward(self, last: Array, control: Array) -> tuple[Array, Array]:

@@ -1,11 +1,13 @@
 """A learnt policy as a plain function, for anyone's control loop."""
 
 from contextlib import AbstractContextManager, nullcontext
-from typing import Any
+from typing import NamedTuple
 
+import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
+from equinox.internal import Static
 from jax import Array
 from numpy.typing import ArrayLike
 
@@ -15,13 +17,14 @@ from optics.interpreter.initialisation import init
 from optics.interpreter.program import Compiled
 from optics.interpreter.resolution import resolve
 from optics.part import offered as offered_by
-from optics.part import rewrite
+from optics.part import replace, rewrite
+from optics.wires import PyTree
 from optics.wording import some
 from rl.running.anatomy import Anatomy, final_policy
-from rl.running.freezing import Outcome, frozen
+from rl.running.freezing import Learnt, Outcome, frozen
 from systems.arguments import vector
 from systems.delay.plant import Plant
-from systems.delay.system import DelaySystem
+from systems.delay.system import DelaySystem, Earlier
 from systems.delay.upsets import Service
 from systems.masks import Masked, offered
 from systems.naming import Naming, numerals
@@ -31,6 +34,34 @@ Memory = tuple[Snapshot, Array, tuple[Array, ...]]
 """The agent's, before the latest step; that step's observation; and how the episode began."""
 
 FIXED = "only what `design` makes for a plant with outputs, a load or uncertainty can change its set point or take over"
+
+
+class Acting(NamedTuple):
+    """All that acting takes: the final policies, the agent, and what the boxes beside it have learnt."""
+
+    policies: tuple[PyTree, ...]
+    agent: Diagram
+    outcome: Outcome
+    learnt: Learnt
+
+    def closed(self, observation: Array, following: Array) -> Diagram:
+        step = State(*self.policies, observation) >> self.agent >> replace(self.outcome, observation=following)
+        return frozen(resolve(step), self.learnt)
+
+    def started(self, start: tuple[Array, ...]) -> "Acting":
+        """`start` is the control before the first step, and whether it is taken over."""
+        return self._replace(agent=rewrite(self.agent, lambda x: x.held_at(*start) if hasattr(x, "held_at") else x))
+
+
+def _policies(parts: tuple[Diagram, None], trained: Snapshot) -> tuple[PyTree, Static]:
+    arrays, rest = eqx.partition(final_policy(parts[0], trained).values, eqx.is_array)
+    return arrays, Static(rest)
+
+
+def _acting(anatomy: Anatomy, snapshot: Snapshot) -> Acting:
+    arrays, rest = anatomy.with_policy(None).call(_policies, snapshot)
+    outcome = Outcome(None, anatomy.simulator.spaces)
+    return Acting(eqx.combine(arrays, rest.value), anatomy.agent, outcome, anatomy.learnt(snapshot))
 
 
 class Controller:
@@ -43,6 +74,11 @@ class Controller:
     It runs the same agent as training did, so it keeps its own window of history. Until `reset`
     says otherwise, the past is the plant's own history, moved to meet the first observation.
 
+    >>> import rl, systems
+    >>> control = rl.train(rl.value_iteration(systems.make("CliffWalking-v1")), steps=20).controller()
+    >>> control(36), control(24)  # up from the start, and then right
+    (0, 1)
+
     Attributes:
         dt, horizon: the time between calls, and how many it is good for.
         rest: for a controller with a `set_point`, the control that it starts from.
@@ -54,12 +90,13 @@ class Controller:
         self._naming = getattr(anatomy.simulator, "naming", None) or Naming(None, None)
         self._numbers = {name: number for number, name in enumerate(self._naming.states or ())}
         self._ambiguous = numerals(self._naming.states) or numerals(self._naming.actions)
-        self._learner, self._trained = anatomy.learner, snapshot
         self.horizon, self.dt = min(anatomy.offers("valid_steps"), default=np.inf), anatomy.simulator.dt
-        self._windowed, self._learnt = bool(offered_by(self._agent, "after")), anatomy.learnt(snapshot)
+        self._windowed = bool(offered_by(self._agent, "after"))
         self._simulator = simulator = anatomy.simulator
         self.rest = simulator.actuator.rest if isinstance(simulator, Service) else None
         self._set_point = self._asked = simulator.set_point.copy() if isinstance(simulator, Service) else np.zeros(0)
+        with self._precision():
+            self._acting = _acting(anatomy, snapshot)
         self.reset()
 
     @property
@@ -80,7 +117,7 @@ class Controller:
             raise ValueError(FIXED)
         self._set_point = self._asked = vector(value, "set_point", len(self._set_point))
 
-    def reset(self, history: Any = None, control: ArrayLike | None = None) -> None:
+    def reset(self, history: Earlier | None = None, control: ArrayLike | None = None) -> None:
         """Start a new episode.
 
         Args:
@@ -96,10 +133,9 @@ class Controller:
             if not self._windowed:
                 raise ValueError("this controller keeps no window, so it takes no history")
             agent = rewrite(agent, lambda part: part.after(history) if hasattr(part, "after") else part)
-        policies = final_policy(self._learner, self._trained).values
-        self._parts = *policies, agent, Outcome(None, self._spaces), self._learnt
+        self._acting = self._acting._replace(agent=agent)
         with self._precision():
-            self._compiled = Compiled(self._parts)
+            self._compiled = Compiled(self._acting)
         self._memory: Memory | None = None
         self._steps = 0
 
@@ -109,11 +145,11 @@ class Controller:
 
     def first(self, observation: Array, control: Array, taking_over: Array) -> tuple[Array, Memory]:
         """The first step as a pure function: the action and the memory. An observation ends with any set point."""
-        return _first(self._parts, observation, control, taking_over)
+        return _first(self._acting, observation, control, taking_over)
 
     def following(self, memory: Memory, observation: Array) -> tuple[Array, Memory]:
         """Each later step, likewise."""
-        return _next(self._parts, memory, observation)
+        return _next(self._acting, memory, observation)
 
     def attach(self, plant: DelaySystem) -> int:
         """Start an episode from this plant's history. It gives the number of the plant's steps in each of its own.
@@ -135,7 +171,7 @@ class Controller:
                 raise ValueError(f"the controller is for the set point {own}, and this plant has {aim}; {FIXED}")
         return round(ratio)
 
-    def __call__(self, observation: Any, action_mask: Any = None) -> Any:
+    def __call__(self, observation: PyTree, action_mask: PyTree = None) -> PyTree:
         states, actions = self._naming.states, self._naming.actions
         if isinstance(observation, str) and (states or actions):
             state = self._numbers.get(observation) if states else int(observation) if observation.isdecimal() else None
@@ -152,7 +188,7 @@ class Controller:
         action = self._act(observation, action_mask)
         return actions[action] if actions and self._ambiguous else action
 
-    def _act(self, observation: Any, action_mask: Any) -> Any:
+    def _act(self, observation: PyTree, action_mask: PyTree) -> PyTree:
         if action_mask is None and isinstance(observation, dict):
             action_mask = observation.get("action_mask")
         observation = self._checked(self._codings[0].encode(observation) if self._codings else observation)
@@ -173,7 +209,7 @@ class Controller:
         action = int(action) if action.dtype == jnp.int32 else np.array(action, float)
         return self._codings[1].decode(action) if self._codings else action
 
-    def _flags(self, observation: np.ndarray, mask: Any) -> np.ndarray:
+    def _flags(self, observation: np.ndarray, mask: PyTree) -> np.ndarray:
         """What the caller allows, and within that what is known to be available, if that leaves anything."""
         known, size = self._available, self._spaces.action.size
         known = known if known is None or known.ndim == 1 else known[observation]
@@ -190,7 +226,7 @@ class Controller:
             raise ValueError(f"action_mask must be {size} flags, one at least true, found {mask!r}")
         return flags if known is None or not (flags & known).any() else flags & known
 
-    def _checked(self, observation: Any) -> np.ndarray:
+    def _checked(self, observation: PyTree) -> np.ndarray:
         if isinstance(observation, tuple | dict):
             observation = np.hstack([np.ravel(leaf) for leaf in jax.tree.leaves(observation)])
         given, size = np.asarray(observation), self.sizes[0]
@@ -203,11 +239,6 @@ class Controller:
         return given.astype(float).reshape(size)
 
 
-def _closed(parts: tuple[Any, ...], observation: Array, following: Array) -> Diagram:
-    *policies, agent, outcome, learnt = parts
-    return frozen(resolve(State(*policies, observation) >> agent >> Outcome(following, outcome.spaces)), learnt)
-
-
 def _same(one: np.ndarray, other: np.ndarray) -> bool:
     return np.allclose(one, other, 1e-7, 1e-9 * np.abs(other).max(initial=0))
 
@@ -216,36 +247,22 @@ def _action(diagram: Diagram, snapshot: Snapshot) -> Array:
     return fold.peek(diagram, snapshot).forward["outcome"]["action"]
 
 
-def _first(parts: tuple[Any, ...], observation: Array, *start: Array) -> tuple[Array, Memory]:
-    """`start` is the control before this step, and whether it is taken over."""
-    diagram = _closed(_started(parts, start), observation, observation)
+def _first(acting: Acting, observation: Array, *start: Array) -> tuple[Array, Memory]:
+    diagram = acting.started(start).closed(observation, observation)
     return _action(diagram, snapshot := init(diagram, 0)), (snapshot, observation, start)
 
 
-def _started(parts: tuple[Any, ...], start: tuple[Array, ...]) -> tuple[Any, ...]:
-    *policies, agent, outcome, learnt = parts
-    return *policies, rewrite(agent, lambda x: x.held_at(*start) if hasattr(x, "held_at") else x), outcome, learnt
-
-
-def _next(parts: tuple[Any, ...], memory: Memory, observation: Array) -> tuple[Array, Memory]:
+def _next(acting: Acting, memory: Memory, observation: Array) -> tuple[Array, Memory]:
     """Finish the previous step, now that its outcome is known, and begin this one."""
-    (snapshot, previous, start), parts = memory, _started(parts, memory[2])
-    snapshot = fold.step(_closed(parts, previous, observation), snapshot)[0]
-    return _action(_closed(parts, observation, observation), snapshot), (snapshot, observation, start)
+    (snapshot, previous, start), acting = memory, acting.started(memory[2])
+    snapshot = fold.step(acting.closed(previous, observation), snapshot)[0]
+    return _action(acting.closed(observation, observation), snapshot), (snapshot, observation, start)
 
 
-def _each(parts: tuple[Any, ...], trained: Snapshot, states: Array) -> Array:
-    learner, (*acting, available) = parts
-    policies = final_policy(learner, trained).values
-    return jax.lax.map(lambda x: _first((*policies, *acting), offered(available, x))[0], states, batch_size=1024)
+def _each(parts: tuple[Acting, Array | None], states: Array) -> Array:
+    return jax.lax.map(lambda x: _first(parts[0], offered(parts[1], x))[0], states, batch_size=1024)
 
 
 def greedy_actions(anatomy: Anatomy, snapshot: Snapshot, states: np.ndarray) -> np.ndarray:
     """The controller's first action from each of many states."""
-    extra = (
-        anatomy.agent,
-        Outcome(None, anatomy.simulator.spaces),
-        anatomy.learnt(snapshot),
-        anatomy.simulator.available,
-    )
-    return np.asarray(anatomy.with_policy(extra).call(_each, snapshot, states))
+    return np.asarray(Compiled((_acting(anatomy, snapshot), anatomy.simulator.available)).call(_each, states))

@@ -69,12 +69,9 @@ class Run:
     def _judgements(self) -> dict[int, Judgement]:
         if self.defaults == 1 or not any(self.anatomy.offers("must_hold")):
             return {}
-        from rl.running.holding import Judgement, judged
+        from rl.running.holding import judged
 
-        return {
-            seed: judged(self.anatomy, state.snapshot) if state.failed_at is None else Judgement("it is not finite")
-            for seed, state in zip(self.seeds, self.states, strict=True)
-        }
+        return dict(zip(self.seeds, judged(self.anatomy, self.states), strict=True))
 
     @property
     def _faults(self) -> dict[int, str]:

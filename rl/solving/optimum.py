@@ -105,9 +105,8 @@ def _minimise(problem: Shooting, unknowns: np.ndarray, remaining: Report) -> np.
 
     for _ in range(MOST_ROUNDS):
         (gaps, costs), slack = problem.evaluate(unknowns), sides @ unknowns - edges
-        if stalls > 10 or not (
-            newton := _newton(problem, problem.model(unknowns), gaps, barrier / slack, duals / slack)
-        ):
+        newton = _newton(problem, problem.model(unknowns), gaps, barrier / slack, duals / slack)
+        if stalls > 10 or not newton:
             break
         step, multipliers, slope = newton
         penalties = np.maximum(1.5 * np.abs(multipliers), (penalties + 1.5 * np.abs(multipliers)) / 2)
@@ -118,11 +117,8 @@ def _minimise(problem: Shooting, unknowns: np.ndarray, remaining: Report) -> np.
 
         remaining(max(promised, barrier * len(edges), tolerance), tolerance)
         moved = sides @ step
-        length, before = _inside(slack, moved), merit(unknowns, (gaps, costs))
-        while (
-            length > 1e-8
-            and not merit(unknowns + length * step) <= before - 1e-4 * length * promised + 1e-3 * tolerance
-        ):
+        length, allowed = _inside(slack, moved), merit(unknowns, (gaps, costs)) + 1e-3 * tolerance
+        while length > 1e-8 and not merit(unknowns + length * step) <= allowed - 1e-4 * length * promised:
             length /= 2
         stalls = stalls + 1 if length < 1e-4 else 0
         dual_step = (barrier - duals * moved) / slack - duals

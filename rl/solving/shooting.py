@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -17,12 +17,18 @@ from jax import Array
 from scipy import sparse
 
 from optics.interpreter.program import Compiled
+from optics.wires import PyTree
 from optics.xla.indexing import read, total
 from optics.xla.kernel import one_kernel
 from systems.delay.integrator import Integrator, Motion
 from systems.delay.scales import scales
 from systems.delay.segments import resampled
 from systems.delay.system import DelaySystem
+
+T = TypeVar("T")
+
+Slopes = tuple[tuple[Array, Array], Array, Array]
+"""Of each substep's cubic and terms, by its inputs; those terms; and the cost's Hessian by them."""
 
 MOST_ENTRIES = 10**8
 """Of the second derivatives, over all substeps."""
@@ -34,8 +40,8 @@ class NoOptimum(ValueError):
 
 class Model(NamedTuple):
     gradient: np.ndarray
-    hessian: Any
-    jacobian: Any
+    hessian: sparse.sparray
+    jacobian: sparse.sparray
 
 
 class Shooting:
@@ -57,10 +63,8 @@ class Shooting:
         natural = scales(plant)
         self.ties, self.cost_unit, self.steadying = count * 4 * n, natural.value, natural.steadying
         self.unit = np.concatenate([np.tile(natural.state, 4 * count), np.tile(natural.noise, plant.steps)])
-        self.times = (
-            np.concatenate([np.repeat(np.arange(plant.steps), size) for size in (self.ties // plant.steps, m)])
-            / plant.steps
-        )
+        shares = np.arange(plant.steps) / plant.steps
+        self.times = np.concatenate([np.repeat(shares, size) for size in (self.ties // plant.steps, m)])
         self.sides, self.edges, self.guess = _limits(plant, natural.noise, self.ties)
         self._compiled, self._backs = Compiled(integrator), tuple(backs)
 
@@ -74,7 +78,7 @@ class Shooting:
         self._units = np.concatenate([np.tile(natural.state, 4 * len(backs)), natural.noise[sources]])
         self._compiled.prepare(_slopes, self._known, backs=self._backs)
 
-    def _call(self, function: Callable[..., Any], unknowns: np.ndarray, *more: np.ndarray) -> Any:
+    def _call(self, function: Callable[..., PyTree], unknowns: np.ndarray, *more: np.ndarray) -> PyTree:
         inputs = np.where(self._places < 0, self._known, (unknowns * self.unit)[self._places])
         return jax.device_get(self._compiled.call(function, inputs, *more, backs=self._backs))
 
@@ -130,16 +134,14 @@ class Shooting:
         slopes, terms, form = found
         if not np.isfinite(slopes[0]).all() and np.isfinite(terms).all():
             secants = self._call(_secants, unknowns, 1e-6 * self._units)[0]
-            slopes = [
-                np.where(np.isfinite(slope), slope, secant) for slope, secant in zip(slopes, secants, strict=True)
-            ]
+            slopes = [np.where(np.isfinite(x), x, secant) for x, secant in zip(slopes, secants, strict=True)]
         jacobians, by_terms = slopes
         weighted = form @ by_terms
         gradients, hessians = (terms[:, None] @ weighted)[:, 0], by_terms.transpose(0, 2, 1) @ weighted
         places, size = self._places, len(unknowns)
         own = np.arange(self.ties).reshape(len(places), -1)
 
-        def assemble(blocks: np.ndarray, rows: np.ndarray, height: int) -> Any:
+        def assemble(blocks: np.ndarray, rows: np.ndarray, height: int) -> sparse.csc_array:
             rows, columns = np.broadcast_arrays(rows[:, :, None], places[:, None, :])
             kept = (rows >= 0) & (columns >= 0) & (blocks != 0)
             return sparse.csc_array((blocks[kept], (rows[kept], columns[kept])), (height, size))
@@ -193,11 +195,7 @@ def _substep(
     found = integrator.substep(
         step, index - step * integrator.substeps, position, arriving, segments.__getitem__, checked
     )
-    return (
-        found.cubic.ravel(),
-        jnp.append(found.stages * jnp.sqrt(found.shares)[:, None, None], paid),
-        found.error,
-    )
+    return found.cubic.ravel(), jnp.append(found.stages * jnp.sqrt(found.shares)[:, None, None], paid), found.error
 
 
 def _cost(integrator: Integrator, terms: Array) -> Array:
@@ -207,7 +205,7 @@ def _cost(integrator: Integrator, terms: Array) -> Array:
     return integrator.cost(stages, np.ones(len(stages)), controls[0]) + moving
 
 
-def _each(function: Callable[[Array, Array], Any], inputs: Array) -> Any:
+def _each(function: Callable[[Array, Array], T], inputs: Array) -> T:
     """A loop in one kernel, which compiles several times faster than `vmap`."""
     loop = partial(jax.lax.scan, xs=inputs)
     return one_kernel(loop, lambda index, row: (index + 1, function(row, index)), jnp.int32(0))[1]
@@ -221,7 +219,7 @@ def _values(integrator: Integrator, inputs: Array, backs: tuple[int, ...]) -> tu
     return _each(values, inputs)
 
 
-def _slopes(integrator: Integrator, inputs: Array, backs: tuple[int, ...]) -> Any:
+def _slopes(integrator: Integrator, inputs: Array, backs: tuple[int, ...]) -> Slopes:
     def with_terms(inputs: Array, index: Array) -> tuple[tuple[Array, Array], Array]:
         found = _substep(integrator, backs, inputs, index)
         return found[:2], found[1]
@@ -230,7 +228,7 @@ def _slopes(integrator: Integrator, inputs: Array, backs: tuple[int, ...]) -> An
     return slopes, terms, jax.hessian(partial(_cost, integrator))(terms[0])
 
 
-def _secants(integrator: Integrator, inputs: Array, widths: Array, backs: tuple[int, ...]) -> Any:
+def _secants(integrator: Integrator, inputs: Array, widths: Array, backs: tuple[int, ...]) -> Slopes:
     """As `_slopes`. A secant is one-sided where the plant is undefined on the other side."""
 
     def secant(values: Array) -> Array:

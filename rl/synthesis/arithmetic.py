@@ -7,7 +7,7 @@ import math
 import operator
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple, cast
+from typing import NamedTuple, cast
 
 import jax
 import jax.numpy as jnp
@@ -15,31 +15,12 @@ import numpy as np
 from jax.core import ShapedArray
 from jax.extend.core import Jaxpr, JaxprEqn, Literal, Var, jaxprs_in_params
 
-MOVERS = {
-    "broadcast_in_dim",
-    "concatenate",
-    "pad",
-    "reshape",
-    "rev",
-    "slice",
-    "split",
-    "squeeze",
-    "stack",
-    "tile",
-    "transpose",
-    "unstack",
-}
+RESHAPERS = {"broadcast_in_dim", "reshape", "rev", "squeeze", "tile", "transpose"}
+MOVERS = RESHAPERS | {"concatenate", "pad", "slice", "split", "stack", "unstack"}
 UNCHANGED = {"copy", "optimization_barrier", "stop_gradient"}
 NEUTRAL = {"add": 0, "sub": 0, "mul": 1, "div": 1, "max": -math.inf, "min": math.inf}
 CALLS = {"jit", "closed_call", "custom_jvp_call", "custom_vjp_call"}
-FOLDS = {
-    "reduce_sum": "add",
-    "reduce_prod": "mul",
-    "reduce_max": "max",
-    "reduce_min": "min",
-    "reduce_or": "or",
-    "reduce_and": "and",
-}
+FOLDS = {f"reduce_{x}": x for x in ("max", "min", "or", "and")} | {"reduce_sum": "add", "reduce_prod": "mul"}
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,7 +32,7 @@ class Term:
 
     operation: str
     kind: str
-    operands: tuple[Any, ...]
+    operands: tuple[Operand, ...]
     number: int
 
 
@@ -62,17 +43,24 @@ class Stored(NamedTuple):
     start: int
     shape: tuple[int, ...]
     kind: str
-    writes: tuple[tuple[Any, Any], ...] = ()
+    writes: tuple[tuple[Operand, Operand], ...] = ()
+
+
+Operand = Term | float | str
+"""A term, a constant or the name of an array."""
+
+Value = np.ndarray | jax.Array | Stored
+"""Of a variable in a jaxpr. An array is of constants, or of terms and constants."""
 
 
 class Arithmetic:
-    """Follows jaxprs, whose values are constants, arrays of terms, or `Stored`. No term is made twice."""
+    """Follows jaxprs. No term is made twice."""
 
     def __init__(self, tables: list[float]) -> None:
-        self._terms: dict[tuple[Any, ...], Term] = {}
+        self._terms: dict[tuple[Operand, ...], Term] = {}
         self._tables = tables
 
-    def term(self, operation: str, kind: str, *operands: Any) -> Any:
+    def term(self, operation: str, kind: str, *operands: Operand) -> Operand:
         first, last = operands[0], operands[-1]
         if operation == "select_n" and (not isinstance(first, Term) or operands[1] == last):
             return last if isinstance(first, Term) else operands[1 + int(first)]
@@ -86,11 +74,11 @@ class Arithmetic:
             return last
         return self._terms.setdefault((operation, kind, *operands), Term(operation, kind, operands, len(self._terms)))
 
-    def each(self, operation: str, kind: str, *arrays: Any) -> np.ndarray:
+    def each(self, operation: str, kind: str, *arrays: Value | Operand) -> np.ndarray:
         function = np.frompyfunc(functools.partial(self.term, operation, kind), len(arrays), 1)
         return np.asarray(function(*map(self.entries, arrays)), object)
 
-    def entries(self, value: Any) -> np.ndarray:
+    def entries(self, value: Value | Operand) -> np.ndarray:
         if isinstance(value, Stored):
             return self._read(value, np.arange(math.prod(value.shape)).reshape(value.shape))
         return np.asarray(value).astype(object)
@@ -101,24 +89,22 @@ class Arithmetic:
         width = math.prod(stored.shape[1:])
         columns = np.vectorize(_remainder, [float])(places, width)
         for place, value in stored.writes:
-            apart = np.abs(columns - _remainder(place, width)) > 0
-            found = self.each(
-                "select_n", stored.kind, np.where(apart, False, self.each("eq", "b", places, place)), found, value
-            )
+            here = np.where(np.abs(columns - _remainder(place, width)) > 0, False, self.each("eq", "b", places, place))
+            found = self.each("select_n", stored.kind, here, found, value)
         return found
 
-    def follow(self, jaxpr: Jaxpr, given: Sequence[Any]) -> list[Any]:
+    def follow(self, jaxpr: Jaxpr, given: Sequence[Value]) -> list[Value]:
         """`given` are the constants and then the arguments."""
         known = dict(zip([*jaxpr.constvars, *jaxpr.invars], given, strict=True))
 
-        def values(atoms: Sequence[Any]) -> list[Any]:
+        def values(atoms: Sequence[Var | Literal]) -> list[Value]:
             return [np.asarray(x.val, _type(x).dtype) if isinstance(x, Literal) else known[x] for x in atoms]
 
         for equation in jaxpr.eqns:
             known |= zip(equation.outvars, self._apply(equation, values(equation.invars)), strict=True)
         return values(jaxpr.outvars)
 
-    def _apply(self, equation: JaxprEqn, inputs: list[Any]) -> list[Any]:
+    def _apply(self, equation: JaxprEqn, inputs: list[Value]) -> list[Value]:
         name, settings, result = equation.primitive.name, equation.params, _type(equation.outvars[0])
         if name in UNCHANGED:
             return inputs
@@ -126,20 +112,15 @@ class Arithmetic:
             inner = settings.get("jaxpr") or settings["call_jaxpr"]
             return self.follow(inner.jaxpr, [*inner.consts, *inputs])
         if not any(map(_varies, inputs)):
-            return _bound(
-                equation,
-                [
-                    x if isinstance(x, jax.Array) else np.asarray(x, _type(atom).dtype)
-                    for x, atom in zip(inputs, equation.invars, strict=True)
-                ],
-            )
-        kind = "f" if jnp.issubdtype(result.dtype, jnp.floating) else "b" if result.dtype == bool else "i"
+            typed = zip(inputs, map(_type, equation.invars), strict=True)
+            return _bound(equation, [x if isinstance(x, jax.Array) else np.asarray(x, aval.dtype) for x, aval in typed])
+        kind = kind_of(result.dtype)
         if name == "cond":
             ways = [self.follow(way.jaxpr, [*way.consts, *inputs[1:]]) for way in settings["branches"]]
-            kinds = [_type(atom).dtype.kind.replace("u", "i") for atom in equation.outvars]
+            kinds = [kind_of(_type(atom).dtype) for atom in equation.outvars]
             return [self.each("select_n", kind, inputs[0], *x) for kind, *x in zip(kinds, *ways, strict=True)]
         if name in ("dynamic_slice", "gather"):
-            return [self._gathered(equation, inputs[0], inputs[1:], kind)]
+            return [self._gathered(equation, inputs[0], list(map(self.entries, inputs[1:])), kind)]
         if name == "dynamic_update_slice":
             return [self._updated(inputs[0], self.entries(inputs[1]), inputs[2:], kind)]
         arrays = list(map(self.entries, inputs))
@@ -150,15 +131,12 @@ class Arithmetic:
         if name == "dot_general":
             (summed, other), (batch, others) = settings["dimension_numbers"]
             left, right = _grouped(arrays[0], batch, summed), _grouped(arrays[1], others, other)
-            return [
-                self._folded("add", kind, self.each("mul", kind, left[:, :, None], right[:, None])).reshape(
-                    result.shape
-                )
-            ]
+            products = self.each("mul", kind, left[:, :, None], right[:, None])
+            return [self._folded("add", kind, products).reshape(result.shape)]
         if name in FOLDS:
             return [self._folded(FOLDS[name], kind, _grouped(arrays[0], (), settings["axes"])).reshape(result.shape)]
         if name == "convert_element_type":
-            same = kind == _type(equation.invars[0]).dtype.kind.replace("u", "i")
+            same = kind == kind_of(_type(equation.invars[0]).dtype)
             return inputs if same else [self.each(f"to_{kind}", kind, *arrays)]
         if name in ("integer_pow", "square") and settings.get("y", 2) > 0:
             return [self._folded("mul", kind, np.stack(arrays * settings.get("y", 2), -1))]
@@ -170,9 +148,9 @@ class Arithmetic:
         columns = [array[..., i] for i in range(array.shape[-1])]
         return functools.reduce(functools.partial(self.each, operation, kind), columns)
 
-    def _gathered(self, equation: JaxprEqn, source: Any, indices: list[Any], kind: str) -> np.ndarray:
+    def _gathered(self, equation: JaxprEqn, source: Value, indices: list[np.ndarray], kind: str) -> np.ndarray:
         """Each entry's place is affine in the indices, which are in range, so the primitive is asked for the slopes."""
-        numbered, indices = np.arange(math.prod(source.shape)).reshape(source.shape), list(map(self.entries, indices))
+        numbered = np.arange(math.prod(source.shape)).reshape(source.shape)
         fixed = [np.where(np.vectorize(_varies, [bool])(x), 0, x).astype(np.int32) for x in indices]
         places = base = np.asarray(_bound(equation, [numbered, *fixed])[0])
         for index, probe in zip(indices, fixed, strict=True):
@@ -180,16 +158,16 @@ class Arithmetic:
                 probe[place] = 1
                 stride, probe[place] = np.asarray(_bound(equation, [numbered, *fixed])[0]) - base, 0
                 places = self.each("add", "i", self.each("mul", "i", index[place], stride), places)
-        if not _varies(places) and not isinstance(source, Stored):
+        if isinstance(source, Stored):
+            return self._read(source, places)
+        if not _varies(places):
             return np.asarray(self.entries(source).ravel()[np.asarray(places, int)], object)
-        if not _varies(source):
-            self._tables += np.ravel(source).astype(float).tolist()
-            source = Stored("table", len(self._tables) - source.size, source.shape, kind)
-        if not isinstance(source, Stored):
-            source = Stored("table", 0, source.shape, kind, tuple(enumerate(source.ravel())))
-        return self._read(source, places)
+        if _varies(source):
+            return self._read(Stored("table", 0, source.shape, kind, tuple(enumerate(np.ravel(source)))), places)
+        self._tables += np.ravel(source).astype(float).tolist()
+        return self._read(Stored("table", len(self._tables) - source.size, source.shape, kind), places)
 
-    def _updated(self, target: Any, block: np.ndarray, corner: list[Any], kind: str) -> Any:
+    def _updated(self, target: Value, block: np.ndarray, corner: list[Value], kind: str) -> Value:
         numbered, offset = np.arange(math.prod(target.shape)).reshape(target.shape), np.array(0)
         for axis, index in enumerate(corner):
             offset = self.each("add", "i", offset, self.each("mul", "i", index, math.prod(target.shape[axis + 1 :])))
@@ -203,26 +181,30 @@ class Arithmetic:
         return target
 
 
+def kind_of(dtype: np.dtype) -> str:
+    return "f" if jnp.issubdtype(dtype, jnp.floating) else "b" if dtype == np.bool else "i"
+
+
 def _type(atom: Var | Literal) -> ShapedArray:
     return cast(ShapedArray, atom.aval)
 
 
-def _varies(value: Any) -> bool:
+def _varies(value: Value | Operand) -> bool:
     if isinstance(value, np.ndarray) and value.dtype == object:
         return any(isinstance(entry, Term) for entry in value.flat)
     return isinstance(value, Term | Stored)
 
 
-def _remainder(place: Any, width: int) -> float:
+def _remainder(place: Operand, width: int) -> float:
     """Of a place in a ring, which gives its column; or NaN if that is not known."""
     if not isinstance(place, Term):
-        return place % width
+        return float(place) % width
     if place.operation == "add":
         return sum(_remainder(operand, width) for operand in place.operands) % width
     return 0 if place.operation == "mul" and place.operands[1] == width else math.nan
 
 
-def _bound(equation: JaxprEqn, inputs: list[Any]) -> list[Any]:
+def _bound(equation: JaxprEqn, inputs: Sequence[Value]) -> list[Value]:
     found = equation.primitive.bind(*inputs, **equation.params)
     return list(found) if equation.primitive.multiple_results else [found]
 

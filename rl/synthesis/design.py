@@ -58,15 +58,16 @@ class Design:
     @cached_property
     def controller(self) -> Controller:
         """`u = controller(y)`, once for each dt. It is refused unless it holds the plant."""
-        if not self.verdict.stable:
-            raise ValueError(f"this design has no controller. {self.verdict}")
-        return self.run.controller()
+        return self._fresh_controller()
 
     def export(self, path: Location) -> None:
         """Write the controller as a `.c` file of C99, or a `.py` file that needs only NumPy."""
+        export(self._fresh_controller(), path)
+
+    def _fresh_controller(self) -> Controller:
         if not self.verdict.stable:
             raise ValueError(f"this design has no controller. {self.verdict}")
-        export(self.run.controller(), path)
+        return self.run.controller()
 
     def plot(self, path: Location | None = None) -> Figure:
         """The states, the controls and the cost over the horizon, beside the optimum's and those of no control.
@@ -110,7 +111,7 @@ def design(
         if found:
             settings = settings | {"cost": min(found[0].verdict.optimum or 0.0, 1e30)}
         learner = policy_search(plant, **settings) if diagram is None else diagram  # type: ignore[arg-type]
-        run, unheld = _fitted(learner, (seed + number * 0x9E3779B1) % 2**32, progress)
+        run, unheld = _fitted(plant, learner, (seed + number * 0x9E3779B1) % 2**32, progress)
         found.append(Design(plant, replace(run, settings=dict(settings)), Verdict(plant, run)))
         best, hard = min(found, key=lambda x: (not x.verdict.stable, x.verdict.long_run_cost)), hard or unheld > HARD
         if not _doubtful(plant, best.verdict, hard):
@@ -125,7 +126,7 @@ def _doubtful(plant: DelaySystem, verdict: Verdict, hard: bool) -> bool:
     return (hard or verdict.astray) and verdict.cost > (1.02 if hard else 1.25) * (verdict.optimum or 0)
 
 
-def _fitted(diagram: Diagram, seed: int, progress: bool | None) -> tuple[Run, int]:
+def _fitted(plant: DelaySystem, diagram: Diagram, seed: int, progress: bool | None) -> tuple[Run, int]:
     """The run once its episodes stop getting cheaper, and how many of them were not held.
 
     A round's episode shows the policy from before that round.
@@ -133,6 +134,7 @@ def _fitted(diagram: Diagram, seed: int, progress: bool | None) -> tuple[Run, in
     if not isinstance(diagram, Diagram) or not isinstance(diagram.parts.get("update"), Newton):
         return train(diagram, seeds=[seed], progress=progress), 0
     runs = [train(diagram, episodes=0, seeds=[seed], progress=False)]
+    Verdict.prepare(plant, runs[0])
     costs: list[float] = []
     with progress_bar("Designing", progress) as report:
         while len(costs) < MOST_ROUNDS and not runs[-1].failures:

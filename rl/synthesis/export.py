@@ -4,62 +4,36 @@ import math
 import re
 from collections import Counter
 from collections.abc import Iterator
+from itertools import compress
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import numpy as np
+from jax.extend.core import ClosedJaxpr
 from jax.interpreters.partial_eval import dce_jaxpr
 
 from optics.files import atomically
 from rl.running.controller import Controller
 from rl.running.run import Location
-from rl.synthesis.arithmetic import Arithmetic, Stored, Term
+from rl.synthesis.arithmetic import Arithmetic, Operand, Stored, Term, kind_of
 
-_SIGNS = {
-    "add": "+",
-    "sub": "-",
-    "mul": "*",
-    "div": "/",
-    "lt": "<",
-    "le": "<=",
-    "gt": ">",
-    "ge": ">=",
-    "eq": "==",
-    "ne": "!=",
-    "and": "&",
-    "or": "|",
-}
-_SHARED = {name: f"({{0}} {sign} {{1}})" for name, sign in _SIGNS.items()} | {
-    "neg": "(-{0})",
-    "load": "{0}[{1}]",
-    "to_b": "({0} != 0)",
-    "pow": "pow({0}, {1})",
-}
-_SHARED |= {name: f"{name}({{0}})" for name in ("tanh", "sin", "cos", "exp", "log", "log1p", "expm1", "sqrt", "erf")}
+_SIGNS = {"add": "+", "sub": "-", "mul": "*", "div": "/", "and": "&", "or": "|"}
+_SIGNS |= {"lt": "<", "le": "<=", "gt": ">", "ge": ">=", "eq": "==", "ne": "!="}
+_ALIKE = {name: f"({{0}} {sign} {{1}})" for name, sign in _SIGNS.items()}
+_ALIKE |= {name: f"{name}({{0}})" for name in ("tanh", "sin", "cos", "exp", "log", "log1p", "expm1", "sqrt", "erf")}
+_ALIKE |= {"neg": "(-{0})", "load": "{0}[{1}]", "to_b": "({0} != 0)", "pow": "pow({0}, {1})"}
 
-SPELLINGS = {
-    ".c": _SHARED
-    | {
-        "select_n": "({0} ? {2} : {1})",
-        "max": "({0} > {1} ? {0} : {1})",
-        "min": "({0} < {1} ? {0} : {1})",
-        "abs": "fabs({0})",
-        "not": "(!{0})",
-        "to_i": "((long long){0})",
-        "to_f": "((double){0})",
-    },
-    ".py": _SHARED
-    | {
-        "select_n": "({2} if {0} else {1})",
-        "max": "max({0}, {1})",
-        "min": "min({0}, {1})",
-        "abs": "abs({0})",
-        "not": "(not {0})",
-        "to_i": "int({0})",
-        "to_f": "float({0})",
-    },
+SPELLINGS = {name: (text, text) for name, text in _ALIKE.items()} | {
+    "select_n": ("({0} ? {2} : {1})", "({2} if {0} else {1})"),
+    "max": ("({0} > {1} ? {0} : {1})", "max({0}, {1})"),
+    "min": ("({0} < {1} ? {0} : {1})", "min({0}, {1})"),
+    "abs": ("fabs({0})", "abs({0})"),
+    "not": ("(!{0})", "(not {0})"),
+    "to_i": ("((long long){0})", "int({0})"),
+    "to_f": ("((double){0})", "float({0})"),
 }
+"""Of each operation, in C and in Python."""
 
 C = """\
 /* A controller from optics-rl, in C99. It allocates nothing, and needs only libm.
@@ -154,27 +128,21 @@ class Controller:
 class Routine(NamedTuple):
     """What a step gives, and what it then writes to memory, as pairs of a place and a value."""
 
-    controls: list[Any]
-    writes: list[tuple[Any, Any]]
+    controls: list[Operand]
+    writes: list[tuple[Operand, Operand]]
 
 
 def export(controller: Controller, path: Location) -> None:
     file = Path(path)
-    if (language := file.suffix) not in SPELLINGS:
+    if (language := file.suffix) not in (".c", ".py"):
         raise ValueError(f"a controller is exported to a .c or a .py file, found {str(path)!r}")
     (measured, controls), tables = controller.sizes, [0.0]
     aim, rest = ([], []) if controller.rest is None else (controller.set_point.tolist(), controller.rest.tolist())
     with jax.enable_x64():
         size, *routines = _routines(controller, measured + len(aim), len(rest), tables)
     first, following = ("\n".join(f"    {line}" for line in _lines(routine, language)) for routine in routines)
-    known: dict[str, Any] = {
-        "measured": measured,
-        "controls": controls,
-        "held": len(aim),
-        "dt": controller.dt,
-        "size": size,
-    }
-    known |= {"first": first, "following": following, "count": measured + len(aim) + len(rest) + 1}
+    known: dict[str, object] = {"measured": measured, "controls": controls, "held": len(aim), "size": size}
+    known |= {"dt": controller.dt, "first": first, "following": following, "count": measured + len(aim) + len(rest) + 1}
     if language == ".py":
         about = "`set_point` may change at any time, and `reset(control=u)` takes over from u without a bump."
         start = f"[*{rest}, 0.0] if control is None else [*np.ravel(control).tolist(), 1.0]" if rest else "[0.0]"
@@ -212,11 +180,8 @@ def _c_parts(name: str, measured: int, aim: list[float], rest: list[float], hori
 
 def _routines(controller: Controller, observed: int, rests: int, tables: list[float]) -> tuple[int, Routine, Routine]:
     """The size of the memory, the first step and each later one. Only what bears on a control is remembered."""
-    given = [
-        Stored("given", 0, (observed,), "f"),
-        Stored("given", observed, (rests,), "f"),
-        Stored("given", observed + rests, (), "b"),
-    ]
+    seen, rest = Stored("given", 0, (observed,), "f"), Stored("given", observed, (rests,), "f")
+    given = [seen, rest, Stored("given", observed + rests, (), "b")]
     first, (_, memory) = jax.make_jaxpr(controller.first, return_shape=True)(np.zeros(observed), np.zeros(rests), False)
     following, leaves = jax.make_jaxpr(controller.following)(memory, np.zeros(observed)), jax.tree.leaves(memory)
     kept = [False] * len(leaves)
@@ -226,25 +191,24 @@ def _routines(controller: Controller, observed: int, rests: int, tables: list[fl
             break
         kept = [one or other for one, other in zip(read, kept, strict=True)]
     starts = np.cumsum([0] + [leaf.size * keep for leaf, keep in zip(leaves, kept, strict=True)]).tolist()
-    slots = [
-        Stored("memory", start, leaf.shape, leaf.dtype.kind.replace("u", "i")) if keep else None
-        for leaf, start, keep in zip(leaves, starts, kept, strict=False)
-    ]
+    slots = [Stored("memory", start, x.shape, kind_of(x.dtype)) for x, start in zip(leaves, starts, strict=False)]
 
-    def routine(traced: Any, arguments: list[Stored | None]) -> Routine:
+    def routine(traced: ClosedJaxpr, arguments: list[Stored]) -> Routine:
         arithmetic, writes = Arithmetic(tables), []
         jaxpr = dce_jaxpr(traced.jaxpr, [True, *kept], instantiate=True)[0]
         controls, *remembered = arithmetic.follow(jaxpr, [*traced.consts, *arguments])
-        for slot, value in zip(filter(None, slots), remembered, strict=True):
-            in_place = isinstance(value, Stored) and value[:2] == slot[:2]
-            changed = value.writes if in_place else enumerate(arithmetic.entries(value).ravel())
+        for slot, value in zip(compress(slots, kept), remembered, strict=True):
+            if isinstance(value, Stored) and value[:2] == slot[:2]:
+                changed = value.writes
+            else:
+                changed = tuple(enumerate(arithmetic.entries(value).ravel()))
             writes += [(arithmetic.term("add", "i", place, slot.start), entry) for place, entry in changed]
         return Routine(list(arithmetic.entries(controls)), writes)
 
-    return max(1, starts[-1]), routine(first, [*given]), routine(following, [*slots, given[0]])
+    return max(1, starts[-1]), routine(first, given), routine(following, [*slots, seen])
 
 
-def _constant(value: Any, language: str) -> str:
+def _constant(value: float, language: str) -> str:
     text = repr(int(value) if isinstance(value, bool) else value)
     return text.replace("inf", "INFINITY") if language == ".c" else text
 
@@ -260,16 +224,13 @@ def _lines(routine: Routine, language: str) -> Iterator[str]:
             uses[operand] += 1
     texts: dict[Term, str] = {}
 
-    def spelt(value: Any) -> str:
-        return (
-            texts[value] if isinstance(value, Term) else value if isinstance(value, str) else _constant(value, language)
-        )
+    def spelt(x: Operand) -> str:
+        return texts[x] if isinstance(x, Term) else x if isinstance(x, str) else _constant(x, language)
 
     for number, term in enumerate(sorted(waiting, key=lambda term: term.number)):
-        spelling = SPELLINGS[language].get(term.operation)
-        if spelling is None or len(term.operands) > 3 or (term.operation, term.kind) == ("div", "i"):
+        if term.operation not in SPELLINGS or len(term.operands) > 3 or (term.operation, term.kind) == ("div", "i"):
             raise ValueError(f"this controller cannot be exported, since it uses {term.operation}")
-        texts[term] = text = spelling.format(*map(spelt, term.operands))
+        texts[term] = text = SPELLINGS[term.operation][language == ".py"].format(*map(spelt, term.operands))
         if uses[term] > 1 or len(text) > 60:
             texts[term], kind = f"v{number}", "double" if term.kind == "f" else "long long"
             text = text[1:-1] if text.startswith("(") else text

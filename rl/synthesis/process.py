@@ -4,38 +4,32 @@ from __future__ import annotations
 
 import dataclasses
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import numpy as np
-from jax import Array
 from jax.flatten_util import ravel_pytree
 
-from optics import Diagram, Snapshot
-from optics.interpreter.initialisation import init
-from optics.interpreter.resolution import resolve
+from optics import Diagram
 from optics.part import replace
 from rl.algorithms.regulation import bold_gains, regulation
-from rl.heads.closed_loop import played
 from rl.reporting.tables import number, plain
-from rl.running.anatomy import final_policy
-from rl.running.holding import HORIZONS, Trial
+from rl.running.holding import HORIZONS, Trial, Trials
 from rl.running.progress import progress_bar
 from rl.running.run import Run
 from rl.running.training import train
-from rl.synthesis.trials import Trials
 from rl.synthesis.verdict import Verdict
 from rl.updates.newton import Newton
 from systems.delay.scales import scales
-from systems.delay.simulation import Trajectory
 from systems.delay.system import DelaySystem
-from systems.delay.upsets import DEAD_TIME_MARGIN, GAIN_MARGIN, Service, Upset, Upsets
-from systems.environment import Episode
+from systems.delay.upsets import DEAD_TIME_MARGIN, GAIN_MARGIN, Upset, Upsets
 
 ATTEMPTS = (1, 1), (4, 1), (16, 2), (0, 1)
 """The caution and the foresight that are tried in turn. The last gives up margins that cannot be had."""
 
 MOST_ROUNDS = 80
+
+CORNERS = "corners of the uncertainty and the load"
 
 NO_OFFSET = 1e-3
 """As a share of an output's step, after five horizons."""
@@ -49,58 +43,6 @@ class PI(NamedTuple):
     gains: np.ndarray
     integral_times: np.ndarray
     score: float
-
-
-class ServiceTrials(Trials):
-    """Long runs in any upset, with each dead time exact."""
-
-    def __init__(self, plant: DelaySystem, run: Run) -> None:
-        self.plant, self.horizons, self.upsets, self._run = plant, HORIZONS, Upsets(plant), run
-        self.enlarged = max(1, (self.upsets.duty.measurement_size / scales(plant).observation).max())
-        """By how much the loads exceed the natural units, which know only of the start."""
-        with jax.enable_x64():
-            self._compiled = run.anatomy.with_policy((run.anatomy.agent, self.upsets.service(self.upsets.nominal)))
-
-    def within(self, upset: Upset, noise: int = 0, controlled: bool = True) -> Trial:
-        plant, upset = self.plant, jax.tree.map(lambda x: np.array(x, float), upset)
-        bounds = plant.control_bounds if controlled else np.stack([plant.rest] * 2)
-        with jax.enable_x64():
-            given = self._run.snapshot(None), upset, np.uint32(noise), bounds
-            positions, actions, costs = jax.device_get(self._compiled.call(_follow, *given, steps=plant.steps))
-        with np.errstate(over="ignore"):
-            return Trial(positions / scales(plant).state / self.enlarged, actions, costs)
-
-    def follow(
-        self, shift: Any = 0.0, noise: int = 0, controlled: bool = True, altered: tuple[float, float] | None = None
-    ) -> Trial:
-        upset = self.upsets.nominal if altered is None else self.upsets.probe(altered[0])._replace(later=altered[1])
-        return self.within(upset, noise, controlled)
-
-    def outputs(self, trial: Trial) -> np.ndarray:
-        """At the end of each step."""
-        states = self.plant.set_point + trial.positions * scales(self.plant).state * self.enlarged
-        with jax.enable_x64():
-            return np.asarray(jax.vmap(self.plant.sensor)(states))[:, self.upsets.duty.outputs]
-
-
-def _follow(
-    parts: tuple[Diagram, tuple[Diagram, Service]],
-    trained: Snapshot,
-    upset: Upset,
-    noise: Array,
-    bounds: Array,
-    steps: int,
-) -> tuple[Array, Array, Array]:
-    learner, (agent, plant) = parts
-    sensor = plant.sensor
-    sensor = sensor if sensor.deviation is None else replace(sensor, deviation=sensor.deviation * (noise > 0))
-    plant = replace(plant, upset=upset, sensor=sensor, integrator=replace(plant.integrator, control_bounds=bounds))
-    loop = resolve(final_policy(learner, trained) >> plant.environment()(agent))
-
-    def pick(_: Episode, action: Array, after: Episode) -> tuple[Array, Array, Array]:
-        return after.state.motion.position, action.clip(*bounds), -after.reward
-
-    return played(loop, init(loop, noise), HORIZONS * steps, pick)[1]
 
 
 class ProcessVerdict(Verdict):
@@ -117,30 +59,42 @@ class ProcessVerdict(Verdict):
         pi: the best PI controller by the same measure, or None if none was found to be stable.
     """
 
-    _trials: ServiceTrials
-
     def __init__(self, plant: DelaySystem, run: Run, rival: ProcessVerdict | None = None) -> None:
-        self._plant, self._trials = plant, (trials := ServiceTrials(plant, run))
-        self.run, self.rival, corners = run, rival, trials.upsets.corners(plant.steps // 2)
-        self._push, self._free = np.zeros(plant.states), trials.follow(controlled=False)
-        self.trials = noisy = [trials.within(corner) for corner in corners]
+        self._plant, self.run, self.rival, self._upsets = plant, run, rival, (upsets := Upsets(plant))
+        self._trials, corners = _trials(plant, run), upsets.corners(plant.steps // 2)
+        self._free = self._follow(held=plant.rest)
+        self.trials = noisy = list(map(self._within, corners))
         if plant.sensor.deviation is not None:
-            noisy = [trials.within(corner, seed) for seed, corner in enumerate(corners, 1)]
-        self.cost, self.uncontrolled = self._trajectory(trials.follow(noise=1)).cost, self._trajectory(self._free).cost
+            noisy = [self._within(corner, seed) for seed, corner in enumerate(corners, 1)]
+        self.cost, self.uncontrolled = (self._trajectory(x).cost for x in (self._follow(noise=1), self._free))
         self.score = self.long_run_cost = float(np.mean([self._trajectory(trial).cost for trial in noisy]))
         self.starts, self.held = len(corners), sum(map(self._rests, self.trials))
         self.stable = self.held == self.starts
-        self._why = (
-            f"the loop comes to rest at only {self.held} of {self.starts} corners of the uncertainty and the load"
-        )
-        self.keeps_margins = self.stable and all(self._rests(trials.within(x)) for x in trials.upsets.margins())
-        surges = trials.upsets.surges(plant.steps) if self.settles and self._free.settles else []
-        self.recovers = all(self._exact(self._errors([trials.within(x)], HORIZONS - 1)) for x in surges)
+        self._why = f"the loop comes to rest at only {self.held} of {self.starts} {CORNERS}"
+        self.keeps_margins = self.stable and all(self._rests(self._within(x)) for x in upsets.margins())
+        surges = upsets.surges(plant.steps) if self.settles and self._free.settles else []
+        self.recovers = all(self._exact(self._errors([self._within(x)], HORIZONS - 1)) for x in surges)
         self._free_trials = [x for x in self.trials if not (x.actions[-1] == plant.control_bounds).any()]
         self.saturated = self.starts - len(self._free_trials)
 
-    def _trajectory(self, trial: Trial) -> Trajectory:
-        return super()._trajectory(trial._replace(positions=trial.positions * self._trials.enlarged))
+    @staticmethod
+    def prepare(plant: DelaySystem, run: Run) -> None:
+        _trials(plant, run).prepare(run.snapshot(None), upset=Upsets(plant).nominal.as_arrays())
+
+    def _within(self, upset: Upset, noise: int = 0, held: np.ndarray | None = None) -> Trial:
+        return self._trials.follow(self.run.snapshot(None), noise, held, upset=upset.as_arrays())
+
+    def _follow(self, shift: np.ndarray | float = 0.0, noise: int = 0, held: np.ndarray | None = None) -> Trial:
+        return self._within(self._upsets.nominal, noise, held)
+
+    def _altered(self, gain: float, later: float) -> Trial:
+        return self._within(self._upsets.probe(gain)._replace(later=later))
+
+    def _outputs(self, trial: Trial) -> np.ndarray:
+        """At the end of each step."""
+        states = self._plant.set_point + trial.positions * self._trials.unit
+        with jax.enable_x64():
+            return np.asarray(jax.vmap(self._plant.sensor)(states))[:, self._upsets.duty.outputs]
 
     def _rests(self, trial: Trial) -> bool:
         """A plant that depends on time may never rest, and need only stay near."""
@@ -157,13 +111,13 @@ class ProcessVerdict(Verdict):
 
     def _errors(self, trials: list[Trial], after: int) -> np.ndarray:
         """By output, the furthest from its set point in the horizon that comes `after` so many."""
-        ends = [np.split(self._trials.outputs(trial), HORIZONS)[after] for trial in trials]
-        errors = np.abs(np.array(ends) - self._trials.upsets.duty.set_point).max((0, 1))
+        ends = [np.split(self._outputs(trial), HORIZONS)[after] for trial in trials]
+        errors = np.abs(np.array(ends) - self._upsets.duty.set_point).max((0, 1))
         return np.nan_to_num(errors, nan=np.inf, posinf=np.inf)
 
     def _exact(self, errors: np.ndarray) -> bool:
         """As far as that can be asked."""
-        duty = self._trials.upsets.duty
+        duty = self._upsets.duty
         small = errors < NO_OFFSET / 2 * duty.measurement_size[list(duty.outputs)]
         return bool(small.all() or not self.settles or len(duty.outputs) > len(duty.control))
 
@@ -185,7 +139,7 @@ class ProcessVerdict(Verdict):
     def pi(self) -> PI | None:
         if self.rival is None or not self.rival.stable:
             return None
-        duty, (integral, proportional) = self._trials.upsets.duty, np.split(gains(self.rival.run), 2, 1)
+        duty, (integral, proportional) = self._upsets.duty, np.split(gains(self.rival.run), 2, 1)
         controls, outputs = np.nonzero(integral)
         units = duty.control_size[controls] / duty.measurement_size[list(duty.outputs)][outputs]
         integral, proportional = integral[controls, outputs], proportional[controls, outputs]
@@ -195,10 +149,10 @@ class ProcessVerdict(Verdict):
     def responses(self) -> dict[str, list[tuple[np.ndarray, np.ndarray]]]:
         """The outputs and the controls over the horizon at each corner, the model's own first, by controller."""
         verdicts = {"designed": self} | ({"best PI": self.rival} if self.rival and self.pi else {})
-        steps, outputs = self._plant.steps, self._trials.outputs
+        steps, outputs = self._plant.steps, self._outputs
         return {name: [(outputs(x)[:steps], x.actions[:steps]) for x in one.trials] for name, one in verdicts.items()}
 
-    def as_json(self) -> dict[str, Any]:
+    def as_json(self) -> dict[str, object]:
         return super().as_json() | plain(
             {name: getattr(self, name) for name in ("score", "keeps_margins", "recovers", "saturated", "pi")}
         )
@@ -206,8 +160,8 @@ class ProcessVerdict(Verdict):
     def __repr__(self) -> str:
         if not self.stable:
             return super().__repr__()
-        corners, lines = f"{self.starts} corners of the uncertainty and the load", super().__repr__().splitlines()
-        lines[0] = f"The controller holds the plant over {HORIZONS} horizons, at all {corners}."
+        lines = super().__repr__().splitlines()
+        lines[0] = f"The controller holds the plant over {HORIZONS} horizons, at all {self.starts} {CORNERS}."
         if self.saturated:
             lines.append(
                 f"At {self.saturated} of the corners a control ends on its bound, so the set point may be out of reach."
@@ -228,6 +182,13 @@ class ProcessVerdict(Verdict):
         )
 
 
+def _trials(plant: DelaySystem, run: Run) -> Trials:
+    """Each dead time is exact. The natural units know only of the start, so they grow with the loads."""
+    upsets, natural = Upsets(plant), scales(plant)
+    unit = natural.state * max(1, (upsets.duty.measurement_size / natural.observation).max())
+    return Trials(run.anatomy, replace(upsets.service(upsets.nominal), time_limit=plant.steps), unit, HORIZONS, True)
+
+
 def gains(run: Run) -> np.ndarray:
     return np.asarray(run.memory("update").parameters[0], float)
 
@@ -236,7 +197,7 @@ def regulated(plant: DelaySystem, seed: int, progress: bool | None, diagram: Dia
     """The best PI; and from there the best on a window, unless a `diagram` is given to train in its place."""
     pi = _best(plant, seed, progress, 0.0, None)
     if diagram is not None:
-        return ProcessVerdict(plant, _fitted(diagram, seed, progress), pi)
+        return ProcessVerdict(plant, _fitted(plant, diagram, seed, progress), pi)
     found = max(_best(plant, seed, progress, None, pi), pi, key=_rank)
     found.rival = pi
     return found
@@ -258,16 +219,17 @@ def _best(
         start = max([*found, *filter(None, [start])], key=_rank, default=None)
         first = gains(start.run) if start and start.stable else bold_gains(plant) if found else None
         settings = plain({"window": window, "caution": caution, "foresight": foresight, "first": first})
-        run = _fitted(regulation(plant, **settings), seed, progress)
+        run = _fitted(plant, regulation(plant, **settings), seed, progress)
         found.append(ProcessVerdict(plant, dataclasses.replace(run, settings=settings)))
     return max(found, key=_rank)
 
 
-def _fitted(diagram: Diagram, seed: int, progress: bool | None) -> Run:
+def _fitted(plant: DelaySystem, diagram: Diagram, seed: int, progress: bool | None) -> Run:
     """Trained until the loop lasts, and its cost or its gains stand still."""
     if not isinstance(diagram.parts.get("update"), Newton):
         return train(diagram, seeds=[seed], progress=progress)
     run = train(diagram, episodes=0, seeds=[seed], progress=False)
+    ProcessVerdict.prepare(plant, run)
     seen: list[np.ndarray] = []
     with progress_bar("Designing", progress) as report:
         while len(seen) < MOST_ROUNDS and not (later := run.resume(episodes=1, progress=False)).failures:

@@ -105,7 +105,7 @@ class Fit(Newton):
 
     def backward(self, memory: Fitted, given: Linearised) -> tuple[Fitted, None]:  # type: ignore[override]
         parameters, batches, _ = memory
-        ridge = self.ridge * (1 + 10 / (1 + (20 * batches / self.patience) ** 2))
+        ridge = jnp.asarray(self.ridge) * (1 + 10 / (1 + (20 * batches / jnp.asarray(self.patience)) ** 2))
         steps = jax.vmap(_without_lost)(given)
         critic, error, share = parameters, steps.error, steps.weight / len(steps.weight)
         if steps.jacobian is not None:
@@ -116,8 +116,8 @@ class Fit(Newton):
             critic, error = parameters.critic, error - total(pull * shifts)
         root = jnp.sqrt(share)
         rows = steps.gradient * root[:, None]
-        step = regress(rows, dot(self._traced(error, steps) * root, rows), ridge)
-        critic = plus(critic, step * self.length((dot(rows, step) ** 2).sum(), share, batches))
+        step, squares = regress(rows, self._traced(error, steps) * root, ridge)
+        critic = plus(critic, step * self.length(squares, share, batches))
         return Fitted(critic if steps.jacobian is None else parameters._replace(critic=critic), batches + 1), None
 
     def _traced(self, error: Array, steps: Linearised) -> Array:
@@ -139,7 +139,7 @@ def _actor_step(steps: Linearised, share: Array, ridge: Array) -> tuple[Array, A
     root = jnp.sqrt(jnp.minimum(share[1:], share[:-1]) * ~steps.last[:-1])
     later, earlier = (settled(x / unit * root[:, None])[..., None] for x in (pull[1:], pull[:-1]))
     rows = (steps.jacobian[1:] * later - steps.jacobian[:-1] * earlier).reshape(len(root), -1)
-    step = regress(rows, dot(jnp.diff(steps.error) * root, rows), ridge)
+    step, _ = regress(rows, jnp.diff(steps.error) * root, ridge)
     return step.reshape(len(unit), -1) / unit[:, None], pull
 
 

@@ -1,7 +1,5 @@
 """Newton's step for a head that is far from linear, and whose output is a vector of residuals."""
 
-from typing import Any
-
 import equinox as eqx
 import jax
 import jax.numpy as jnp
@@ -9,7 +7,8 @@ import numpy as np
 from jax import Array
 from jax.flatten_util import ravel_pytree
 
-from optics.numbers import non_negative
+from optics.numbers import Number, non_negative
+from optics.wires import PyTree
 from optics.xla.mapping import mapped
 from rl.examples import Examples
 from rl.losses import Loss
@@ -23,7 +22,11 @@ TRIED = np.array([1 / 16, 1 / 4, 1, 4, 16, 256])
 
 
 class SumOfSquares(Loss):
-    """|r|², for an output r of residuals. A subclass may weigh an example by any increasing `penalty` of that."""
+    """|r|², for an output r of residuals. A subclass may weigh an example by any increasing `penalty` of that.
+
+    >>> SumOfSquares().get(np.array([3.0, 4.0]), None).item()
+    25.0
+    """
 
     def penalty(self, squares: Array) -> Array:
         return squares
@@ -33,15 +36,19 @@ class SumOfSquares(Loss):
 
 
 class LogSumOfSquares(SumOfSquares):
-    """log(floor + |r|²). Each example counts by its relative error, so that a hopeless one does not rule the fit."""
+    """log(floor + |r|²). Each example counts by its relative error, so that a hopeless one does not rule the fit.
 
-    floor: Any = eqx.field(default=1e-6, converter=non_negative("floor"))
+    >>> LogSumOfSquares(floor=0.75).get(np.array([0.5]), None).item()
+    0.0
+    """
+
+    floor: Number = eqx.field(default=1e-6, converter=non_negative("floor"))
 
     def penalty(self, squares: Array) -> Array:
-        return jnp.log(self.floor + squares)
+        return jnp.log(squares + jnp.asarray(self.floor))
 
 
-def damped_step(objective: Objective, loss: SumOfSquares, damping: Array, ridge: Any) -> tuple[Array, Array, Array]:
+def damped_step(objective: Objective, loss: SumOfSquares, damping: Array, ridge: Array) -> tuple[Array, Array, Array]:
     """The best of several steps −(Jᵀ W J + damping)⁻¹ Jᵀ W r, or none if none helps (Marquardt, 1963).
 
     W is each example's weight times the slope of its penalty. The step comes with its damping, and with the
@@ -51,10 +58,10 @@ def damped_step(objective: Objective, loss: SumOfSquares, damping: Array, ridge:
     seen, shares, size = examples.observation, examples.weight / len(examples.weight), len(flat)
 
     @jax.jit
-    def along(point: Array, direction: Array, observation: Any) -> tuple[Array, Array]:
+    def along(point: Array, direction: Array, observation: PyTree) -> tuple[Array, Array]:
         return jax.jvp(lambda x: objective.head.get(unflatten(x), observation), (point,), (direction,))
 
-    def add(sums: list[Array], example: tuple[Any, Array]) -> tuple[list[Array], None]:
+    def add(sums: list[Array], example: tuple[PyTree, Array]) -> tuple[list[Array], None]:
         outputs, slopes = mapped(lambda direction: along(flat, direction, example[0]), jnp.eye(size, dtype=flat.dtype))
         residuals, rows = outputs[0].ravel(), jnp.where(jnp.isfinite(slopes), slopes, 0).reshape(size, -1)
         value, weight = jax.value_and_grad(loss.penalty)((residuals**2).sum())
@@ -74,7 +81,7 @@ def damped_step(objective: Objective, loss: SumOfSquares, damping: Array, ridge:
             return along(flat + steps[number // len(shares)], flat, observation)[0]
 
         outputs = mapped(trial, jnp.arange(len(TRIED) * len(shares))).reshape(len(TRIED), len(shares), -1)
-        values = loss.penalty((outputs**2).sum(2)) @ shares
+        values = jax.vmap(jax.vmap(lambda residuals: loss.get(residuals, None)))(outputs) @ shares
         helps = (values < now) & jnp.isfinite(steps).all(1)
         best = jnp.where(helps, values, jnp.inf).argmin()
         step = jnp.where(helps[best], steps[best], 0)

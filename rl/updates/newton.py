@@ -1,18 +1,20 @@
 """Newton's step, which for the squared loss is least squares."""
 
 from collections.abc import Callable
-from typing import Any, ClassVar, NamedTuple
+from typing import ClassVar, NamedTuple
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 from jax import Array
 from jax.flatten_util import ravel_pytree
+from jax.typing import ArrayLike
 
 from optics import Blank
 from optics.batching import Axes
 from optics.iteration import is_blank
-from optics.numbers import non_negative, optional, positive
+from optics.numbers import Number, non_negative, optional, positive
+from optics.wires import PyTree
 from optics.xla.indexing import take
 from rl.examples import Examples
 from rl.losses import ValueLoss
@@ -29,29 +31,38 @@ class Fitted(NamedTuple):
     That is the inverse for a dataset, which never changes, or the logarithm of the damping, from that at the start.
     """
 
-    parameters: Any
+    parameters: PyTree
     batches: Array
-    inverse: Any = None
+    inverse: PyTree = None
 
 
 def dot(left: Array, right: Array) -> Array:
     return jnp.matmul(left, right, precision="highest")
 
 
-def regress(rows: Array, moments: Array, ridge: Any) -> Array:
-    """The solution of (rowsᵀ rows + ridge) x = moments, for each column of those.
+def _gram(rows: Array) -> Array:
+    return jax.lax.dot_general(rows, rows, (((0,), (0,)), ((), ())), precision="highest")
 
-    Each column's own size adds to the ridge, to outweigh rounding. That can still leave the Gram matrix
-    indefinite, so it is factored by LU and not by Cholesky, with the moments going through the elimination too.
+
+def _solved(system: Array, ridge: Array) -> Array:
+    """The solution of (G + ridge) x = b for each column b, where the `system` is a Gram matrix G and then those.
+
+    Each column's own size adds to the ridge, to outweigh rounding. That can still leave G indefinite, so it is
+    factored by LU and not by Cholesky, with the other columns going through the elimination too.
     """
-    gram = jax.lax.dot_general(rows, rows, (((0,), (0,)), ((), ())), precision="highest")
-    gram += jnp.eye(len(gram)) * (ridge + 1e-5 * gram + (ridge + gram == 0))
-    factors, _, _ = jax.lax.linalg.lu(jnp.column_stack([gram, moments]))
-    found = jax.lax.linalg.triangular_solve(factors[:, : len(gram)], factors[:, len(gram) :], left_side=True)
-    return found.reshape(moments.shape)
+    size, diagonal = len(system), jnp.eye(*system.shape, dtype=bool)
+    factors, _, _ = jax.lax.linalg.lu(system + jnp.where(diagonal, ridge + 1e-5 * system + (ridge + system == 0), 0))
+    return jax.lax.linalg.triangular_solve(factors[:, :size], factors[:, size:], left_side=True)
 
 
-def plus(parameters: Any, step: Array) -> Any:
+def regress(rows: Array, targets: Array, ridge: Array) -> tuple[Array, Array]:
+    """The x of least |rows x − targets|² + ridge |x|², and |rows x|². One product reads the rows for both."""
+    system = _gram(jnp.column_stack([rows, targets]))[:-1]
+    found = _solved(system, ridge)[:, 0]
+    return found, dot(found, dot(system[:, :-1], found))
+
+
+def plus(parameters: PyTree, step: Array) -> PyTree:
     flat, unflatten = ravel_pytree(parameters)
     return unflatten(flat + step.ravel())
 
@@ -71,29 +82,32 @@ class Newton(Update):
     Under a `SumOfSquares` of residuals, such as a closed loop gives, the step is Levenberg and Marquardt's: it tries
     several dampings, and takes the one that lowers the objective most.
 
+    >>> import rl, systems
+    >>> cautious = rl.policy_search(systems.make("hutchinson")).swap(update=Newton(trust=0.5))
+
     Args:
         ridge: it shortens the step, and so does not bias where the steps lead.
         trust: the furthest that a step may move the predictions, in root mean square. A network needs one.
         patience: the number of batches after which the steps have halved.
     """
 
-    ridge: Any = eqx.field(default=0.0, converter=non_negative("ridge"))
-    trust: Any = eqx.field(default=None, converter=optional(positive("trust")))
-    patience: Any = eqx.field(default=None, converter=optional(positive("patience")))
-    accepts_back: ClassVar[tuple[Any, ...]] = (Objective,)
+    ridge: Number = eqx.field(default=0.0, converter=non_negative("ridge"))
+    trust: Number | None = eqx.field(default=None, converter=optional(positive("trust")))
+    patience: Number | None = eqx.field(default=None, converter=optional(positive("patience")))
+    accepts_back: ClassVar[tuple[type, ...]] = (Objective,)
     relaxation = 1.0
 
-    def initial(self, key: Array, parameters: Callable[[Array], Any]) -> Fitted:
+    def initial(self, key: Array, parameters: Callable[[Array], PyTree]) -> Fitted:
         return Fitted(differentiable(parameters(key)), jnp.zeros(()), Blank())
 
-    def parameters(self, memory: Fitted) -> Any:
+    def parameters(self, memory: Fitted) -> PyTree:
         return memory.parameters
 
     def length(self, squares: Array, share: Array, batches: Array) -> Array:
         """How much to take of a step that moves the predictions by this weighted sum of squares."""
-        distance = jnp.sqrt(squares / (share.sum() + 1e-30))
-        length = jnp.ones(()) if self.trust is None else jnp.minimum(1, self.trust / (distance + 1e-30))
-        return length if self.patience is None else length / (1 + (batches / self.patience) ** 2)
+        distance = jnp.sqrt(jnp.abs(squares) / (share.sum() + 1e-30))
+        length = jnp.ones(()) if self.trust is None else jnp.minimum(1, jnp.asarray(self.trust) / (distance + 1e-30))
+        return length if self.patience is None else length / (1 + (batches / jnp.asarray(self.patience)) ** 2)
 
     def backward(self, memory: Fitted, objective: Objective) -> tuple[Fitted, None]:
         if isinstance(objective.loss, SumOfSquares):
@@ -104,7 +118,7 @@ class Newton(Update):
             )
         if objective.examples.observation is EVERY:
             return Fitted(moved(objective.parameters, *objective.correction()), memory.batches + 1), None
-        examples = objective.examples.stacked()
+        examples, ridge = objective.examples.stacked(), jnp.asarray(self.ridge)
         share, rows, errors, groups = examples.weight / len(examples.weight), *self._problem(objective, examples)
         width = jnp.size(objective.parameters) // len(objective.parameters) if groups is not None else 1
         groups = groups if groups is not None and width > 1 else jnp.zeros(len(share), jnp.int32)
@@ -112,9 +126,9 @@ class Newton(Update):
             rows, groups, share, (ravel_pytree(memory.parameters)[0].size // width, width)
         )
         if "dataset" not in examples.axes or not hasattr(objective.head, "regressors") or is_blank(memory.inverse):
-            inverse = problem.inverse(self.ridge)
+            inverse = problem.inverse(ridge)
         else:
-            inverse = jax.lax.cond(memory.batches > 0, lambda: memory.inverse, lambda: problem.inverse(self.ridge))
+            inverse = jax.lax.cond(memory.batches > 0, lambda: memory.inverse, lambda: problem.inverse(ridge))
         step = problem.step(inverse, errors)
         step *= self.length(dot(share, problem.shifts(step) ** 2), share, memory.batches)
         kept = inverse if "dataset" in examples.axes else None
@@ -123,7 +137,7 @@ class Newton(Update):
     def _damped(self, memory: Fitted, objective: Objective, loss: SumOfSquares) -> Fitted:
         if is_blank(memory.inverse):
             return memory._replace(inverse=jnp.zeros(()))
-        step, damping, squares = damped_step(objective, loss, FIRST * jnp.exp(memory.inverse), self.ridge)
+        step, damping, squares = damped_step(objective, loss, FIRST * jnp.exp(memory.inverse), jnp.asarray(self.ridge))
         step *= self.length(squares, jnp.ones(()), memory.batches)
         return Fitted(plus(objective.parameters, step), memory.batches + 1, jnp.log(damping / FIRST))
 
@@ -154,11 +168,11 @@ class _Cells(NamedTuple):
     share: Array
     shape: tuple[int, int]
 
-    def _sums(self, terms: Any) -> Array:
+    def _sums(self, terms: ArrayLike) -> Array:
         cells = jnp.zeros(self.shape[0] * self.shape[1])
         return cells.at[self.rows * self.shape[1] + self.groups].add(self.share * terms, mode="promise_in_bounds")
 
-    def inverse(self, ridge: Any) -> Array:
+    def inverse(self, ridge: Array) -> Array:
         return jnp.where((weights := self._sums(1.0)) > 0, 1 / (weights + ridge), 0)
 
     def step(self, inverse: Array, errors: Array) -> Array:
@@ -175,22 +189,21 @@ class _Blocks(_Cells):
     otherwise tell a feature that is far from zero from that constant.
     """
 
-    def inverse(self, ridge: Any) -> Any:
+    def inverse(self, ridge: Array) -> PyTree:
         rows, first = self.rows, self.rows[0]
         constant = (rows == first).all(0)
         intercept = jax.nn.one_hot((constant & (first != 0)).argmax(), len(first)) * constant * (first != 0)
-        origin = (
-            (first + dot(self.share, rows - first) / (self.share.sum() + 1e-30)) * intercept.any() * (1 - intercept)
-        )
+        mean = first + dot(self.share, rows - first) / (self.share.sum() + 1e-30)
+        origin = mean * intercept.any() * (1 - intercept)
         back = jnp.eye(len(first)) - jnp.outer(intercept / jnp.where(intercept > 0, first, 1), origin)
 
         def block(group: Array) -> Array:
             weighted = (rows - origin) * jnp.sqrt(self.share * (self.groups == group))[:, None]
-            return regress(weighted, jnp.eye(len(first)), ridge)
+            return _solved(jnp.hstack([_gram(weighted), jnp.eye(len(first))]), ridge)
 
         return origin, back, jax.lax.map(block, jnp.arange(self.shape[1]))
 
-    def step(self, inverse: Any, errors: Array) -> Array:
+    def step(self, inverse: PyTree, errors: Array) -> Array:
         (origin, back, blocks), own = inverse, self.groups == jnp.arange(self.shape[1])[:, None]
         moments = dot(jnp.where(own, self.share * errors, 0), self.rows - origin)
         return dot(back, jnp.einsum("aij,aj->ia", blocks, moments, precision="highest"))

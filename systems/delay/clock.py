@@ -62,9 +62,8 @@ class Clock(eqx.Module):
 
             def at(times: np.ndarray, part: int) -> np.ndarray:
                 batches = np.resize(times, (-(-len(times) // BATCH), BATCH))
-                return np.concatenate([compiled.call(_watch, x, samples, controls)[part] for x in batches])[
-                    : len(times)
-                ]
+                found = [compiled.call(_watch, x, samples, controls)[part] for x in batches]
+                return np.concatenate(found)[: len(times)]
 
             for part in 0, 1:  # without the signs, if they change too often
                 if (changes := _changes(partial(at, part=part), dt, steps)) is not None:

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import jax
 import jax.numpy as jnp
@@ -12,7 +12,6 @@ import numpy as np
 from jax import Array
 from numpy.typing import ArrayLike
 from scipy.linalg import null_space
-from scipy.optimize import least_squares
 
 from optics.interpreter.program import Compiled
 from optics.wording import some
@@ -22,6 +21,9 @@ from systems.delay.plant import Sensor
 
 if TYPE_CHECKING:
     from systems.delay.system import DelaySystem
+
+
+Uncertainty = float | Mapping[str, float] | None
 
 
 @dataclass(frozen=True)
@@ -54,7 +56,13 @@ class Duty:
     control_size: np.ndarray
 
     @staticmethod
-    def of(plant: DelaySystem, outputs: ArrayLike | None, target: ArrayLike | None, load: Any, doubt: Any) -> Duty:
+    def of(
+        plant: DelaySystem,
+        outputs: ArrayLike | None,
+        target: ArrayLike | None,
+        load: ArrayLike | None,
+        uncertainty: Uncertainty,
+    ) -> Duty:
         """With no `target`, the outputs are held where the plant's `set_point` puts them."""
         n, m, size = plant.states, plant.controls, plant.sensor.size
         held = np.arange(size) if outputs is None else np.atleast_1d(outputs)
@@ -65,17 +73,10 @@ class Duty:
         wanted = (
             plant.sensor.exact(plant.set_point)[held] if target is None else vector(target, "the set point", len(held))
         )
-        shares = _shares(doubt, plant.parameters)
-
-        def balance(point: np.ndarray, off: str = "") -> tuple[np.ndarray, np.ndarray]:
-            factors = {name: np.array(1 + shares[name] * (name == off)) for name in plant.parameters}
-            with jax.enable_x64():
-                compiled = Compiled((plant.field.scaled(factors), plant.sensor))
-                return jax.device_get(compiled.call(_balance, point, states=n, delays=len(plant.delays)))
-
+        shares = _shares(uncertainty, plant.parameters)
         point = np.append(plant.set_point if plant.set_point.any() or target is None else plant.start, plant.rest)
-        point = _at_rest(plant, balance, point, np.append(np.arange(n), n + held), wanted)
-        slopes = balance(point)[1]
+        point = _at_rest(plant, point, np.append(np.arange(n), n + held), wanted)
+        slopes = balance(plant, point)[1]
         sensing, rate = slopes[n:, :n], (1 + 10j) / plant.horizon
         by_velocity = sensing @ np.linalg.inv(rate * np.eye(n) - slopes[:n, :n])
         transfer = by_velocity @ slopes[:n, n:]
@@ -83,7 +84,8 @@ class Duty:
         if not response[held].any(0).all():
             raise ValueError(f"control {response[held].any(0).argmin()} moves no output; leave it out")
         load = vector(0.0 if load is None else load, "load", m)
-        strain = sum((np.abs(by_velocity @ balance(point, name)[0][:n]) for name in plant.parameters), np.zeros(size))
+        drifts = (balance(plant, point, {name: shares[name]})[0][:n] for name in plant.parameters)
+        strain = sum((np.abs(by_velocity @ drift) for drift in drifts), np.zeros(size))
         sizes = response @ np.abs(load) + strain
         sizes[held] = np.maximum(sizes[held], np.abs(wanted - plant.sensor.exact(plant.start)[held]))
         with np.errstate(divide="ignore", invalid="ignore"):
@@ -109,9 +111,18 @@ class Duty:
         return self.resting @ np.linalg.lstsq(reach / sizes[:, None], change / sizes, rcond=1e-9)[0]
 
 
-def _balance(parts: tuple[Field, Sensor], point: Array, states: int, delays: int) -> tuple[Array, Array]:
-    """The velocity and the measurements at a constant state and control, and their slopes by both."""
+def balance(plant: DelaySystem, point: np.ndarray, off: Mapping[str, float] | None = None) -> list[np.ndarray]:
+    """The velocity and the measurements at a constant state and control, and their slopes by both.
 
+    Some parameters may be `off` by a share.
+    """
+    field = plant.field.scaled({name: np.array(1.0 + (off or {}).get(name, 0)) for name in plant.parameters})
+    with jax.enable_x64():
+        found = Compiled((field, plant.sensor)).call(_balance, point, states=plant.states, delays=len(plant.delays))
+    return list(map(np.asarray, found))
+
+
+def _balance(parts: tuple[Field, Sensor], point: Array, states: int, delays: int) -> tuple[Array, Array]:
     def both(point: Array) -> Array:
         x = point[:states]
         return jnp.append(parts[0](0.0, x, jnp.tile(x, (delays, 1)), point[states:]), parts[1](x))
@@ -119,23 +130,19 @@ def _balance(parts: tuple[Field, Sensor], point: Array, states: int, delays: int
     return both(point), jnp.nan_to_num(jax.jacfwd(both)(point), posinf=0, neginf=0)
 
 
-def _at_rest(
-    plant: DelaySystem,
-    balance: Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]],
-    point: np.ndarray,
-    rows: np.ndarray,
-    wanted: np.ndarray,
-) -> np.ndarray:
+def _at_rest(plant: DelaySystem, point: np.ndarray, rows: np.ndarray, wanted: np.ndarray) -> np.ndarray:
     """The state and the control near `point` that hold the outputs as `wanted`, within the bounds."""
-    n, (values, slopes) = plant.states, balance(point)
+    from scipy.optimize import least_squares  # It is slow to import, and most plants never need it.
+
+    n, (values, slopes) = plant.states, balance(plant, point)
     aim, free = np.append(np.zeros(n), wanted), np.outer([-np.inf, np.inf], np.ones(len(point)))
     units = np.linalg.norm(slopes[rows], axis=1) + np.abs(values[rows] - aim) * ~slopes[rows].any(1) + 1e-300
 
     def gaps(point: np.ndarray) -> np.ndarray:
-        return (balance(point)[0][rows] - aim) / units
+        return (balance(plant, point)[0][rows] - aim) / units
 
     def slope(point: np.ndarray) -> np.ndarray:
-        return balance(point)[1][rows] / units[:, None]
+        return balance(plant, point)[1][rows] / units[:, None]
 
     def solved(point: np.ndarray, bounds: np.ndarray) -> np.ndarray | None:
         tolerance = 1e-7 * np.abs(gaps(point)).max() + 1e-11 * np.abs(point).max()
@@ -153,7 +160,7 @@ def _at_rest(
     return found
 
 
-def _shares(given: float | Mapping[str, float] | None, parameters: Mapping[str, np.ndarray]) -> dict[str, float]:
+def _shares(given: Uncertainty, parameters: Mapping[str, np.ndarray]) -> dict[str, float]:
     named = given if isinstance(given, Mapping) else dict.fromkeys(["gain", "dead_time"], given or 0.0)
     shares = dict.fromkeys(["gain", "dead_time", *parameters], 0.0)
     for name, share in named.items():

@@ -3,20 +3,26 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple
+from collections.abc import Callable, Mapping, Sequence
+from typing import NamedTuple
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.typing import ArrayLike
 
 from optics.interpreter.fingerprint import Traced
 from optics.interpreter.program import Compiled
 from optics.interpreter.settings import standard_promotion
 from optics.xla.indexing import total
 from systems.arguments import keywords, reals
+
+Numbers = ArrayLike | Sequence["Numbers"]
+
+Function = Callable[..., Numbers]
+"""One that a user writes with `jax.numpy`."""
 
 
 class Linearisation(NamedTuple):
@@ -38,16 +44,16 @@ class Linearisation(NamedTuple):
 class Bound(eqx.Module):
     """A user's function with the named parameters that it takes."""
 
-    function: Callable[..., Any]
+    function: Function
     values: dict[str, np.ndarray | Array]
 
     @staticmethod
-    def of(function: Any, parameters: Mapping[str, np.ndarray]) -> Any:
-        taken = keywords(function) if parameters and callable(function) else []
+    def of(function: Function, parameters: Mapping[str, np.ndarray]) -> Function:
+        taken = keywords(function) if parameters else []
         values: dict[str, np.ndarray | Array] = {name: parameters[name] for name in taken if name in parameters}
         return Bound(function, values) if values else function
 
-    def __call__(self, *arguments: Any) -> Any:
+    def __call__(self, *arguments: ArrayLike) -> Numbers:
         return self.function(*arguments, **self.values)
 
 
@@ -58,33 +64,36 @@ class Field(eqx.Module):
     of its first row, and with each control in turn moved to the second.
     """
 
-    drift: Callable[..., Any] | None
-    input_gain: Any
+    drift: Function | None
+    input_gain: Function | np.ndarray | None
     controls: int = eqx.field(static=True)
     fingerprints: tuple[str, ...] = eqx.field(static=True)
-    dynamics: Callable[..., Any] | None = None
+    dynamics: Function | None = None
     chord: np.ndarray | None = None
 
     @staticmethod
-    def affine(drift: Any, input_gain: Any, states: int, delays: int) -> Field:
+    def affine(drift: Function, input_gain: Function | Numbers, states: int, delays: int) -> Field:
         """The field of a user's functions, with their shapes checked."""
         arguments = 0.0, np.zeros(states), np.zeros((delays, states))
         _check_velocity(drift, "drift", arguments)
-        if not callable(input_gain):
-            input_gain = reals(input_gain, "input_gain", f"shaped ({states}, controls)", 0, 1, 2)
-        found = _shape(input_gain, "input_gain", arguments) if callable(input_gain) else input_gain.shape
+        gain = (
+            input_gain
+            if callable(input_gain)
+            else reals(input_gain, "input_gain", f"shaped ({states}, controls)", 0, 1, 2)
+        )
+        found = gain.shape if isinstance(gain, np.ndarray) else _shape(gain, "input_gain", arguments)
         if len(found) > 2 or (found or (1,))[0] != states or 0 in found:
             raise ValueError(f"input_gain must be shaped ({states}, controls), found {found}")
-        fingerprints = traced(drift, *arguments), traced(input_gain, *arguments)
-        return Field(drift, input_gain, found[1] if len(found) == 2 else 1, fingerprints)
+        fingerprints = traced(drift, *arguments), traced(gain, *arguments)
+        return Field(drift, gain, found[1] if len(found) == 2 else 1, fingerprints)
 
     @staticmethod
-    def general(dynamics: Any, chord: np.ndarray, states: int, delays: int) -> Field:
+    def general(dynamics: Function, chord: np.ndarray, states: int, delays: int) -> Field:
         arguments = 0.0, np.zeros(states), np.zeros((delays, states)), chord[0]
         _check_velocity(dynamics, "dynamics", arguments)
         return Field(None, None, chord.shape[1], (traced(dynamics, *arguments),), dynamics, chord)
 
-    def gain(self, time: Any, x: Array, past: Array) -> Array:
+    def gain(self, time: ArrayLike, x: Array, past: Array) -> Array:
         if self.chord is not None:
             rest, span = jnp.asarray(self.chord[0]), self.chord[1] - self.chord[0]
             moved = jax.vmap(lambda move: self(time, x, past, rest + move))(jnp.diag(span))
@@ -92,22 +101,22 @@ class Field(eqx.Module):
         gain = self.input_gain(time, x, past) if callable(self.input_gain) else self.input_gain
         return jnp.asarray(gain, x.dtype).reshape(len(x), self.controls)
 
-    def free(self, time: Any, x: Array, past: Array) -> Array:
+    def free(self, time: ArrayLike, x: Array, past: Array) -> Array:
         """The drift, as a vector."""
         if self.drift is not None:
-            return jnp.asarray(self.drift(time, x, past), x.dtype).reshape(x.shape)
+            return _velocity(self.drift(time, x, past)).astype(x.dtype).reshape(x.shape)
         rest = jnp.asarray(self.chord)[0]
         return self(time, x, past, rest) - total(self.gain(time, x, past) * rest)
 
-    def __call__(self, time: Any, x: Array, past: Array, control: Array) -> Array:
+    def __call__(self, time: ArrayLike, x: Array, past: Array, control: Array) -> Array:
         if self.dynamics is not None:
-            return jnp.asarray(self.dynamics(time, x, past, control), x.dtype).reshape(x.shape)
+            return _velocity(self.dynamics(time, x, past, control)).astype(x.dtype).reshape(x.shape)
         return self.free(time, x, past) + total(self.gain(time, x, past) * control)
 
     def scaled(self, factors: Mapping[str, float | np.ndarray | Array]) -> Field:
         """With each named parameter multiplied by its factor."""
 
-        def scale(part: Any) -> Any:
+        def scale(part: object) -> object:
             if not isinstance(part, Bound):
                 return part
             return Bound(part.function, {name: value * factors[name] for name, value in part.values.items()})
@@ -136,7 +145,12 @@ class Field(eqx.Module):
         )
 
 
-def traced(function: Any, *arguments: Any) -> Traced:
+def _velocity(given: Numbers) -> Array:
+    """A list may mix numbers with arrays of one number, as `[x[1], u]` does."""
+    return jnp.asarray([jnp.squeeze(jnp.asarray(x)) for x in given] if isinstance(given, list | tuple) else given)
+
+
+def traced(function: object, *arguments: ArrayLike) -> Traced:
     """In double precision, in which a plant is also simulated."""
     with jax.enable_x64():
         return Traced.of(function, *arguments)
@@ -148,8 +162,8 @@ def _turns(series: np.ndarray) -> int | None:
     return max((int(np.count_nonzero(np.diff(signs))) for signs in directions), default=None)
 
 
-def _slopes(field: Field, points: Array, times: Array, delays: int) -> Any:
-    def at(time: Array, x: Array) -> Any:
+def _slopes(field: Field, points: Array, times: Array, delays: int) -> tuple[Array, ...]:
+    def at(time: Array, x: Array) -> tuple[Array, ...]:
         def drift(samples: Array) -> tuple[Array, Array]:
             return (field.free(time, samples[0], samples[1:]),) * 2
 
@@ -161,32 +175,30 @@ def _slopes(field: Field, points: Array, times: Array, delays: int) -> Any:
 
 
 @standard_promotion()
-def _shape(function: Any, argument: str, arguments: tuple[Any, ...]) -> tuple[int, ...]:
+def _shape(
+    function: Function, argument: str, arguments: tuple[ArrayLike, ...], read: Callable[[Numbers], Array] = jnp.asarray
+) -> tuple[int, ...]:
     """Of what a user's function returns."""
     takes = f"({', '.join(('t', 'x', 'past', 'u')[: len(arguments)])})"
     if not callable(function):
         raise TypeError(f"{argument} must be a function of {takes}, found {function!r}")
     try:
-        _check_indices(function, *arguments)
-        return jax.eval_shape(lambda *given: jnp.asarray(function(*given)), *arguments).shape
+        # JAX clamps `past[1]` of a single delay in silence, so call the function once on NumPy arrays.
+        with np.errstate(all="ignore"), contextlib.suppress(AttributeError, ArithmeticError, TypeError, ValueError):
+            jax.eval_shape(lambda: function(*arguments))
+        return jax.eval_shape(lambda *given: read(function(*given)), *arguments).shape
     except (jax.errors.ConcretizationTypeError, jax.errors.TracerArrayConversionError) as error:
         raise TypeError(
             f"{argument} must be written with jax.numpy: jnp.exp for math.exp or np.exp, "
             "jnp.array for np.array, and jnp.where for an `if` on t or x"
         ) from error
     except (TypeError, ValueError, IndexError) as error:
-        delays, states = arguments[2].shape
-        shapes = f"x of shape ({states},)" + "".join(f", u of shape {u.shape}" for u in arguments[3:])
+        delays, states = np.shape(arguments[2])
+        shapes = f"x of shape ({states},)" + "".join(f", u of shape {np.shape(u)}" for u in arguments[3:])
         raise ValueError(f"{argument}{takes} failed with {shapes} and {delays} delays: {error}") from error
 
 
-def _check_velocity(function: Any, argument: str, arguments: tuple[Any, ...]) -> None:
-    found, states = _shape(function, argument, arguments), len(arguments[1])
+def _check_velocity(function: Function, argument: str, arguments: tuple[ArrayLike, ...]) -> None:
+    found, states = _shape(function, argument, arguments, _velocity), np.size(arguments[1])
     if found not in ((states,), (states, 1)) and (states, found) != (1, ()):
         raise ValueError(f"{argument} must return {states} numbers, as history does, found the shape {found}")
-
-
-def _check_indices(function: Callable[..., Any], *arguments: Any) -> None:
-    """JAX clamps `past[1]` of a single delay in silence, so call the function once on NumPy arrays."""
-    with np.errstate(all="ignore"), contextlib.suppress(AttributeError, ArithmeticError, TypeError, ValueError):
-        jax.eval_shape(lambda: function(*arguments))

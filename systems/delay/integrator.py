@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-import dataclasses
 import math
 from collections.abc import Callable
 from functools import partial
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import equinox as eqx
 import jax
@@ -15,12 +14,24 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
+from optics.part import replace
 from optics.xla.indexing import read, total, write
 from optics.xla.kernel import settled
 from systems.delay.actuator import Actuator
 from systems.delay.clock import Clock
 from systems.delay.field import Field
-from systems.delay.segments import fitted, hermite, in_pieces, lagged, locate, resampled, rounded_off, snap, value
+from systems.delay.segments import (
+    Theta,
+    fitted,
+    hermite,
+    in_pieces,
+    lagged,
+    locate,
+    resampled,
+    rounded_off,
+    snap,
+    value,
+)
 
 if TYPE_CHECKING:
     from systems.delay.system import DelaySystem
@@ -93,24 +104,27 @@ class Integrator(eqx.Module):
     @staticmethod
     def of(plant: DelaySystem, substeps: int | None = None) -> Integrator:
         """By default, with the substeps that the delays and the rates near the start call for."""
-        actuator, wait = None, np.vectorize(snap)(plant.dead_time / plant.dt)
-        if wait.any() or np.isfinite(plant.rate_limits).any() or plant.move_cost.any() or plant.duty:
-            gain, move = np.ones(plant.controls), plant.rate_limits * plant.dt
-            actuator = Actuator(plant.rest, wait, gain, move, int(wait.max()))
-        costs = plant.state_cost, plant.control_cost, plant.control_bounds
-        start, constant = plant.start - plant.set_point, np.eye(4, 1)[None] * (plant.history(0.0) - plant.set_point)
-        lags, cubic = tuple((plant.delays / plant.dt).tolist()), plant.interpolation == "hermite"
-        whole = Integrator(
-            plant.field, plant.set_point, start, constant, *costs, plant.dt, lags, 1, cubic, actuator, (), plant.clock
-        )
-        whole = dataclasses.replace(whole, move_cost=plant.move_cost if plant.move_cost.any() else None)
-        integrator = whole.with_substeps(substeps or plant.substeps or _substeps(plant))
-        integrator = dataclasses.replace(integrator, compensated=plant.steps * integrator.substeps > SINGLE_SUBSTEPS)
+        actuator = _actuator(plant)
+        needed = actuator.wait.any() or np.isfinite(plant.rate_limits).any() or plant.move_cost.any() or plant.duty
+        integrator = Integrator(
+            plant.field,
+            plant.set_point,
+            plant.start - plant.set_point,
+            np.eye(4, 1)[None] * (plant.history(0.0) - plant.set_point),
+            *(plant.state_cost, plant.control_cost, plant.control_bounds, plant.dt),
+            lags=tuple((plant.delays / plant.dt).tolist()),
+            substeps=1,
+            hermite=plant.interpolation == "hermite",
+            actuator=actuator if needed else None,
+            clock=plant.clock,
+            move_cost=plant.move_cost if plant.move_cost.any() else None,
+        ).with_substeps(substeps or plant.substeps or _substeps(plant))
+        integrator = replace(integrator, compensated=plant.steps * integrator.substeps > SINGLE_SUBSTEPS)
         if plant.history.constant:
             return integrator
         h, longest = plant.dt / integrator.substeps, max(integrator.lags, default=0.0)
         history = fitted(lambda times: np.array([plant.history(t) for t in times * h]) - plant.set_point, longest)
-        return dataclasses.replace(integrator, history=history)
+        return replace(integrator, history=history)
 
     def with_substeps(self, substeps: int) -> Integrator:
         """The same plant, integrated in this many substeps."""
@@ -122,47 +136,34 @@ class Integrator(eqx.Module):
             history = resampled(history, substeps / self.substeps, longest)
         waits = [] if self.actuator is None else np.ravel(self.actuator.wait).tolist()
         inside = {round(wait % 1, 12): i for i, wait in enumerate(waits) if not snap(wait * substeps).is_integer()}
-        return dataclasses.replace(self, history=history, lags=lags, substeps=substeps, cutting=tuple(inside.values()))
-
-    def altered(self, gain: ArrayLike = 1.0, dead_time: ArrayLike | None = None, longest: float = 0.0) -> Integrator:
-        """The plant with its controls multiplied by `gain` as they arrive, and perhaps with another dead time.
-
-        Both may be traced, and each is a number or one for each control. `longest` is a plain number, at
-        which the dead time is capped. Motions must come from the altered integrator's own `at_rest`.
-        """
-        ones, cutting = np.ones(self.field.controls), self.cutting
-        actuator = self.actuator or Actuator(np.clip(0, *self.control_bounds), 0 * ones, ones, np.inf * ones, 0)
-        actuator = dataclasses.replace(actuator, gain=jnp.asarray(gain) * actuator.gain)
-        if dead_time is not None:
-            if not longest > 0:
-                raise ValueError(f"another dead_time needs longest, a positive bound on it; found {longest}")
-            wait, room = jnp.asarray(dead_time) / self.dt * np.ones(actuator.wait.shape), longest / self.dt
-            actuator = dataclasses.replace(actuator, wait=jnp.where(wait > room, room, wait), longest=math.ceil(room))
-            cutting = tuple(range(np.size(dead_time)))
-        return dataclasses.replace(self, actuator=actuator, cutting=cutting)
+        return replace(self, history=history, lags=lags, substeps=substeps, cutting=tuple(inside.values()))
 
     @property
     def reach(self) -> list[int]:
         """How many substeps back lie the segments that one substep reads, in order."""
         return sorted({locate(lag, stage)[0] for lag in self.lags if lag for stage in (0.0, 1.0)})
 
+    @property
+    def ring_shape(self) -> tuple[int, int, int]:
+        return 1 << max(self.reach, default=0).bit_length(), 4, len(self.start)
+
     def at_rest(self) -> Motion:
-        ring = jnp.zeros((1 << max(self.reach, default=0).bit_length(), 4, len(self.start)))
+        ring = jnp.zeros(self.ring_shape)
         controls = self.actuator.blank() if self.actuator else None
         return Motion(jnp.asarray(self.start), jnp.int32(0), ring, jnp.zeros(len(self.start)), controls)
 
-    def restart(self, motion: Motion, shift: Array) -> Motion:
-        return motion._replace(position=self.start + shift, step=jnp.int32(0), shift=shift)
+    def restart(self, motion: Motion, shift: Array | np.ndarray) -> Motion:
+        return motion._replace(position=jnp.add(self.start, shift), step=jnp.int32(0), shift=jnp.asarray(shift))
 
     def carried(self, motion: Motion, finer: Integrator) -> Motion:
         """The same motion, for the same plant in a multiple of the substeps."""
-        ring, factor = np.zeros(jax.eval_shape(lambda: finer.at_rest()).segments.shape), finer.substeps // self.substeps
+        ring, factor = np.zeros(finer.ring_shape), finer.substeps // self.substeps
         end = int(motion.step) * self.substeps
         if kept := min(end, len(motion.segments)):
             cubics = np.asarray(motion.segments)[np.arange(end - kept, end) % len(motion.segments)]
             count = min(kept * factor, len(ring))
             ring[np.arange(end * factor - count, end * factor) % len(ring)] = resampled(cubics, factor, count)
-        return motion._replace(segments=jnp.asarray(ring))
+        return motion._replace(segments=jax.device_put(ring))
 
     def before_start(self, index: Array) -> Array:
         """The history's segment number `index`, which is negative."""
@@ -189,7 +190,7 @@ class Integrator(eqx.Module):
             controls = self.actuator.record(controls, motion.step, control)
             arriving = self.actuator.arriving(controls, motion.step)
 
-        def substep(number: Any, carry: tuple[Array, ...]) -> tuple[Array, ...]:
+        def substep(number: Array | int, carry: tuple[Array, ...]) -> tuple[Array, ...]:
             position, segments, spent, worst = carry
             # The first may wrap round, as the ring does. The second stops growing once the history is out of reach.
             index, early = (step * self.substeps + number for step in (motion.step, jnp.minimum(motion.step, beyond)))
@@ -223,10 +224,12 @@ class Integrator(eqx.Module):
         owed: Array | None = None,
     ) -> Substep:
         """`arriving` is the control, or the actuator's two rows, and `segment` gives a cubic by how far back it is."""
-        h, segments = self.dt / self.substeps, {back: segment(back) for back in self.reach}
+        # If the estimate read the ring itself, XLA would copy the ring in order to write it.
+        segments = {back: settled(segment(back)) if checked else segment(back) for back in self.reach}
+        h = self.dt / self.substeps
         switch = None if self.actuator is None else self.actuator.switch * self.substeps - number
 
-        def piece(begin: Any, end: Any, first: Array) -> tuple[Array, ...]:
+        def piece(begin: Theta, end: Theta, first: Array) -> tuple[Array, ...]:
             """From θ = begin to end: the change, the slopes at both ends times the length, the stages and the error."""
             middle, length, control = (begin + end) / 2, (end - begin) * h, arriving
             if self.actuator is not None and switch is not None:
@@ -236,7 +239,7 @@ class Integrator(eqx.Module):
                 control = self.actuator.gain * control
                 control = control if self.actuator.load is None else control + self.actuator.load
 
-            def delayed(lag: float, stage: Any, here: Array, slope: Array | None) -> Array:
+            def delayed(lag: float, stage: Theta, here: Array, slope: Array | None) -> Array:
                 if lag == 0:
                     return here
                 if lag < 1 and not isinstance(stage, float):  # a piece's slope may hold for much less than the lag
@@ -246,7 +249,7 @@ class Integrator(eqx.Module):
                     return here - lag * h * slope
                 return lagged(segments, lag, stage)
 
-            def velocity(stage: Any, here: Array, slope: Array | None) -> Array:
+            def velocity(stage: Theta, here: Array, slope: Array | None) -> Array:
                 past = jnp.array([delayed(lag, stage, here, slope) for lag in self.lags], here.dtype)
                 past = self.set_point + past.reshape(len(self.lags), len(here))
                 field = partial(self.field, x=self.set_point + here, past=past, control=control)
@@ -289,9 +292,24 @@ class Integrator(eqx.Module):
         return self.dt / self.substeps * (state_cost + quadratic(self.control_cost, control))
 
 
-def quadratic(matrix: Any, vector: Array) -> Array:
+def quadratic(matrix: ArrayLike, vector: Array) -> Array:
     """vᵀ M v, along the last axis."""
-    return total(vector * total(matrix * vector[..., None, :]))
+    return total(vector * total(vector[..., None, :] * matrix))
+
+
+def _actuator(plant: DelaySystem) -> Actuator:
+    wait = np.vectorize(snap)(plant.dead_time / plant.dt)
+    return Actuator(plant.rest, wait, np.ones(plant.controls), plant.rate_limits * plant.dt, int(wait.max()))
+
+
+def alterable(plant: DelaySystem, longest: float) -> Integrator:
+    """With an actuator whose gains and waits may be replaced by traced ones, for dead times up to `longest`.
+
+    Dead times that are equal must stay so.
+    """
+    actuator = replace(_actuator(plant), longest=math.ceil(longest / plant.dt))
+    distinct = np.unique(plant.dead_time, return_index=True)[1]
+    return replace(plant.integrator, actuator=actuator, cutting=tuple(distinct.tolist()))
 
 
 def _substeps(plant: DelaySystem) -> int:

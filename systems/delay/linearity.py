@@ -3,16 +3,29 @@
 import jax
 import numpy as np
 
+from optics.interpreter.program import Compiled
+from systems.delay.field import Field
 from systems.delay.scales import scales
 from systems.delay.system import DelaySystem
+
+
+def _each(field: Field, *rows: jax.Array) -> jax.Array:
+    return jax.vmap(lambda *given: field(*given))(*rows)
 
 
 def _velocities(plant: DelaySystem, times: np.ndarray, samples: np.ndarray, controls: np.ndarray) -> np.ndarray:
     """In natural units, for rows of the present and the delayed states, measured from the set point."""
     x, natural = plant.set_point + samples, scales(plant)
     with jax.enable_x64():
-        found = jax.jit(jax.vmap(lambda *given: plant.field(*given)))(times, x[:, 0], x[:, 1:], controls)
+        found = Compiled(plant.field).call(_each, times, x[:, 0], x[:, 1:], controls)
     return np.asarray(found) * natural.time / natural.state
+
+
+def at_equilibrium(plant: DelaySystem) -> bool:
+    """Whether the plant stays at its set point without any control."""
+    natural, linear = scales(plant), plant.linearisation
+    drift = np.abs(linear.offset * natural.time / natural.state).max()
+    return bool(linear.turns is None and drift < 1e-3 and not plant.rest.any())
 
 
 def is_linear(plant: DelaySystem) -> bool:

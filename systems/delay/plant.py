@@ -2,18 +2,21 @@
 
 from __future__ import annotations
 
-import dataclasses
 import math
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.typing import ArrayLike
 
 from optics import Normal
+from optics.part import replace
+from optics.wires import PyTree
 from optics.xla.indexing import total
+from systems.delay.field import Function
 from systems.delay.integrator import Integrator, Motion, quadratic
 from systems.environment import Simulator
 from systems.spaces import Continuous, Spaces
@@ -22,7 +25,7 @@ from systems.spaces import Continuous, Spaces
 class Sensor(eqx.Module):
     """What a controller is told of the state: all of it, a matrix times it, or a function of it."""
 
-    observe: Any
+    observe: Function | np.ndarray | None
     deviation: np.ndarray | None
     size: int = eqx.field(static=True)
     fingerprint: str = eqx.field(static=True)
@@ -31,10 +34,12 @@ class Sensor(eqx.Module):
     def perfect(self) -> bool:
         return self.observe is None and self.deviation is None
 
-    def __call__(self, x: Any) -> Array:
+    def __call__(self, x: ArrayLike) -> Array:
         if self.observe is None:
-            return x
-        return jnp.ravel(jnp.asarray(self.observe(x))) if callable(self.observe) else total(self.observe * x)
+            return jnp.asarray(x)
+        return (
+            jnp.ravel(jnp.asarray(self.observe(x))) if callable(self.observe) else total(self.observe * jnp.asarray(x))
+        )
 
     def exact(self, x: np.ndarray) -> np.ndarray:
         """The reading without noise, in NumPy and double precision."""
@@ -60,6 +65,11 @@ class PlantState(NamedTuple):
 class Aids(eqx.Module):
     """What a simulation can offer a learner, and the real plant cannot. Evaluation has none of it.
 
+    >>> import systems
+    >>> world = systems.make("hutchinson").environment(Aids(spread=0.1, fence=5.0))
+    >>> world.simulator.aids.spread, world.simulator.nominal().aids.spread
+    (0.1, 0.0)
+
     Attributes:
         spread: the standard deviation, by state, of a shift to each episode's whole history.
         fence: the distance from the set point, by state, beyond which an episode is lost.
@@ -67,8 +77,8 @@ class Aids(eqx.Module):
         unbounded: whether the control's bounds and rate limits are lifted.
     """
 
-    spread: Any = 0.0
-    fence: Any = math.inf
+    spread: ArrayLike = 0.0
+    fence: ArrayLike = math.inf
     reveal: bool = eqx.field(static=True, default=False)
     unbounded: bool = eqx.field(static=True, default=False)
 
@@ -97,22 +107,22 @@ class Plant(Simulator):
         return Spaces(Continuous(self.sensor.size), Continuous(self.integrator.field.controls))
 
     @property
-    def noises(self) -> tuple[Any, Any]:
+    def noises(self) -> tuple[PyTree, Normal | None]:
         measurement = None if self.sensor.deviation is None else Normal((self.sensor.size,))
         return (Normal(self.integrator.start.shape), measurement), measurement
 
-    def _error(self, noise: Any) -> Array:
-        return jnp.zeros(self.sensor.size) if noise is None else self.sensor.deviation * noise
+    def _error(self, noise: Array | None) -> Array:
+        return jnp.zeros(self.sensor.size) if noise is None else noise * jnp.asarray(self.sensor.deviation)
 
     def blank(self) -> PlantState:
         return PlantState(self.integrator.at_rest(), self._error(None), jnp.bool(False))
 
-    def reset(self, state: PlantState, noise: Any) -> PlantState:
+    def reset(self, state: PlantState, noise: PyTree) -> PlantState:
         shift, measurement = noise
         motion = self.integrator.restart(state.motion, self.aids.spread * shift)
         return PlantState(motion, self._error(measurement), jnp.bool(False))
 
-    def step(self, state: PlantState, action: Array, noise: Any) -> tuple[PlantState, Array, Array]:
+    def step(self, state: PlantState, action: Array, noise: Array | None) -> tuple[PlantState, Array, Array]:
         action = action if self.aids.unbounded else self.integrator.limited(state.motion, action)
         motion, cost = self.integrator.step(state.motion, action)
         cost = jnp.where(jnp.isfinite(motion.position).all(), cost, jnp.nan)
@@ -133,4 +143,4 @@ class Plant(Simulator):
         return ~state.lost
 
     def nominal(self) -> Plant:
-        return dataclasses.replace(self, aids=Aids())
+        return replace(self, aids=Aids())

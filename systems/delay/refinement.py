@@ -17,7 +17,7 @@ from jax import Array
 
 from optics.interpreter.program import Compiled
 from optics.xla.indexing import read, write
-from optics.xla.kernel import one_kernel
+from optics.xla.kernel import one_kernel, settled
 from systems.delay.integrator import MOST_SEGMENTS, Integrator, Motion
 
 if TYPE_CHECKING:
@@ -74,7 +74,8 @@ class Follower:
         room = MOST_SEGMENTS / max(1.0, plant.delays.max(initial=0) / plant.dt * max(1, plant.states / 4))
         self._most = int(min(MOST_SUBSTEPS, room, max(16 * integrator.substeps, MOST_WORK / plant.steps)))
         with jax.enable_x64():
-            self._compiled, self._motion = Compiled(integrator), jax.tree.map(np.asarray, integrator.at_rest())
+            self._compiled, types = Compiled(integrator), jax.eval_shape(lambda: integrator.at_rest())
+        self._motion = jax.tree.map(lambda x: np.zeros(x.shape, x.dtype), types)._replace(position=integrator.start)
 
     def follow(self, controls: np.ndarray, count: int) -> Stretch:
         """Go on under the first `count` of these controls."""
@@ -178,9 +179,8 @@ def resolved(plant: DelaySystem) -> Integrator:
                     raise
                 finite = count - 1
             if finite == count:
-                integrator = (
-                    integrator if follower.enough == integrator.substeps else Integrator.of(plant, follower.enough)
-                )
+                if follower.enough != integrator.substeps:
+                    integrator = Integrator.of(plant, follower.enough)
                 break
             count = (finite + 1) // 2 if finite > 1 else finite
     return integrator
@@ -195,14 +195,15 @@ def _follow(
         done, _, motion, positions, actions, costs, tally = carry
         control = integrator.limited(motion, read(controls, done))
         motion, cost, error = integrator.advance(motion, control, checked=True)
-        (low, high, total, worst), x = tally, motion.position
-        finite, error = jnp.isfinite(cost + x.sum()), jnp.where(jnp.isnan(error), jnp.inf, error)
-        added = jnp.stack([jnp.minimum(low, x), jnp.maximum(high, x), total + error, jnp.maximum(worst, error)])
+        (low, high, total, worst), x, cost = tally, motion.position, settled(cost)
+        finite, error = jnp.isfinite(cost + x.sum()), settled(jnp.where(jnp.isnan(error), jnp.inf, error))
+        extremes = jnp.where(x < low, x, low), jnp.where(x > high, x, high)
+        added = jnp.stack([*extremes, total + error, jnp.where(error > worst, error, worst)])
         rows = write(positions, done, x), write(actions, done, control), write(costs, done, cost)
-        return done + finite, finite, motion, *rows, jnp.where(finite, added, tally)
+        return done + 1, finite, motion, *rows, jnp.where(finite, added, tally)
 
     positions, costs = jnp.full((len(controls), len(motion.position)), jnp.nan), jnp.full(len(controls), jnp.nan)
     start = jnp.int32(0), jnp.bool(True), motion, positions, controls * jnp.nan, costs, jnp.vstack([extent, 0 * extent])
     loop = partial(jax.lax.while_loop, lambda carry: carry[1] & (carry[0] < count))
-    done, _, motion, *rows = step(start) if len(controls) == 1 else one_kernel(loop, step, start)
-    return motion, (*rows, done)
+    done, finite, motion, *rows = step(start) if len(controls) == 1 else one_kernel(loop, step, start)
+    return motion, (*rows, done - ~finite)

@@ -60,7 +60,12 @@ class Scales:
 
 @functools.lru_cache(maxsize=16)
 def scales(plant: DelaySystem) -> Scales:
-    """A plant's natural units, in which the defaults of its learners are given."""
+    """A plant's natural units, in which the defaults of its learners are given.
+
+    >>> import systems
+    >>> scales(systems.make("hutchinson")).state.round(2).tolist()
+    [0.5]
+    """
     if not plant.state_cost.any():
         raise ValueError("state_cost is zero, so the best control is none")
     n, steps = plant.states, min(plant.steps, SKETCH_STEPS)
@@ -96,23 +101,18 @@ def scales(plant: DelaySystem) -> Scales:
 
     centre = plant.sensor.exact(plant.set_point)
     moves = [plant.sensor.exact(plant.set_point + move) - centre for move in (*np.diag(state), *np.diag(-state))]
-    observation, curvature = _positive(np.abs(moves).max(0)), control_cost + bend * plant.dt / dt**2
-    control = np.abs(controls).max(0)
-    steadying = feedback[:, :n] * (np.atleast_2d(plant.dead_time).max(0) == 0)[:, None]
-    rate = float(rates.max())
-    unstable = bool(np.abs(np.linalg.eigvals(flow)).max() > 1 + 1e-6)
     return Scales(
-        state,
-        observation,
-        control,
-        noise,
-        float(persistence),
-        curvature,
-        rate,
-        float(time),
-        steadying,
-        window,
-        unstable,
+        state=state,
+        observation=_positive(np.abs(moves).max(0)),
+        control=np.abs(controls).max(0),
+        noise=noise,
+        persistence=float(persistence),
+        curvature=control_cost + bend * plant.dt / dt**2,
+        rate=float(rates.max()),
+        time=float(time),
+        steadying=feedback[:, :n] * (np.atleast_2d(plant.dead_time).max(0) == 0)[:, None],
+        window=window,
+        unstable=bool(np.abs(np.linalg.eigvals(flow)).max() > 1 + 1e-6),
     )
 
 

@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 import math
-from typing import Any
 
 import equinox as eqx
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from optics import Normal
 from optics.xla.indexing import total
+from systems.delay.linearity import at_equilibrium
 from systems.delay.plant import Aids, Plant, PlantState
 from systems.delay.scales import scales
 from systems.delay.system import DelaySystem
@@ -20,13 +21,6 @@ FENCE = 1e3
 
 LEAST_COST = 1e-5
 """In natural units, what training charges for every state, so that none is left to drift."""
-
-
-def at_equilibrium(plant: DelaySystem) -> bool:
-    """Whether the plant stays at its set point without any control."""
-    natural, linear = scales(plant), plant.linearisation
-    drift = np.abs(linear.offset * natural.time / natural.state).max()
-    return bool(linear.turns is None and drift < 1e-3 and not plant.rest.any())
 
 
 def push(plant: DelaySystem) -> np.ndarray:
@@ -46,12 +40,12 @@ class Scenario(Plant):
         loudness: a factor on the measurement noise.
     """
 
-    shift: Any = eqx.field(kw_only=True)
+    shift: np.ndarray = eqx.field(kw_only=True)
     unit: np.ndarray = eqx.field(kw_only=True)
     value: float = eqx.field(kw_only=True)
     roots: tuple[np.ndarray, np.ndarray] = eqx.field(kw_only=True)
     horizon: int = eqx.field(kw_only=True, static=True)
-    loudness: Any = eqx.field(kw_only=True, default=1.0)
+    loudness: float = eqx.field(kw_only=True, default=1.0)
 
     @staticmethod
     def of(plant: DelaySystem, steps: int | None) -> Scenario:
@@ -68,13 +62,13 @@ class Scenario(Plant):
         )
 
     @property
-    def noises(self) -> tuple[Any, Any]:
+    def noises(self) -> tuple[Normal | None, Normal | None]:
         return (super().noises[1],) * 2
 
-    def _error(self, noise: Any) -> Array:
+    def _error(self, noise: Array | None) -> Array:
         return self.loudness * super()._error(noise)
 
-    def reset(self, state: PlantState, noise: Any) -> PlantState:
+    def reset(self, state: PlantState, noise: Array | None) -> PlantState:
         return PlantState(self.integrator.restart(state.motion, self.shift), self._error(noise), jnp.bool(False))
 
     def residuals(self, before: PlantState, control: Array, after: PlantState, cost: Array) -> Array:

@@ -10,6 +10,9 @@ from jax import Array
 
 from optics.xla.indexing import largest
 
+Theta = float | Array
+"""A share of a substep. One that is known beforehand is a float."""
+
 NODES = (1 - np.cos(np.pi * (np.arange(4) + 0.5) / 4)) / 2
 """Chebyshev's, which lie inside a segment, so that a jump between two stays sharp."""
 
@@ -29,7 +32,7 @@ def locate(lag: float, stage: float) -> tuple[int, float]:
     return -index, time - index
 
 
-def lagged(segments: Mapping[int, Array], lag: float, stage: float | Array) -> Array:
+def lagged(segments: Mapping[int, Array], lag: float, stage: Theta) -> Array:
     """The position `lag` substeps before a stage, from the segments by how far back they lie."""
     if isinstance(stage, float):
         back, theta = locate(lag, stage)
@@ -39,7 +42,7 @@ def lagged(segments: Mapping[int, Array], lag: float, stage: float | Array) -> A
     return first if early == late else jnp.where(stage + (early - lag) < 1, first, second)
 
 
-def value(cubic: Array, theta: float | Array) -> Array:
+def value(cubic: Array, theta: Theta) -> Array:
     return sum(theta**k * cubic[k] for k in (1, 2, 3)) + cubic[0]
 
 

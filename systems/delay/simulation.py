@@ -2,12 +2,15 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from systems.delay.refinement import Follower
 from systems.delay.system import DelaySystem
+
+Plan = ArrayLike | Callable[[float], ArrayLike]
+Law = Callable[[np.ndarray], ArrayLike]
 
 
 @dataclass(frozen=True, repr=False)
@@ -15,6 +18,9 @@ class Trajectory:
     """`states` is shaped (steps + 1, n), `actions` (steps, m) and `costs` (steps,).
 
     The actions are the controls as they were given, within their bounds and rate limits, before any dead time.
+
+    >>> Trajectory(np.arange(3.0), np.array([[1.0], [0.5], [0.0]]), np.zeros((2, 1)), np.array([0.75, 0.25]))
+    Trajectory(2 steps, cost 1)
     """
 
     times: np.ndarray
@@ -38,9 +44,7 @@ class Trajectory:
         return f"Trajectory({len(self.costs):,} steps, {ending})"
 
 
-def simulate(
-    plant: DelaySystem, controls: Any = None, *, feedback: Callable[[np.ndarray], Any] | None = None
-) -> Trajectory:
+def simulate(plant: DelaySystem, controls: Plan | None = None, *, feedback: Law | None = None) -> Trajectory:
     """Run the plant over its horizon, in double precision, with as many substeps as its path needs.
 
     >>> plant = DelaySystem(drift=lambda t, x, past: -past[0], input_gain=[[1.0]], delays=[1.0],
@@ -65,17 +69,17 @@ def simulate(
     return Trajectory(times, np.vstack([plant.start, plant.set_point + positions]), actions, costs)
 
 
-def _open_loop(plant: DelaySystem, times: np.ndarray, controls: Any) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def _open_loop(plant: DelaySystem, times: np.ndarray, controls: Plan) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     shape = plant.steps, plant.controls
     given = np.array([controls(t) for t in times] if callable(controls) else controls, float)
     if given.shape == (plant.steps,) and plant.controls == 1:
         given = given[:, None]
     if given.shape not in ((), shape[1:], shape) or not np.isfinite(given).all():
         raise ValueError(f"controls must be finite, and shaped {shape} or {shape[1:]}, found the shape {given.shape}")
-    return Follower(plant, plant.first_integrator).follow(np.broadcast_to(given, shape), plant.steps)[:3]
+    return Follower(plant, plant.first_integrator).follow(np.full(shape, given), plant.steps)[:3]
 
 
-def _closed_loop(plant: DelaySystem, feedback: Any) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def _closed_loop(plant: DelaySystem, feedback: Law) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Once the plant has blown up, the rest is NaN."""
     if not callable(feedback):
         raise TypeError(f"feedback must be a function of the observation, found {feedback!r}")
@@ -89,7 +93,7 @@ def _closed_loop(plant: DelaySystem, feedback: Any) -> tuple[np.ndarray, np.ndar
             control = np.asarray(feedback(plant.sensor.exact(state)), float)
         if control.shape not in ((), (plant.controls,)):
             raise ValueError(f"feedback must give a control shaped ({plant.controls},), found {control.shape}")
-        stretch = follower.follow(np.broadcast_to(control, (1, plant.controls)), 1)
+        stretch = follower.follow(np.full((1, plant.controls), control), 1)
         (positions[step],), (actions[step],), (costs[step],) = stretch[:3]
         if not stretch.finite:
             break

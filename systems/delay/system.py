@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-import dataclasses
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -14,11 +13,12 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from optics.counts import whole
+from optics.part import replace
 from optics.wording import counted
 from systems.arguments import cost_matrix, duration, reals, vector
 from systems.delay.clock import Clock
-from systems.delay.duty import Duty
-from systems.delay.field import Bound, Field, Linearisation, traced
+from systems.delay.duty import Duty, Uncertainty
+from systems.delay.field import Bound, Field, Function, Linearisation, Numbers, traced
 from systems.delay.integrator import MOST_SEGMENTS, Integrator
 from systems.delay.plant import Aids, Plant, Sensor
 from systems.delay.refinement import resolved
@@ -26,6 +26,12 @@ from systems.environment import Environment
 
 MOST_STEPS = 10**8
 """The longest horizon, in steps of dt."""
+
+
+Earlier = ArrayLike | Callable[[float], ArrayLike]
+"""A constant, or a function of t ≤ 0."""
+
+Bounds = Sequence[ArrayLike | None]
 
 
 class DelaySystem:
@@ -58,7 +64,7 @@ class DelaySystem:
         parameters: numbers by name, each passed as a keyword to those of the plant's functions that take it.
         uncertainty: the share by which the controls' gains and dead times may be off; or a share for each of
             "gain", "dead_time" and the parameters, by name.
-        control_bounds: (low, high), each a number or m numbers. The plant clips to them.
+        control_bounds: (low, high), each a number, m numbers or None. The plant clips to them.
         rate_limits: the most |du/dt|, as a number or m numbers. The plant clips each change to that times dt.
         observe: what a controller sees: the indices of some states, a matrix, or a function of x.
         measurement_noise: the standard deviation of the noise on each observed channel.
@@ -69,23 +75,23 @@ class DelaySystem:
     def __init__(
         self,
         *,
-        drift: Callable[..., Any] | None = None,
-        input_gain: Any = None,
-        dynamics: Callable[..., Any] | None = None,
+        drift: Function | None = None,
+        input_gain: Function | Numbers | None = None,
+        dynamics: Function | None = None,
         controls: int | None = None,
-        delays: Any = (),
-        dead_time: Any = 0.0,
-        history: Any,
+        delays: ArrayLike = (),
+        dead_time: ArrayLike = 0.0,
+        history: Earlier,
         dt: float,
         horizon: float,
-        state_cost: Any = None,
-        control_cost: Any = None,
-        initial_state: Any = None,
-        set_point: Any = 0.0,
-        control_bounds: Any = (-math.inf, math.inf),
-        rate_limits: Any = math.inf,
-        observe: Any = None,
-        measurement_noise: Any = 0.0,
+        state_cost: ArrayLike | None = None,
+        control_cost: ArrayLike | None = None,
+        initial_state: ArrayLike | None = None,
+        set_point: ArrayLike = 0.0,
+        control_bounds: Bounds = (-math.inf, math.inf),
+        rate_limits: ArrayLike = math.inf,
+        observe: Function | ArrayLike | None = None,
+        measurement_noise: ArrayLike = 0.0,
         interpolation: str = "hermite",
         substeps: int | None = None,
         initial_control: ArrayLike | None = None,
@@ -95,7 +101,7 @@ class DelaySystem:
         move_cost: ArrayLike | None = None,
         load: ArrayLike | None = None,
         parameters: Mapping[str, ArrayLike] | None = None,
-        uncertainty: float | Mapping[str, float] | None = None,
+        uncertainty: Uncertainty = None,
     ) -> None:
         self._arguments = {name: value for name, value in locals().items() if name != "self"}
         self.made_by: tuple[Callable[..., DelaySystem], dict[str, Any]] = DelaySystem, self._arguments
@@ -105,9 +111,7 @@ class DelaySystem:
             raise ValueError(f"horizon must be a whole number of steps of dt = {dt}, found {horizon}")
         if self.steps > MOST_STEPS:
             raise ValueError(f"horizon / dt must be at most {MOST_STEPS:,} steps, found {self.steps:,}")
-        self.delays = vector(delays, "delays")
-        if (self.delays < 0).any():
-            raise ValueError(f"delays must not be negative, found {delays}")
+        self.delays = _sizes(delays, "delays")
         if interpolation not in ("hermite", "linear"):
             raise ValueError(f"interpolation must be 'hermite' or 'linear', found {interpolation!r}")
         self.interpolation, self.substeps = interpolation, None if substeps is None else whole(substeps, "substeps")
@@ -121,11 +125,13 @@ class DelaySystem:
         self.parameters = {
             name: reals(x, name, "a number or an array", 0, 1, 2) for name, x in (parameters or {}).items()
         }
-        drift, input_gain, dynamics = bound = [Bound.of(x, self.parameters) for x in (drift, input_gain, dynamics)]
-        if unused := set(self.parameters).difference(*(x.values for x in bound if isinstance(x, Bound))):
+        drift, dynamics = (Bound.of(x, self.parameters) if callable(x) else x for x in (drift, dynamics))
+        input_gain = Bound.of(input_gain, self.parameters) if callable(input_gain) else input_gain
+        taken = (x.values for x in (drift, input_gain, dynamics) if isinstance(x, Bound))
+        if unused := set(self.parameters).difference(*taken):
             raise ValueError(f"parameters has {unused.pop()!r}, which none of the plant's functions takes")
         self.controls = m = 1 if controls is None else whole(controls, "controls")
-        if dynamics is None:
+        if drift is not None and input_gain is not None:
             self.field = Field.affine(drift, input_gain, n, len(self.delays))
             self.controls = m = self.field.controls
             if controls not in (None, m):
@@ -133,7 +139,7 @@ class DelaySystem:
         on_outputs = outputs is not None or output_set_point is not None
         state_cost, control_cost = (float(not on_outputs) if x is None else x for x in (state_cost, control_cost))
         self.state_cost = cost_matrix(state_cost, "state_cost", n, definite=False)
-        self.move_cost = _costs(0.0 if move_cost is None else move_cost, "move_cost", m)
+        self.move_cost = _sizes(0.0 if move_cost is None else move_cost, "move_cost", m)
         self.control_cost = cost_matrix(control_cost, "control_cost", m, not (on_outputs or self.move_cost.all()))
         self.control_bounds = _bounds(control_bounds, m)
         self.rest = np.clip(
@@ -145,10 +151,10 @@ class DelaySystem:
         if self.dead_time.shape != (n, m) or dynamics is not None:
             self.dead_time = vector(dead_time, "dead_time", m)
         if not ((self.dead_time >= 0) & (self.dead_time <= MOST_SEGMENTS * self.dt)).all():
-            raise ValueError(f"dead_time must be from 0 to {MOST_SEGMENTS:,} steps of dt, found {dead_time}")
+            raise ValueError(f"dead_time must be from 0 to {MOST_SEGMENTS:,} steps of dt, found {dead_time!r}")
         self.rate_limits = vector(rate_limits, "rate_limits", m, inf=True)
         if (self.rate_limits <= 0).any():
-            raise ValueError(f"rate_limits must be positive, found {rate_limits}")
+            raise ValueError(f"rate_limits must be positive, found {rate_limits!r}")
         self.sensor = _sensor(observe, measurement_noise, n)
 
         self.duty, self.effort = None, self.control_cost
@@ -161,11 +167,11 @@ class DelaySystem:
         if dynamics is not None:
             low, high = self.strong_controls
             chord = np.stack([self.rest, np.where(high - self.rest >= self.rest - low, high, low)])
-            self.field = dataclasses.replace(self.field, chord=chord)
+            self.field = replace(self.field, chord=chord)
 
     def _hold(self, duty: Duty, output_cost: ArrayLike, free: bool) -> None:
         """Put the cost on the outputs, and on the moves too if the control is otherwise `free`."""
-        weights, held = _costs(output_cost, "output_cost", len(duty.outputs)), list(duty.outputs)
+        weights, held = _sizes(output_cost, "output_cost", len(duty.outputs)), list(duty.outputs)
         self.set_point, worth = duty.state, weights @ duty.response[held] ** 2
         self.state_cost = self.state_cost + duty.sensing[held].T * weights @ duty.sensing[held]
         self.effort = self.control_cost + np.diag(worth + 1e-9 * worth.max()) / 10
@@ -232,7 +238,7 @@ class DelaySystem:
 class Past:
     """A history, given as a constant or a function of t ≤ 0, as a checked function into NumPy."""
 
-    def __init__(self, given: Any, size: int | None = None) -> None:
+    def __init__(self, given: Earlier, size: int | None = None) -> None:
         self._given, self.constant, self._size = given, not callable(given), size
         self.size = self._size = len(self(0.0))
         if not self.size:
@@ -240,32 +246,32 @@ class Past:
 
     def __call__(self, time: float) -> np.ndarray:
         with jax.enable_x64():
-            value = self._given if self.constant else self._given(time)
+            value = self._given(time) if callable(self._given) else self._given
             return vector(value, "history" if self.constant else f"history({time:g})", self._size)
 
 
-def _costs(given: ArrayLike, argument: str, size: int) -> np.ndarray:
-    if ((costs := vector(given, argument, size)) < 0).any():
+def _sizes(given: ArrayLike, argument: str, size: int | None = None) -> np.ndarray:
+    if ((sizes := vector(given, argument, size)) < 0).any():
         raise ValueError(f"{argument} must not be negative, found {given!r}")
-    return costs
+    return sizes
 
 
-def _bounds(bounds: Any, size: int) -> np.ndarray:
+def _bounds(bounds: Bounds, size: int) -> np.ndarray:
     if not hasattr(bounds, "__len__") or len(bounds) != 2:
         raise ValueError(f"control_bounds must be the pair (low, high), found {bounds!r}")
-    low, high = (vector(side, "control_bounds", size, inf=True) for side in bounds)
+    sides = (limit if side is None else side for side, limit in zip(bounds, (-np.inf, np.inf), strict=True))
+    low, high = (vector(side, "control_bounds", size, inf=True) for side in sides)
     if (low >= high).any():
         raise ValueError(f"control_bounds must have low below high, found low {low} and high {high}")
     return np.stack([low, high])
 
 
-def _sensor(observe: Any, noise: Any, states: int) -> Sensor:
-    if observe is None:
-        size = states
-    elif callable(observe):
-        size = jax.eval_shape(lambda x: jnp.ravel(jnp.asarray(observe(x))), np.zeros(states)).size
+def _sensor(observe: Function | ArrayLike | None, noise: ArrayLike, states: int) -> Sensor:
+    sense: Function | np.ndarray | None
+    if callable(observe):
+        sense, size = observe, jax.eval_shape(lambda x: jnp.asarray(observe(x)), np.zeros(states)).size
     else:
-        given = np.atleast_1d(observe)
+        given = np.atleast_1d(range(states) if observe is None else observe)
         if given.ndim == 1 and given.dtype.kind in "iu" and ((given >= 0) & (given < states)).all():
             given = np.eye(states)[given]
         if given.ndim != 2 or given.shape[1] != states or not given.size:
@@ -273,8 +279,6 @@ def _sensor(observe: Any, noise: Any, states: int) -> Sensor:
                 f"observe must be indices from 0 to {states - 1}, a matrix with {states} columns "
                 f"or a function of x, found {observe!r}"
             )
-        observe, size = (None if np.array_equal(given, np.eye(states)) else given.astype(float)), len(given)
-    noise = vector(noise, "measurement_noise", size)
-    if (noise < 0).any():
-        raise ValueError(f"measurement_noise must not be negative, found {noise}")
-    return Sensor(observe, noise if noise.any() else None, size, traced(observe, np.zeros(states)))
+        sense, size = (None if np.array_equal(given, np.eye(states)) else given.astype(float)), len(given)
+    deviation = _sizes(noise, "measurement_noise", size)
+    return Sensor(sense, deviation if deviation.any() else None, size, traced(sense, np.zeros(states)))

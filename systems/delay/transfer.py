@@ -1,7 +1,6 @@
 """A plant from its transfer functions, with a dead time on each."""
 
 import math
-from collections.abc import Mapping, Sequence
 from typing import Any
 
 import equinox as eqx
@@ -12,7 +11,9 @@ from scipy.linalg import block_diag
 
 from optics.xla.indexing import total
 from systems.arguments import duration, reals, vector
-from systems.delay.system import DelaySystem
+from systems.delay.duty import Uncertainty
+from systems.delay.field import Numbers
+from systems.delay.system import Bounds, DelaySystem
 
 Ratio = tuple[np.ndarray, np.ndarray]
 
@@ -31,19 +32,19 @@ def from_transfer(
     *,
     gains: ArrayLike | None = None,
     lags: ArrayLike | None = None,
-    numerators: Sequence[Any] | None = None,
-    denominators: Sequence[Any] | None = None,
+    numerators: Numbers | None = None,
+    denominators: Numbers | None = None,
     dead_times: ArrayLike = 0.0,
     dt: float,
     horizon: float,
     set_point: ArrayLike | None = None,
     operating_point: tuple[ArrayLike, ArrayLike] = (0.0, 0.0),
-    control_bounds: tuple[ArrayLike, ArrayLike] = (-math.inf, math.inf),
+    control_bounds: Bounds = (-math.inf, math.inf),
     rate_limits: ArrayLike = math.inf,
     output_cost: ArrayLike = 1.0,
     move_cost: ArrayLike | None = None,
     load: ArrayLike | None = None,
-    uncertainty: float | Mapping[str, float] = 0.0,
+    uncertainty: Uncertainty = 0.0,
     measurement_noise: ArrayLike = 0.0,
 ) -> DelaySystem:
     """The plant y − y₀ = G(s) exp(−dead_times s) (u − u₀ + load), which starts at rest and shows only y.
@@ -124,9 +125,8 @@ def _ratios(system: Any, gains: Any, lags: Any, numerators: Any, denominators: A
             columns = [ss2tf(system.A, system.B, system.C, system.D, j) for j in range(system.B.shape[1])]
             numerators = np.stack([above for above, _ in columns], 1)
             # What rounding leaves of a coefficient that is zero would be a zero near infinity.
-            sizes = np.abs(numerators) / (np.abs(np.linalg.eigvals(system.A)).max() or 1) ** np.arange(
-                len(system.A) + 1
-            )
+            rate = np.abs(np.linalg.eigvals(system.A)).max() or 1
+            sizes = np.abs(numerators) / rate ** np.arange(len(system.A) + 1)
             numerators = numerators * (sizes > 1e-12 * sizes.max(2, keepdims=True))
             denominators = np.broadcast_to(columns[0][1], numerators.shape)
         elif hasattr(system, "den"):

@@ -14,7 +14,8 @@ from scipy.linalg import hadamard
 from optics.part import replace
 from optics.xla.indexing import total
 from systems.delay.actuator import Actuator
-from systems.delay.integrator import Integrator
+from systems.delay.duty import balance
+from systems.delay.integrator import Integrator, alterable
 from systems.delay.plant import Aids, Plant, PlantState
 from systems.delay.system import DelaySystem
 from systems.spaces import Continuous, Spaces
@@ -47,6 +48,10 @@ class Upset(NamedTuple):
     tail: float = 0.0
     later: float = 0.0
 
+    def as_arrays(self) -> Upset:
+        """With every number an array, so that all upsets share one compilation."""
+        return jax.tree.map(lambda x: np.array(x, float), self)
+
 
 class Upsets:
     """The circumstances that a process is trained and judged in."""
@@ -78,7 +83,7 @@ class Upsets:
         return found
 
     def set_points(self) -> list[Upset]:
-        """A step up and a step down in each output alone, as far as the bounds let it go."""
+        """A step up and a step down in each output alone, as far as the bounds and the dynamics let it go."""
         steps = np.diag(self.duty.measurement_size[list(self.duty.outputs)])
         return [self.nominal._replace(shift=self._allowed(step - self._step)) for step in (*1.3 * steps, *-steps / 2)]
 
@@ -86,7 +91,10 @@ class Upsets:
         shift, holding = self.duty.shift(change), self.duty.control
         move = shift[-len(holding) :]
         room = np.where(move > 0, *np.abs(self._plant.control_bounds[::-1] - holding))
-        return shift * min(1, np.min(0.9 * room / (np.abs(move) + 1e-12 * self.duty.control_size)))
+        shift *= min(1, np.min(0.9 * room / (np.abs(move) + 1e-12 * self.duty.control_size)))
+        # The dynamics may end, as a tank's do where it is empty, so there must be room to overshoot.
+        ends = (np.append(self.duty.state, holding) + 1.2 * shift / 2**k for k in range(8))
+        return shift / 2 ** next((k for k, x in enumerate(ends) if np.isfinite(balance(self._plant, x)[0]).all()), 8)
 
     def probe(self, gain: float | np.ndarray = 1.0, dead_time: float = 1.0) -> Upset:
         """A load that stirs the loop, and lets it rest well inside the bounds, where they cannot hide a fault."""
@@ -116,16 +124,14 @@ class Upsets:
 
     def service(self, upset: Upset, steps: int | None = None, value: float = 1.0) -> Service:
         """For training, in episodes of so many `steps`. Without them, it is exact, and has room for any margin."""
-        plant, integrator = self._plant, self._plant.integrator
-        longest = 2 * plant.dead_time.max() / plant.dt + (0 if steps else plant.steps)
-        distinct = tuple(np.unique(plant.dead_time, return_index=True)[1].tolist())
-        integrator = replace(integrator, actuator=replace(integrator.actuator, longest=int(longest)), cutting=distinct)
+        plant = self._plant
+        integrator = alterable(plant, 2 * plant.dead_time.max() + (0 if steps else plant.horizon))
         if steps:
             integrator = replace(integrator, control_cost=0 * plant.control_cost, blended=True)
         costs = plant.state_cost, plant.control_cost, np.diag(plant.move_cost) / plant.dt**2
         return Service(
             *(integrator, plant.sensor, Aids(), steps),
-            upset=jax.tree.map(lambda x: np.array(x, float), upset),
+            upset=upset.as_arrays(),
             set_point=self.duty.set_point,
             holding=self.duty.control,
             roots=tuple(_root(cost * plant.dt / value) for cost in costs),

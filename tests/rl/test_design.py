@@ -230,3 +230,25 @@ def test_a_window_shows_the_controls_given_so_far():
 def test_bad_input_is_refused_by_name(call, message):
     with pytest.raises((TypeError, ValueError), match=message):
         call()
+
+
+def pendulum(bound):
+    return systems.DelaySystem(
+        dynamics=lambda t, x, past, u: [x[1], 9.81 * jnp.sin(x[0]) - 0.1 * x[1] + u],
+        dead_time=0.13, control_bounds=(-bound, bound), history=[0.5, 0.0], control_cost=0.01, dt=0.05, horizon=5.0,
+    )  # fmt: skip
+
+
+@slow
+def test_a_pendulum_that_falls_at_a_low_gain_has_a_lower_gain_margin():
+    # At the start, gravity pulls with 9.81 sin 0.5, and the control with at most 8 times the gain.
+    verdict = rl.design(pendulum(8)).verdict
+    assert verdict.stable and 9.81 * np.sin(0.5) / 8 < verdict.lower_gain_margin < 1
+
+
+@slow
+def test_a_pendulum_that_hangs_is_not_held():
+    plant = pendulum(3)
+    run = rl.train(rl.policy_search(plant), episodes=0)
+    verdict = rl.Verdict(plant, run)
+    assert (verdict.stable, verdict.held) == (False, 0) and "falls away" in repr(verdict)

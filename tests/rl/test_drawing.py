@@ -31,7 +31,7 @@ def test_every_algorithm_is_drawn_whole_and_typed_with_no_overlap_and_no_needles
     # The second player's policy must pass the first player's action to reach its agent.
     assert crossings(sheet) == (name == "independent-q-learning")
     # These fit an actor by least squares, so nothing runs along the three wires of its loss.
-    assert len(texts(sheet, "forward")) == len(texts(sheet, "wire")) - 3 * (name in ("ctac", "policy-search")) > 0
+    assert len(texts(sheet, "forward")) == len(texts(sheet, "wire")) - 3 * (name == "ctac") > 0
     boxes = {part.name.rpartition("/")[2] for _, part in walk(resolve(diagram)) if isinstance(part, Box)}
     assert boxes <= set(texts(sheet, "name"))
 

@@ -158,3 +158,16 @@ def test_two_commands_take_a_log_to_c(tmp_path, capsys):
     assert "the set point 330 needs a steady control of 75," in capsys.readouterr().err
     assert "Best PI" in (tmp_path / "verdict.txt").read_text()
     assert "state->set_point[0] = 310.0;" in (tmp_path / "controller.c").read_text()
+
+
+@pytest.mark.slow
+def test_a_set_point_below_an_empty_tank_is_not_trained_for():
+    def tanks(t, x, past, u):
+        return [(u[0] - 0.5 * x[0] ** 0.5) / 2, (0.5 * x[0] ** 0.5 - 0.4 * x[1] ** 0.5) / 3]
+
+    plant = systems.DelaySystem(
+        dynamics=tanks, dead_time=4.0, control_bounds=(0, 1.2), history=[0.3, 0.3], dt=1.0, horizon=200.0,
+        observe=[1], output_set_point=2.0, initial_control=0.25,
+    )  # fmt: skip
+    verdict = rl.design(plant).verdict
+    assert verdict.stable and verdict.cost < 1.15 * verdict.optimum

@@ -6,7 +6,9 @@ import numpy as np
 import pytest
 
 import systems
+from optics.part import replace
 from systems import DelaySystem, simulate
+from systems.delay.integrator import alterable
 from systems.delay.scales import scales
 
 CONTROLS = np.random.default_rng(0).normal(size=(30, 2))
@@ -72,10 +74,11 @@ def test_the_export_forgets_its_controls_between_episodes():
 @pytest.mark.slow
 def test_the_gain_and_dead_time_can_be_mapped_and_differentiated():
     """A unit step leaves x(3) = gain (1 − exp(dead time − 3))."""
-    integrator = lag(input_gain=1).integrator
+    integrator = alterable(lag(input_gain=1), longest=2.0)
 
     def end(gain, dead_time):
-        altered = integrator.altered(gain, dead_time, longest=2.0)
+        actuator = replace(integrator.actuator, gain=gain[None], wait=dead_time[None] / integrator.dt)
+        altered = replace(integrator, actuator=actuator)
         return jax.lax.scan(lambda *x: altered.step(*x), altered.at_rest(), jnp.ones((30, 1)))[0].position[0]
 
     gains, waits = np.array([1, 1.5, 0.5]), np.array([0.03, 0.77, 1.99])

@@ -236,3 +236,11 @@ def test_feedback_is_sampled_held_and_clipped():
 def test_a_blow_up_under_feedback_is_reported_with_its_step():
     plant = DelaySystem(drift=lambda t, x, past: x**2, input_gain=1, delays=[], history=1, dt=0.1, horizon=3)
     assert simulate(plant, feedback=lambda x: 0).failed_at == simulate(plant).failed_at > 10
+
+
+def test_a_velocity_may_mix_numbers_and_arrays_and_a_bound_may_be_none():
+    plant = systems.DelaySystem(
+        dynamics=lambda t, x, past, u: [x[1], u], history=[0.0, 0.0], control_bounds=(None, 2), dt=0.5, horizon=1.0
+    )
+    assert plant.control_bounds.ravel().tolist() == [-np.inf, 2]
+    np.testing.assert_allclose(systems.simulate(plant, 5.0).states[-1], [1, 2])

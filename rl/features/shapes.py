@@ -66,6 +66,7 @@ class Recurrent(Recall):
 
     Each `Perceptron` gets a GRU of its own (Cho and others, 2014). It starts from zero at the oldest of those
     observations that is in the episode, both to act and to learn, so no state goes stale in a replay buffer.
+    It has no carry: nothing older than the window is remembered.
 
     >>> import rl, systems
     >>> rl.with_memory(rl.ppo(systems.make("t-maze"))).swap(memory=Recurrent(8))

@@ -50,7 +50,8 @@ def _solved(system: Array, ridge: Array) -> Array:
     Each column's own size adds to the ridge, to outweigh rounding. That can still leave G indefinite, so it is
     factored by LU and not by Cholesky, with the other columns going through the elimination too.
     """
-    size, diagonal = len(system), jnp.eye(*system.shape, dtype=bool)
+    size, width = system.shape
+    diagonal = jnp.eye(size, width, dtype=bool)
     factors, _, _ = jax.lax.linalg.lu(system + jnp.where(diagonal, ridge + 1e-5 * system + (ridge + system == 0), 0))
     return jax.lax.linalg.triangular_solve(factors[:, :size], factors[:, size:], left_side=True)
 
@@ -119,6 +120,10 @@ class Newton(Update):
         if objective.examples.observation is EVERY:
             return Fitted(moved(objective.parameters, *objective.correction()), memory.batches + 1), None
         examples, ridge = objective.examples.stacked(), jnp.asarray(self.ridge)
+        if examples.error.ndim > 1:
+            raise TypeError(
+                "least squares fits one value for each example; for rl.Quantiles, use rl.Optimiser or rl.StepSize"
+            )
         share, rows, errors, groups = examples.weight / len(examples.weight), *self._problem(objective, examples)
         width = jnp.size(objective.parameters) // len(objective.parameters) if groups is not None else 1
         groups = groups if groups is not None and width > 1 else jnp.zeros(len(share), jnp.int32)

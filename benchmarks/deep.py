@@ -2,8 +2,9 @@
 
     python benchmarks/deep.py [ALGORITHM ...] [--systems NAME ...] [--seeds N]
 
-The defaults were chosen on other seeds, and never on the systems without a target. A return is the mean of 100
-episodes without exploration, or on the lake of 1,000. Systems that are not built in are gymnax's.
+The defaults were chosen on other seeds, and never on the systems without a threshold. A return is the mean of 100
+episodes without exploration, or on the lake of 1,000. Systems that are not built in are gymnax's. On Breakout,
+the budget and the fall of the learning rate are twice as long.
 """
 
 import argparse
@@ -11,15 +12,17 @@ from functools import cache
 
 import jax
 
+import optics
 import rl
 import systems
 
-TARGETS = {
+SOLVED = {
     "CartPole-v1": 475,
     "Acrobot-v1": -100,
     "MountainCar-v0": -130,
     "Pendulum-v1": -200,
     "FrozenLake-v1": 0.65,
+    "Breakout-MinAtar": 20,
     "Catch-bsuite": None,
     "FourRooms-misc": None,
 }
@@ -33,12 +36,13 @@ TABULAR = [
     "sarsa_lambda",
     "monte_carlo",
     "dyna_q",
+    "memory_q_learning",
 ]
 RUNS = {
-    **dict.fromkeys(["dqn", "qr_dqn", "pqn", "retrace"], FINITE),
+    **dict.fromkeys(["dqn", "qr_dqn", "retrace"], FINITE),
+    "pqn": [*FINITE, "Breakout-MinAtar"],
     "rainbow": [*FINITE, "MountainCar-v0"],
-    "ppo": [*FINITE, "Pendulum-v1"],
-    "actor_critic": ["CartPole-v1", "Pendulum-v1"],
+    **dict.fromkeys(["ppo", "actor_critic"], [*FINITE, "Pendulum-v1"]),
     "tiles": ["MountainCar-v0"],
     **dict.fromkeys(TABULAR, ["FrozenLake-v1"]),
 }
@@ -49,23 +53,27 @@ def system(name):
     return systems.make(name) if name in systems.names() else systems.from_gymnax(name)
 
 
-def tiles(car):
-    return rl.sarsa_lambda(car).swap(values=rl.Tiles(low=[-1.2, -0.07], high=[0.6, 0.07]))
+def learner(algorithm, name):
+    """The diagram, and its budget if that is not the default."""
+    if algorithm == "tiles":
+        return rl.sarsa_lambda(system(name)).swap(values=rl.Tiles(low=[-1.2, -0.07], high=[0.6, 0.07])), 200_000
+    if name == "Breakout-MinAtar":
+        return rl.pqn(system(name), learning_rate=optics.LinearSchedule(2e-3, 1e-5, 1_000_000)), 1_000_000
+    return getattr(rl, algorithm)(system(name)), None
 
 
 def row(algorithm, name, seeds):
-    make, steps = (tiles, 200_000) if algorithm == "tiles" else (getattr(rl, algorithm), None)
-    run = rl.train(make(system(name)), steps=steps, seeds=seeds)
+    run = rl.train(*learner(algorithm, name), seeds=seeds)
     returns = rl.evaluate(run, episodes=1000 if algorithm in TABULAR else 100).returns.mean(1)
     each = ", ".join(f"{x:.2f}" if abs(x) < 10 else f"{x:.0f}" for x in returns).replace("-", "−")
-    reached = "" if TARGETS[name] is None else f"{(returns >= TARGETS[name]).sum()} of {len(seeds)}"
+    reached = "" if SOLVED[name] is None else f"{(returns >= SOLVED[name]).sum()} of {len(seeds)}"
     return f"| `{algorithm}` | `{name}` | {round(int(run.steps[0]), -4):,} | {each} | {reached} |"
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("algorithms", nargs="*", metavar="ALGORITHM", help=", ".join(RUNS))
-    parser.add_argument("--systems", nargs="+", choices=TARGETS, default=TARGETS)
+    parser.add_argument("--systems", nargs="+", choices=SOLVED, default=SOLVED)
     parser.add_argument("--seeds", type=int, default=10)
     given = parser.parse_args()
     if unknown := set(given.algorithms) - set(RUNS):

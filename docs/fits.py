@@ -20,13 +20,18 @@ PARTS = {
         "Table": rl.Table(),
         "LinearValues": rl.LinearValues(),
         "Perceptron": rl.Perceptron(8, 1),
+        "Duelling": rl.Table() >> rl.Duelling(),
+        "Quantiles": rl.Table() >> rl.Quantiles(3),
         "Averages": rl.Averages(),
     },
     "target": {
         "Max": rl.bellman(STEP, rl.Max()),
         "Expectation": rl.bellman(STEP, rl.Expectation()),
         "Taken": rl.bellman(STEP, rl.Taken()),
+        "Greedy": rl.bellman(STEP, rl.Greedy()),
+        "Soft": rl.bellman(STEP, rl.Soft(0.05)),
         "GAE, Max": rl.bellman(rl.GAE(STEP, 0.5), rl.Max()),
+        "Retrace": rl.bellman(rl.OffPolicy(STEP, 0.5, rl.Retrace()), rl.Expectation()),
         "a step alone": STEP,
         "a step, with an actor": STEP,
         "GAE, with an actor": rl.GAE(STEP, 0.5),
@@ -35,6 +40,9 @@ PARTS = {
     "memory": {
         "no memory": optics.identity(),
         "Replay": rl.Replay(500, 8),
+        "Prioritised": rl.Prioritised(500, 8),
+        "Rollouts": rl.Rollouts(500, 4),
+        "Dyna": rl.Dyna(3, outcomes=4),
         "Window": rl.Window(3),
         "Traces": rl.Traces(0.5, 10),
         "Replay >> Window": rl.Replay(500, 8) >> rl.Window(3),
@@ -50,6 +58,7 @@ PARTS = {
     "loss": {
         "Squared": rl.Squared(),
         "Huber": rl.Huber(),
+        "QuantileHuber": rl.QuantileHuber(),
         "PolicyGradient": rl.PolicyGradient(),
         "Clipped": rl.Clipped(),
     },
@@ -57,10 +66,13 @@ PARTS = {
         "StepSize": rl.StepSize(0.05),
         "Optimiser": rl.Optimiser("adam", 0.005),
         "Epochs of StepSize": rl.Epochs(rl.StepSize(0.02), epochs=2),
+        "Delayed StepSize": rl.Delayed(rl.StepSize(0.1), 2),
+        "StepSize >> RewardRate": rl.StepSize(0.05) >> rl.RewardRate(0.001),
         "Newton": rl.Newton(trust=0.02),
         "Revise": rl.Revise(),
     },
 }
+AGENTS = {"Taken": rl.CommittedAgent(), "Retrace": rl.CandidAgent()}
 ROLES = {name: role for role, parts in PARTS.items() for name in parts}
 
 
@@ -68,7 +80,9 @@ def learner(names):
     """The diagram with one part of each role, in the order of `PARTS`."""
     head, target, lag, memory, batch, policy, loss, update = (PARTS[ROLES[name]][name] for name in names)
     model = rl.Model(head, policy, target, lag=lag, loss=loss, actor=head if "actor" in names[1] else None)
-    agent = rl.CommittedAgent() if "Taken" in names else rl.Agent()
+    if "Prioritised" in names:
+        model = model.insert(**{"actor-head" if "actor" in names[1] else "policy": rl.Errors()})
+    agent = AGENTS.get(names[1], rl.Agent())
     return rl.batched(update >> model >> memory >> CORRIDOR.environment()(agent), *batch)
 
 

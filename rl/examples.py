@@ -44,6 +44,7 @@ class Examples(NamedTuple):
         last: whether its episode ended with it, or None for a share of an example, as traces give.
         advantage, log_probability: for an actor: the error, and that of the action under the policy that took it.
         pending: the examples that this one stands for, if it ends a window.
+        spans: names "time" if a target may hold the rewards of several steps.
     """
 
     observation: PyTree
@@ -58,6 +59,7 @@ class Examples(NamedTuple):
     value: Array | None = None
     pending: Pending | None = None
     axes: Axes = Axes()
+    spans: Axes = Axes()
 
     def each(self, visit: Callable[[C, Examples], C], carry: C) -> C:
         """`carry = visit(carry, example)`, for one example after another."""

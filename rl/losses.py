@@ -9,9 +9,10 @@ from jax import Array
 from jax.tree_util import Partial
 
 from optics import Box, Continuation, Diagram
-from optics.numbers import Number, non_negative, positive
+from optics.numbers import non_negative, positive
 from optics.wires import PyTree
 from rl.examples import Examples, taken
+from rl.wires import Setting
 from systems.masks import restricted
 from systems.sweep import Situation
 
@@ -97,10 +98,10 @@ class Huber(ValueLoss):
     [0.125, 2.5]
     """
 
-    width: Number = eqx.field(default=1.0, converter=positive("width"))
+    width: Setting = eqx.field(default=1.0, converter=positive("width"))
 
     def penalty(self, error: Array) -> Array:
-        near = jax.lax.stop_gradient(jnp.clip(error, -jnp.asarray(self.width), jnp.asarray(self.width)))
+        near = jax.lax.stop_gradient(jnp.clip(error, -self.width, self.width))
         return near * (error - near / 2)
 
 
@@ -114,9 +115,14 @@ class QuantileHuber(Squared):
     >>> example = Examples(None, 0, target=jnp.array([1.0, 1.0]), error=jnp.ones(2))
     >>> QuantileHuber(0).get(jnp.array([[0.0], [3.0]]), example).item()
     0.375
+
+    Args:
+        mean_weight: adds this many times ½δ² for the error in the mean. The loss alone makes little of a large error
+            that is rare, such as at an episode's end, and a policy acts by the mean.
     """
 
-    width: Number = eqx.field(default=1.0, converter=non_negative("width"))
+    width: Setting = eqx.field(default=1.0, converter=non_negative("width"))
+    mean_weight: Setting = eqx.field(default=0.0, converter=non_negative("mean_weight"))
 
     def of(self, output: Array, example: Examples) -> Array:
         if output.ndim != 2 or jnp.ndim(example.error) != 1:
@@ -127,11 +133,11 @@ class QuantileHuber(Squared):
         errors = example.target[:, None] - jax.lax.stop_gradient(predicted)
         levels = (jnp.arange(count) + 0.5) / count
         tilt = jnp.where(errors < 0, 1 - levels, levels)
-        width = jnp.asarray(self.width)
-        slopes = jnp.clip(errors / jnp.maximum(width, 1e-30), -1, 1)
+        slopes = jnp.clip(errors / jnp.maximum(self.width, 1e-30), -1, 1)
         # Written around its slopes, so that the gradient takes one pass over the pairs.
         pull = (tilt * slopes).mean(0) * (predicted - jax.lax.stop_gradient(predicted))
-        return (tilt * slopes * (errors - width * slopes / 2)).mean() - pull.mean()
+        of_mean = self.mean_weight * self.penalty(example.target.mean() - predicted.mean())
+        return (tilt * slopes * (errors - self.width * slopes / 2)).mean() - pull.mean() + of_mean
 
 
 def _answer(output: PyTree, situation: Situation) -> PyTree:
@@ -144,8 +150,8 @@ class PolicyLoss(Loss):
     The actor that holds it fills in `policy`, the box that makes a policy of the output.
     """
 
-    entropy_bonus: Number = eqx.field(default=0.0, kw_only=True, converter=non_negative("entropy_bonus"))
-    value_weight: Number = eqx.field(default=1.0, kw_only=True, converter=non_negative("value_weight"))
+    entropy_bonus: Setting = eqx.field(default=0.0, kw_only=True, converter=non_negative("entropy_bonus"))
+    value_weight: Setting = eqx.field(default=1.0, kw_only=True, converter=non_negative("value_weight"))
     policy: Diagram | None = eqx.field(default=None, kw_only=True)
 
 
@@ -190,8 +196,8 @@ class Clipped(Surrogate):
     5.0
     """
 
-    clip: Number = eqx.field(default=0.2, converter=non_negative("clip"))
+    clip: Setting = eqx.field(default=0.2, converter=non_negative("clip"))
 
     def surrogate(self, log_ratio: Array, advantage: Array) -> Array:
-        ratio, clip = jnp.exp(log_ratio), jnp.asarray(self.clip)
-        return jnp.minimum(ratio * advantage, jnp.clip(ratio, 1 - clip, 1 + clip) * advantage)
+        ratio = jnp.exp(log_ratio)
+        return jnp.minimum(ratio * advantage, jnp.clip(ratio, 1 - self.clip, 1 + self.clip) * advantage)

@@ -86,7 +86,7 @@ class Model(Group):
         if {"forward", "backward"} & set(vars(cls)):
             raise TypeError(
                 f"rl.Model is a composite, so the passes of {cls.__name__} would never run; to change the error, "
-                "subclass rl.Backup and swap that in for the part 'backup'"
+                "subclass rl.Shaping or rl.Backup, and swap that in for the part 'backup'"
             )
 
     @property

@@ -7,7 +7,7 @@ single precision a mean of some millions of rewards would otherwise stop moving.
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import equinox as eqx
 import jax.numpy as jnp
@@ -18,6 +18,7 @@ from optics.xla.indexing import read, total, write
 from optics.xla.kernel import settled
 from optics.xla.sums import compensated
 from rl.heads.values import Approximator, value_shape
+from rl.wires import Setting
 from systems.spaces import Discrete, Spaces
 from systems.sweep import EVERY
 
@@ -34,7 +35,7 @@ MEMORY = 2**16
 class Pull(NamedTuple):
     """The gradient of a belief's mean: a context, and 1 at the arm that was pulled."""
 
-    context: Any
+    context: Array
     arm: Array
 
 
@@ -162,17 +163,22 @@ def deviation(belief: Evidence, context: Array) -> Array:
 class Belief(Approximator):
     """Values whose parameters are a `Tally` or a `Regression`."""
 
-    def forward(self, belief: Evidence, context: Any) -> tuple[Any, Array]:
+    def forward(self, belief: Evidence, context: Array) -> tuple[Array, Array]:
         if context is EVERY:
             raise TypeError("a sweep over every state needs rl.Table and rl.StepSize")
         return context, belief.mean(context)
 
-    def backward(self, context: Any, slope: Array) -> tuple[Pull, None]:
+    def backward(self, context: Array, slope: Array) -> tuple[Pull, None]:
         return Pull(context, slope), None
 
 
 class Averages(Belief):
-    """The average reward of each arm in each context."""
+    """The average reward of each arm in each context: Q ← Q + (r − Q) / n.
+
+    >>> belief = Averages().parameters(Spaces(Discrete(1), Discrete(2)), None)
+    >>> belief.revised(jnp.array(3.0), Pull(0, jnp.array([0.0, 1.0]))).means.tolist()
+    [[0.0, 3.0]]
+    """
 
     def parameters(self, spaces: Spaces, key: Array) -> Tally:
         if not isinstance(spaces.observation, Discrete):
@@ -187,12 +193,17 @@ class Averages(Belief):
 class Ridge(Belief):
     """A ridge regression on the context for each arm. One of several contexts counts as a one-hot vector.
 
+    θ = (penalty × I + Σ xxᵀ)⁻¹ Σ r·x, over the arm's pulls.
+
+    >>> import rl, systems
+    >>> cautious = rl.linucb(systems.make("linear-bandit")).swap(values=Ridge(penalty=10))
+
     Args:
         penalty: the prior's precision. A prior is used once, so of a schedule only the start counts.
         standardise: whether real contexts get an intercept, and units from the first 16 of them.
     """
 
-    penalty: Any = eqx.field(default=1.0, converter=positive("penalty"))
+    penalty: Setting = eqx.field(default=1.0, converter=positive("penalty"))
     standardise: bool = eqx.field(static=True, default=False)
 
     def parameters(self, spaces: Spaces, key: Array) -> Regression:
@@ -206,8 +217,3 @@ class Ridge(Belief):
             )
         means, covariances = jnp.zeros((arms, features)), jnp.tile(jnp.eye(features) / self.penalty, (arms, 1, 1))
         return Regression(means, covariances, (means, 0 * covariances), Scatter(jnp.zeros(()), jnp.int32(0)), frame)
-
-
-def belief(spaces: Spaces) -> Belief:
-    """Averages for finitely many contexts, and a regression for vectors."""
-    return Averages() if isinstance(spaces.observation, Discrete) else Ridge(standardise=True)

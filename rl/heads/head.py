@@ -16,7 +16,7 @@ from rl.examples import Examples
 from rl.heads.values import NO_ACTION_VALUES, Values
 from rl.losses import Loss, PolicyLoss, Squared
 from rl.objective import Objective
-from rl.wires import FUTURE, PARAMETERS, PREDICTION, VALUES
+from rl.wires import FUTURE, PARAMETERS, PREDICTION, VALUES, Sample
 from systems.environment import Simulator
 from systems.spaces import Spaces
 
@@ -114,7 +114,7 @@ class Coin(Box):
     (head @ head, coin)
     """
 
-    noise: Uniform = eqx.field(default_factory=Uniform)
+    noise: Sample = eqx.field(default_factory=Uniform)
     dom, cod = (VALUES, PREDICTION, FUTURE) * 2, (VALUES, VALUES, PREDICTION, FUTURE)
 
     def request(self, acting: Spaces | None, _: object, *others: Spaces | None) -> tuple[Spaces | None, ...]:
@@ -131,7 +131,7 @@ class Coin(Box):
                 _Either(first.approximator, second.approximator, heads), (first.parameters, second.parameters)
             )
 
-        heads = jnp.asarray(self.noise) < 0.5
+        heads = self.noise < 0.5
         return heads, (either(0, None), either(0, heads), either(1, heads), either(2, ~heads))
 
     def backward(

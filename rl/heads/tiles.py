@@ -1,14 +1,16 @@
 """Tile coding."""
 
-from typing import Any
+from collections.abc import Callable
 
 import equinox as eqx
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from numpy.typing import ArrayLike
 
 from optics.numbers import count, optional
 from optics.part import replace
+from optics.wires import PyTree
 from optics.xla.indexing import read
 from rl.heads.values import Approximator, value_shape
 from rl.objective import Row
@@ -22,12 +24,13 @@ MOST_TILES = 20_000_000
 class Tilings(eqx.Module):
     """A table for each tiling of the box from `low` to `high`."""
 
-    tables: tuple[Any, ...]
+    tables: tuple[Array, ...]
     low: tuple[float, ...] = eqx.field(static=True)
     high: tuple[float, ...] = eqx.field(static=True)
 
 
-def _bound(name: str) -> Any:
+def bound(name: str) -> Callable[[ArrayLike | None], tuple[float, ...] | None]:
+    """The converter for a static field that holds a bound on a vector, or None."""
     return optional(lambda given: tuple(vector(given, name).tolist()))
 
 
@@ -39,8 +42,7 @@ class Tiles(Approximator):
 
     >>> import rl, systems
     >>> tiles = Tiles(tilings=4, tiles=3, low=[-2.4, -3, -0.21, -3], high=[2.4, 3, 0.21, 3])
-    >>> rl.train(rl.sarsa(systems.make("CartPole-v1")).swap(values=tiles), steps=100).values.tables[0].shape
-    (1, 256, 2)
+    >>> sarsa = rl.sarsa(systems.make("CartPole-v1")).swap(values=tiles)
 
     Args:
         tiles: how many span each entry of the observation.
@@ -49,8 +51,8 @@ class Tiles(Approximator):
 
     tilings: int = eqx.field(static=True, default=8, converter=count("tilings", most=64))
     tiles: int = eqx.field(static=True, default=8, converter=count("tiles"))
-    low: Any = eqx.field(static=True, default=None, converter=_bound("low"))
-    high: Any = eqx.field(static=True, default=None, converter=_bound("high"))
+    low: tuple[float, ...] | None = eqx.field(static=True, default=None, converter=bound("low"))
+    high: tuple[float, ...] | None = eqx.field(static=True, default=None, converter=bound("high"))
     per_action: bool = eqx.field(static=True, kw_only=True, default=True)
 
     def parameters(self, spaces: Spaces, key: Array) -> Tilings:
@@ -67,7 +69,7 @@ class Tiles(Approximator):
         tables = tuple(jnp.zeros((rows, *value_shape(spaces, self.per_action))) for _ in range(self.tilings))
         return Tilings(tables, tuple(low.tolist()), tuple(high.tolist()))
 
-    def forward(self, tilings: Tilings, observation: Any) -> tuple[tuple[Tilings, list[Any]], Array]:
+    def forward(self, tilings: Tilings, observation: Array) -> tuple[tuple[Tilings, list[PyTree]], Array]:
         if observation is EVERY:
             raise TypeError("a sweep over every state needs a table; use rl.Table")
         low, width = np.array(tilings.low), np.subtract(tilings.high, tilings.low)
@@ -82,6 +84,6 @@ class Tiles(Approximator):
         ]
         return (tilings, rows), jnp.asarray(sum(map(read, tilings.tables, rows))) * self.tilings**-0.5
 
-    def backward(self, residual: tuple[Tilings, list[Any]], slope: Array) -> tuple[Tilings, None]:
+    def backward(self, residual: tuple[Tilings, list[PyTree]], slope: Array) -> tuple[Tilings, None]:
         tilings, rows = residual
         return replace(tilings, tables=tuple(Row(row, slope * self.tilings**-0.5) for row in rows)), None

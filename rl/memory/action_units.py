@@ -1,18 +1,18 @@
 """Standard units for real actions, as a box on the policy wire."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import equinox as eqx
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from optics.numbers import optional
+from optics.wires import PyTree
+from rl.heads.tiles import bound
 from rl.memory.box import ExperienceBox
 from rl.policies.bounded import unit_box
 from rl.policies.distributions import Bounded, Distribution
 from rl.policies.policy import Policy
-from systems.arguments import vector
 from systems.experience import Transition
 from systems.spaces import Continuous, Spaces
 
@@ -37,8 +37,13 @@ class Stretched(Bounded):
     def sample(self, noise: Array) -> Array:
         return self.range.outer(self.unit.sample(noise))
 
-    def bounded(self, action: Array) -> Array:
-        return jnp.clip(action, *self.range)
+    @property
+    def bounds(self) -> Range:
+        return self.range
+
+    @property
+    def explores(self) -> bool:
+        return isinstance(self.unit, Bounded) and self.unit.explores
 
     def log_probability(self, action: Array) -> Array:
         return self.unit.log_probability(self.range.inner(action))
@@ -52,11 +57,11 @@ class Stretched(Bounded):
         return self.range.outer(self.unit.mode)
 
 
-class StretchedPolicy(Policy):
+class StretchedPolicy(Policy[Stretched]):
     policy: Policy
     range: Range
 
-    def __call__(self, observation: Any) -> Stretched:
+    def __call__(self, observation: PyTree) -> Stretched:
         return Stretched(self.policy(observation), self.range)
 
     def greedy(self) -> Policy:
@@ -66,6 +71,8 @@ class StretchedPolicy(Policy):
 class ActionUnits(ExperienceBox):
     """To the model, each real action runs from −1 to 1, whatever the system's units.
 
+    a = (low + high) / 2 + (high − low) / 2 × the model's action
+
     >>> import rl, systems
     >>> gentle = rl.sac(systems.make("Pendulum-v1")).swap(actions=ActionUnits(-1, 1))
 
@@ -73,15 +80,15 @@ class ActionUnits(ExperienceBox):
         low, high: bounds to keep within, as well as the system's own.
     """
 
-    low: Any = eqx.field(static=True, default=None, converter=optional(lambda x: tuple(vector(x, "low").tolist())))
-    high: Any = eqx.field(static=True, default=None, converter=optional(lambda x: tuple(vector(x, "high").tolist())))
+    low: tuple[float, ...] | None = eqx.field(static=True, default=None, converter=bound("low"))
+    high: tuple[float, ...] | None = eqx.field(static=True, default=None, converter=bound("high"))
     role = "actions"
     accepts = (Policy,)
 
-    def _bounds(self, space: Any) -> tuple[np.ndarray, np.ndarray]:
+    def _bounds(self, space: object) -> tuple[np.ndarray, np.ndarray]:
         if not isinstance(space, Continuous):
             raise TypeError(f"this learner needs real actions, but here an action is {space}; use dqn or ppo")
-        if {len(bound) for bound in (self.low, self.high) if bound} - {1, space.size}:
+        if {len(side) for side in (self.low, self.high) if side} - {1, space.size}:
             raise ValueError(f"low and high must have 1 or {space.size} entries, found {self.low} and {self.high}")
         low, high = np.maximum(space.bounds[0], self.low or -np.inf), np.minimum(space.bounds[1], self.high or np.inf)
         if not np.isfinite([low, high]).all():
@@ -94,7 +101,7 @@ class ActionUnits(ExperienceBox):
         return low, high
 
     def initial(self, key: Array, spaces: Spaces) -> Range:
-        return Range(*(jnp.asarray(bound, float) for bound in self._bounds(spaces.action)))
+        return Range(*(jnp.asarray(side, float) for side in self._bounds(spaces.action)))
 
     def request(self, spaces: Spaces) -> Spaces:
         return spaces._replace(action=unit_box(len(self._bounds(spaces.action)[0])))

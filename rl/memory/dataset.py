@@ -1,7 +1,6 @@
 """A dataset as a context in which every transition comes at once, or a batch of them."""
 
 from dataclasses import replace
-from typing import Any
 
 import equinox as eqx
 import jax
@@ -11,7 +10,9 @@ import numpy as np
 from optics import Box, Diagram, Uniform
 from optics.batching import Axes
 from optics.counts import whole
+from optics.wires import PyTree
 from optics.xla.indexing import take
+from rl.wires import Sample
 from systems.data.playback import Log, Playback
 from systems.environment import Feedback
 from systems.experience import Transition
@@ -24,10 +25,15 @@ class DataSweep(Sweep):
 
     Finite transitions that differ only in their reward become one, with their mean reward and their
     joint weight. That changes no least-squares fit, and a sweep no longer grows with the number of rows.
+
+    >>> import rl, systems
+    >>> data = systems.Dataset.from_arrays([0, 0], [1, 1], [1, 5], terminated=True)
+    >>> DataSweep(data.playback()).simulator.log.feedback.reward.tolist()
+    [3.0]
     """
 
     simulator: Playback
-    weights: Any = 1.0
+    weights: np.ndarray | float = 1.0
 
     def __init__(self, playback: Playback) -> None:
         seen, actions = playback.spaces
@@ -49,19 +55,19 @@ def _merged(log: Log, states: int, actions: int) -> tuple[Log, np.ndarray]:
     )
     counts = np.bincount(kind_of_row)
     before, taken, after, ended, cut = (x.astype(np.int32) for x in np.unravel_index(kinds, shape))
-    feedback: tuple[Any, ...] = np.bincount(kind_of_row, rewards) / counts, after, ended > 0, cut > 0, counts > 0
+    feedback: tuple[PyTree, ...] = np.bincount(kind_of_row, rewards) / counts, after, ended > 0, cut > 0, counts > 0
     return Log(before, taken, Feedback(*feedback)), counts / counts.mean()
 
 
 class EveryRow(Box):
     playback: Playback
-    weights: Any
+    weights: np.ndarray | float
     dom, cod = ("policy",), ()
 
     def request(self) -> Spaces:
         return self.playback.spaces
 
-    def forward(self, policy: Any) -> tuple[None, None]:
+    def forward(self, policy: object) -> tuple[None, None]:
         return None, None
 
     def backward(self, _: None) -> Transition:
@@ -73,7 +79,7 @@ class DataBatches(Sweep):
     """The context in which the agent never acts, and each step's experience is `batch_size` rows, drawn at random.
 
     >>> import rl, systems
-    >>> data = rl.record(systems.make("CartPole-v1"), 100)
+    >>> data = systems.Dataset.from_arrays([[0.0], [1.0]], [0, 1], [1, 5], terminated=True)
     >>> offline = rl.q_learning(data).swap(values=rl.LinearValues(), environment=DataBatches(data.playback(), 32))
     """
 
@@ -89,7 +95,7 @@ class DataBatches(Sweep):
 
 
 class SomeRows(EveryRow):
-    noise: Any
+    noise: Sample
 
     def backward(self, _: None) -> Transition:
         # One uniform number has too few bits to tell the rows of a long log apart.

@@ -1,6 +1,6 @@
 """Learnt dynamics, as a box that adds imagined steps to the real ones."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import equinox as eqx
 import jax
@@ -11,9 +11,11 @@ from optics import Blank, Uniform
 from optics.batching import Axes
 from optics.counts import whole
 from optics.iteration import is_blank
+from optics.wires import PyTree
 from optics.xla.indexing import read, take, write
 from optics.xla.packing import Packed
 from rl.memory.box import ExperienceBox
+from rl.wires import Sample
 from systems.experience import Transition
 from systems.masks import bare
 from systems.spaces import Discrete, Spaces
@@ -24,7 +26,7 @@ MOST_OUTCOMES = 10**8
 class Outcomes(NamedTuple):
     """A ring of steps for each pair, how often each was tried, shaped (S, A), and the first `size` pairs tried."""
 
-    steps: Any
+    steps: PyTree
     counts: Array
     tried: Array
     size: Array
@@ -42,7 +44,7 @@ class Dyna(ExperienceBox):
     update >> model >> dyna >> environment(agent)
     """
 
-    noise: Any
+    noise: Sample
     outcomes: int = eqx.field(static=True)
     expected: bool = eqx.field(static=True)
 

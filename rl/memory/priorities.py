@@ -1,6 +1,6 @@
 """Prioritised replay (Schaul and others, 2016): the box that draws, and the box that tells it the errors."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -10,11 +10,13 @@ from jax import Array
 from optics import Blank, Stateful
 from optics.iteration import is_blank
 from optics.numbers import Number, fraction
+from optics.wires import PyTree
 from optics.xla.indexing import take
 from rl.examples import Examples
 from rl.memory.replay import Buffer, Replay
+from rl.policies.distributions import Distribution
 from rl.policies.policy import Policy
-from rl.wires import POLICY
+from rl.wires import POLICY, Setting
 from systems.experience import Transition
 
 BRANCHES = 16
@@ -27,9 +29,9 @@ class Judged(Policy):
     """A policy that brings the size of each error in the last batch."""
 
     policy: Policy
-    errors: Any
+    errors: PyTree
 
-    def __call__(self, observation: Any) -> Any:
+    def __call__(self, observation: PyTree) -> Distribution:
         return self.policy(observation)
 
     def greedy(self) -> Policy:
@@ -41,15 +43,21 @@ class Errors(Stateful):
 
     Experience flows toward the model, so this is how a box of memory hears what the model made of it. Of quantiles,
     δ is the error in their mean. See `Prioritised`.
+
+    >>> import rl
+    >>> rl.EpsilonGreedy(0.1) >> Errors()
+    policy >> errors
+
+    In `sac` or `td3`, the policy comes from the part `actor-head`, so put `Errors() @ optics.identity(2)` after that.
     """
 
     dom = cod = (POLICY,)
     accepts_back = (Examples,)
 
-    def initial(self, *_: Any) -> Any:
+    def initial(self, *_: object) -> Blank:
         return Blank()
 
-    def forward(self, errors: Any, policy: Policy) -> tuple[None, Policy]:
+    def forward(self, errors: PyTree, policy: Policy) -> tuple[None, Policy]:
         return None, Judged(policy, errors)
 
     def backward(self, _: None, examples: Examples) -> tuple[Array, Examples]:
@@ -109,8 +117,8 @@ class Prioritised(Replay):
     update >> model >> units >> replay >> Copies(environment(agent), 16)
     """
 
-    exponent: Any
-    correction: Any
+    exponent: Setting
+    correction: Setting
 
     def __init__(self, capacity: int, batch_size: int, exponent: Number = 0.5, correction: Number = 0.5) -> None:
         super().__init__(capacity, batch_size)
@@ -120,17 +128,17 @@ class Prioritised(Replay):
     def simpler(self) -> dict[str, Replay]:
         return {"priorities": Replay(self.capacity, *self.noise.shape)}
 
-    def initial(self, *_: Any) -> Ranked:
+    def initial(self, *_: object) -> Ranked:
         drawn = jnp.full(self.noise.shape, -1, jnp.int32)
         return Ranked(Blank(), SumTree.empty(self.capacity), jnp.ones(()), drawn)  # type: ignore[arg-type]
 
-    def forward(self, memory: Ranked, policy: Policy) -> tuple[tuple[Ranked, Any], Policy]:
+    def forward(self, memory: Ranked, policy: Policy) -> tuple[tuple[Ranked, PyTree], Policy]:
         judged = [x for x in jax.tree.leaves(policy, lambda x: isinstance(x, Judged)) if isinstance(x, Judged)]
         if not judged:
             raise TypeError("prioritised replay needs to hear the errors; use insert(policy=rl.Errors())")
         return (memory, judged[0].errors), policy
 
-    def passed(self, residual: tuple[Ranked, Any], experience: Transition) -> tuple[Ranked, Transition]:
+    def passed(self, residual: tuple[Ranked, PyTree], experience: Transition) -> tuple[Ranked, Transition]:
         (buffer, tree, highest, drawn), errors = residual
         errors = jnp.zeros(len(drawn)) if is_blank(errors) else errors
         if errors.shape != drawn.shape:

@@ -1,6 +1,6 @@
 """Windows and traces: boxes that send each step back with the earlier steps of its episode."""
 
-from typing import Any
+from abc import abstractmethod
 
 import equinox as eqx
 import jax
@@ -10,6 +10,7 @@ from optics.batching import Axes
 from optics.iteration import is_blank
 from optics.numbers import count, fraction
 from rl.memory.box import ExperienceBox
+from rl.wires import Setting
 from systems.environment import Feedback, select
 from systems.experience import Earlier, Recent, Transition
 
@@ -21,13 +22,15 @@ class Recorder(ExperienceBox):
     """It keeps a ring for each copy of the environment."""
 
     @property
+    @abstractmethod
     def capacity(self) -> int:
-        raise NotImplementedError
+        """The steps in a ring."""
 
-    def step(self, recent: Recent, transition: Transition) -> tuple[Recent, Transition]:
-        raise NotImplementedError
+    @abstractmethod
+    def step(self, recent: Recent, latest: Transition, /) -> tuple[Recent, Transition]:
+        """The ring after this step, and the step with those before it."""
 
-    def passed(self, recent: Any, experience: Transition) -> tuple[Recent, Transition]:
+    def passed(self, recent: Recent, experience: Transition) -> tuple[Recent, Transition]:
         axes = experience.batch_axes()
         if experience.earlier is not None:
             raise TypeError("the steps already come with a window or with traces; keep one of rl.Window and rl.Traces")
@@ -43,10 +46,14 @@ class Recorder(ExperienceBox):
 
 
 class Window(Recorder):
-    """Holds each step until its return has `steps` rewards, or its episode is over.
+    """Holds each step until its return has `steps` rewards, or its episode is over: G = r₁ + … + γⁿ⁻¹·rₙ + γⁿ·v.
 
     Steps are let go `stride` at a time, so a return has up to steps + stride − 1 rewards, and the
     work for each step is about steps / stride. A step that is not valid ends the window before it.
+
+    >>> import rl, systems
+    >>> rl.dqn(systems.make("CartPole-v1")).insert(replay=Window(3))
+    update >> model >> units >> replay >> window >> Copies(environment(agent), 16)
     """
 
     steps: int = eqx.field(static=True, converter=count("steps", most=LONGEST))
@@ -59,10 +66,8 @@ class Window(Recorder):
     def step(self, before: Recent, latest: Transition) -> tuple[Recent, Transition]:
         recent, valid = before.add(latest), latest.feedback.valid
         if valid is not True:
-            last, onward = (
-                recent.at(jnp.minimum(1, self.capacity - 1)),
-                None if latest.next_action is None else latest.action,
-            )
+            last = recent.at(jnp.minimum(1, self.capacity - 1))
+            onward = None if latest.next_action is None else latest.action
             cut = Feedback(last.feedback.reward, latest.observation, jnp.bool(False), jnp.bool(True), before.length > 0)
             last = latest._replace(observation=last.observation, action=last.action, feedback=cut, next_action=onward)
             latest, (head, length) = select(valid, (latest, recent[3:]), (last, before[3:]))
@@ -72,9 +77,16 @@ class Window(Recorder):
 
 
 class Traces(Recorder):
-    """Accumulating eligibility traces, kept as a list of the episode's latest `length` steps."""
+    """Accumulating eligibility traces, kept as a list of the episode's latest `length` steps (Sutton, 1988).
 
-    decay: Any = eqx.field(converter=fraction("trace_decay"))
+    The step k before the latest gets (γ × decay)ᵏ of that one's error.
+
+    >>> import rl, systems
+    >>> rl.td(systems.make("random-walk")).insert(model=Traces(0.8))
+    update >> model >> traces >> environment(agent)
+    """
+
+    decay: Setting = eqx.field(converter=fraction("trace_decay"))
     length: int = eqx.field(static=True, default=1000, converter=count("length", most=LONGEST))
 
     @property

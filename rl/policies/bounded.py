@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from abc import abstractmethod
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import equinox as eqx
 import jax
@@ -19,6 +19,7 @@ from optics.wires import PyTree
 from optics.xla.sums import total
 from rl.policies.distributions import Bounded, DiagonalNormal
 from rl.policies.policy import Policy, PolicyBox
+from rl.wires import Setting
 from systems.spaces import Continuous, Spaces
 from systems.sweep import Situation
 
@@ -31,8 +32,13 @@ class Within(Bounded):
 
     inner: DiagonalNormal
 
-    def bounded(self, action: Array) -> Array:
-        return action
+    @property
+    def bounds(self) -> tuple[float, float]:
+        return -1.0, 1.0
+
+    @property
+    def explores(self) -> bool:
+        return self.inner.log_deviation is not None
 
     def certain(self) -> Within:
         return replace(self, inner=DiagonalNormal(self.inner.mean, None))
@@ -128,11 +134,14 @@ def unit_box(size: int) -> Continuous:
 class Squashed(UnitBox):
     """tanh of a normal draw, whose mean and log deviation are an actor's outputs (Haarnoja and others, 2018).
 
+    >>> Squashed().distribution((jnp.array([0.0, -1.0]), jnp.zeros(()))).mode.tolist()
+    [0.0]
+
     Args:
         temperature: what a nat of entropy is worth at the start, to `Soft` and `SoftGradient`, which learns it.
     """
 
-    temperature: Any = eqx.field(default=0.1, converter=positive("temperature"))
+    temperature: Setting = eqx.field(default=0.1, converter=positive("temperature"))
     outputs_per_action = 2
 
     def own(self) -> Array:
@@ -144,9 +153,15 @@ class Squashed(UnitBox):
 
 
 class Deterministic(UnitBox):
-    """tanh of an actor's outputs. To explore, it adds normal noise of this `deviation`, and clips the sum."""
+    """tanh of an actor's outputs. To explore, it adds normal noise of this `deviation`, and clips the sum.
 
-    deviation: Any = eqx.field(default=0.1, converter=non_negative("deviation"))
+    a = clip(tanh(outputs) + deviation·N(0, 1), −1, 1) (Fujimoto and others, 2018)
+
+    >>> Deterministic(0.5).distribution(jnp.zeros(2)).sample(jnp.array([1.0, 9.0])).round(2).tolist()
+    [0.5, 1.0]
+    """
+
+    deviation: Setting = eqx.field(default=0.1, converter=non_negative("deviation"))
 
     def distribution(self, outputs: Array) -> ClippedNormal:
         return ClippedNormal(DiagonalNormal(jnp.tanh(outputs), jnp.log(self.deviation)))

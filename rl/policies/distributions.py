@@ -12,6 +12,7 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 from jax import Array
+from jax.typing import ArrayLike
 
 from optics.xla import sums
 from optics.xla.indexing import SHORT, columns, largest, read, total
@@ -46,9 +47,15 @@ class Distribution(eqx.Module):
 class Bounded(Distribution):
     """One over real actions that have bounds."""
 
+    @property
     @abstractmethod
-    def bounded(self, action: Array) -> Array:
-        """The nearest action within them."""
+    def bounds(self) -> tuple[ArrayLike, ArrayLike]:
+        """The least and the greatest of each entry."""
+
+    @property
+    @abstractmethod
+    def explores(self) -> bool:
+        """False for that of a greedy policy."""
 
 
 class Finite(Distribution):
@@ -173,7 +180,7 @@ class DiagonalNormal(Distribution):
         """The log deviation, for whatever needs a density."""
         if self.log_deviation is None:
             raise TypeError("a policy that does not explore has no density; use rl.Gaussian or rl.Squashed")
-        return self.log_deviation
+        return jnp.broadcast_to(self.log_deviation, self.mean.shape)
 
     def sample(self, normal: Array) -> Array:
         if self.log_deviation is None:

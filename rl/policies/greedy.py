@@ -2,32 +2,34 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import equinox as eqx
 import jax.numpy as jnp
 import numpy as np
+from jax import Array
+from numpy.typing import ArrayLike
 
 from optics import Box, Diagram
 from optics.numbers import fraction
+from optics.wires import PyTree
 from optics.xla.indexing import read, total
+from rl.examples import Examples
 from rl.heads.values import action_values
 from rl.policies.distributions import Categorical, NearlyGreedy
 from rl.policies.policy import Policy, PolicyBox
-from rl.wires import POLICY
+from rl.wires import POLICY, Setting
 from systems.arguments import distributions, indices, reals
 from systems.environment import System, advice, environment
 from systems.masks import Masked, bare, restricted
 from systems.naming import positions
-from systems.spaces import Discrete
+from systems.spaces import Discrete, Spaces
 from systems.sweep import EVERY
 
 
-class GreedyPolicy(Policy):
+class GreedyPolicy(Policy[NearlyGreedy]):
     values: Diagram
-    epsilon: Any
+    epsilon: Array | float
 
-    def __call__(self, observation: Any) -> NearlyGreedy:
+    def __call__(self, observation: PyTree) -> NearlyGreedy:
         masked = observation is EVERY or isinstance(observation, Masked)
         return NearlyGreedy(action_values(self.values, observation), self.epsilon, masked)
 
@@ -36,9 +38,16 @@ class GreedyPolicy(Policy):
 
 
 class EpsilonGreedy(PolicyBox):
-    """A best action, or with probability ε any available one. Ties share their probability equally."""
+    """A best action, or with probability ε any available one. Ties share their probability equally.
 
-    epsilon: Any = eqx.field(converter=fraction("epsilon"))
+    π(a | s) = ε / actions + (1 − ε)·[a is best] / best actions
+
+    >>> import rl
+    >>> EpsilonGreedy(0.5).get(rl.Values(rl.Table(), jnp.array([[1.0, 2.0]])))(0).probabilities.tolist()
+    [0.25, 0.75]
+    """
+
+    epsilon: Setting = eqx.field(converter=fraction("epsilon"))
 
     def forward(self, values: Diagram) -> tuple[None, Policy]:
         return None, GreedyPolicy(values, self.epsilon)
@@ -58,24 +67,24 @@ class Behave(Box):
 
     dom, cod = (POLICY, POLICY), (POLICY,)
 
-    def request(self, spaces: Any) -> tuple[Any, Any]:
+    def request(self, spaces: Spaces | None) -> tuple[Spaces | None, Spaces | None]:
         return spaces, spaces
 
     def forward(self, behaviour: Policy, _: Policy) -> tuple[None, Policy]:
         return None, behaviour
 
-    def backward(self, _: None, experience: Any) -> tuple[None, Any]:
+    def backward(self, _: None, experience: Examples) -> tuple[None, Examples]:
         return None, experience
 
 
-class GivenPolicy(Policy):
+class GivenPolicy(Policy[Categorical]):
     """Probabilities shaped (S, A), or (A,) for the same in every state. None of its randomness is exploration."""
 
-    probabilities: Any
+    probabilities: np.ndarray
 
-    def __call__(self, observation: Any) -> Categorical:
+    def __call__(self, observation: PyTree) -> Categorical:
         whole = observation is EVERY or self.probabilities.ndim == 1
-        probabilities = self.probabilities if whole else read(self.probabilities, bare(observation))
+        probabilities = jnp.asarray(self.probabilities) if whole else read(self.probabilities, bare(observation))
         if isinstance(observation, Masked):
             allowed = restricted(jnp.maximum(probabilities, 1e-30), observation, 0)
             probabilities = allowed / total(allowed)
@@ -88,6 +97,10 @@ class GivenPolicy(Policy):
 class Fixed(PolicyBox):
     """The same policy, whatever the values are.
 
+    >>> import systems
+    >>> Fixed(systems.make("FrozenLake-v1"), [2] * 16).policy(0).probabilities.tolist()
+    [0.0, 0.0, 1.0, 0.0]
+
     Args:
         policy: an action for each state, or probabilities shaped (S, A). By default, uniform over the
             available actions.
@@ -95,7 +108,7 @@ class Fixed(PolicyBox):
 
     policy: GivenPolicy
 
-    def __init__(self, system: System, policy: Any = None) -> None:
+    def __init__(self, system: System, policy: ArrayLike | None = None) -> None:
         simulator = environment(system).simulator
         (observations, actions), available = simulator.spaces, simulator.available
         if not isinstance(actions, Discrete) or not (policy is None or isinstance(observations, Discrete)):
@@ -118,7 +131,7 @@ class Fixed(PolicyBox):
             raise ValueError(f"policy takes action {wrong[0, 1]} in state {wrong[0, 0]}, where it is unavailable")
         self.policy = GivenPolicy(distributions(given.astype(float), "policy"))
 
-    def request(self, _: Any) -> None:
+    def request(self, _: object) -> None:
         return None
 
     def forward(self, values: Diagram) -> tuple[None, Policy]:

@@ -1,6 +1,6 @@
 """Policies that explore by uncertainty: the best arm by its mean plus some multiple of its standard error."""
 
-from typing import Any
+from abc import abstractmethod
 
 import equinox as eqx
 import jax.numpy as jnp
@@ -8,14 +8,15 @@ from jax import Array
 
 from optics import Normal
 from optics.counts import whole
-from optics.numbers import non_negative
+from optics.numbers import Number, non_negative
+from optics.wires import PyTree
 from rl.heads.beliefs import Evidence, Tally, deviation
 from rl.heads.values import Values
 from rl.policies.distributions import NearlyGreedy
 from rl.policies.greedy import GreedyPolicy
 from rl.policies.policy import Policy, PolicyBox
+from rl.wires import Sample, Setting
 from systems.masks import bare, restricted
-from systems.sweep import Situation
 
 
 class Optimism(PolicyBox):
@@ -26,9 +27,9 @@ class Optimism(PolicyBox):
 
     relative: bool = eqx.field(static=True, default=False, kw_only=True)
 
-    def multiple(self, belief: Any, context: Any) -> Any:
+    @abstractmethod
+    def multiple(self, belief: Evidence, context: Array) -> Array:
         """How many standard errors to add to each arm's mean."""
-        raise NotImplementedError
 
     def forward(self, values: Values) -> tuple[None, Policy]:
         if not isinstance(values.parameters, Evidence):
@@ -36,17 +37,17 @@ class Optimism(PolicyBox):
         return None, OptimisticPolicy(values, self)
 
 
-class OptimisticPolicy(Policy):
+class OptimisticPolicy(Policy[NearlyGreedy]):
     values: Values
     optimism: Optimism
 
-    def __call__(self, observation: Any) -> NearlyGreedy:
+    def __call__(self, observation: PyTree) -> NearlyGreedy:
         belief, context = self.values.parameters, bare(observation)
         variance = belief.variance(context)
         untried = jnp.isinf(variance)
         bonus = self.optimism.multiple(belief, context) * jnp.sqrt(jnp.where(untried, 0, variance))
         bonus *= deviation(belief, context) if self.optimism.relative else 1
-        hopes = jnp.where(untried, jnp.inf, self.values(Situation(context)) + bonus)
+        hopes = jnp.where(untried, jnp.inf, self.values.of(context) + bonus)
         return NearlyGreedy(restricted(hopes, observation), 0.0)
 
     def greedy(self) -> Policy:
@@ -54,11 +55,16 @@ class OptimisticPolicy(Policy):
 
 
 class UpperConfidence(Optimism):
-    """The mean plus c × √(ln t / n), where t counts the pulls in this context and n those of the arm."""
+    """The mean plus c × √(ln t / n), with t pulls in this context and n of the arm (Auer and others, 2002).
 
-    confidence: Any = eqx.field(converter=non_negative("confidence"))
+    >>> import rl, systems
+    >>> bandit = rl.epsilon_greedy(systems.make("ten-armed-testbed"))
+    >>> ucb = bandit.swap(policy=UpperConfidence(2))
+    """
 
-    def multiple(self, belief: Any, context: Any) -> Array:
+    confidence: Setting = eqx.field(converter=non_negative("confidence"))
+
+    def multiple(self, belief: Evidence, context: Array) -> Array:
         if not isinstance(belief, Tally):
             raise TypeError(
                 "upper confidence counts pulls, so it needs rl.Averages(); for a regression, use rl.StandardErrors"
@@ -67,25 +73,37 @@ class UpperConfidence(Optimism):
 
 
 class StandardErrors(Optimism):
-    """The mean plus a fixed number of standard errors."""
+    """The mean plus c standard errors, which is c / √n after n pulls, or c × √(xᵀA⁻¹x) for a regression.
 
-    confidence: Any = eqx.field(converter=non_negative("confidence"))
+    >>> import rl, systems
+    >>> bandit = rl.epsilon_greedy(systems.make("ten-armed-testbed"))
+    >>> hopeful = bandit.swap(policy=StandardErrors(2))
+    """
 
-    def multiple(self, belief: Any, context: Any) -> Any:
+    confidence: Setting = eqx.field(converter=non_negative("confidence"))
+
+    def multiple(self, belief: Evidence, context: Array) -> Array:
         return self.confidence
 
 
 class PosteriorSample(Optimism):
-    """A draw from each mean's posterior, if rewards are normal with the standard deviation `scale`."""
+    """A draw from each mean's posterior, if rewards are normal with the standard deviation `scale`.
 
-    scale: Any
-    noise: Any
+    After n pulls, that is the mean + scale·N(0, 1) / √n (Thompson, 1933).
 
-    def __init__(self, scale: Any, arms: int, *, relative: bool = False) -> None:
+    >>> import rl, systems
+    >>> bandit = rl.epsilon_greedy(systems.make("ten-armed-testbed"))
+    >>> thompson = bandit.swap(policy=PosteriorSample(1, arms=10))
+    """
+
+    scale: Setting
+    noise: Sample
+
+    def __init__(self, scale: Number, arms: int, *, relative: bool = False) -> None:
         self.relative = relative
         self.scale, self.noise = non_negative("scale")(scale), Normal((whole(arms, "arms"),))
 
-    def multiple(self, belief: Any, context: Any) -> Array:
+    def multiple(self, belief: Evidence, context: Array) -> Array:
         if len(self.noise) != len(belief.mean(context)):
             raise ValueError(f"arms must be the bandit's {len(belief.mean(context))}, found {len(self.noise)}")
         return self.scale * self.noise

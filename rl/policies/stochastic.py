@@ -2,30 +2,31 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import equinox as eqx
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from numpy.typing import ArrayLike
 
 from optics import Diagram, Schedule
 from optics.numbers import Number, positive
 from optics.part import replace
+from optics.wires import PyTree
 from rl.heads.values import action_values
 from rl.policies.distributions import RULED_OUT, Boltzmann, Bounded, DiagonalNormal
 from rl.policies.greedy import GreedyPolicy
 from rl.policies.policy import Policy, PolicyBox
+from rl.wires import Setting
 from systems.arguments import vector
 from systems.spaces import Continuous, Discrete, Spaces
 from systems.sweep import Situation
 
 
-class SoftmaxPolicy(Policy):
+class SoftmaxPolicy(Policy[Boltzmann]):
     preferences: Diagram
-    temperature: Any
+    temperature: Array
 
-    def __call__(self, observation: Any) -> Boltzmann:
+    def __call__(self, observation: PyTree) -> Boltzmann:
         values = action_values(self.preferences, observation)
         return Boltzmann(jnp.where(values > RULED_OUT, values * (1 / self.temperature), values))
 
@@ -34,9 +35,14 @@ class SoftmaxPolicy(Policy):
 
 
 class Softmax(PolicyBox):
-    """π(a | s) ∝ exp(values(s)[a] / temperature), of action values or of an actor's outputs."""
+    """π(a | s) ∝ exp(values(s)[a] / temperature), of action values or of an actor's outputs.
 
-    temperature: Any = eqx.field(default=1.0, converter=positive("temperature"))
+    >>> import rl
+    >>> Softmax().get(rl.Values(rl.Table(), jnp.log(jnp.array([[1.0, 3.0]]))))(0).probabilities.round(2).tolist()
+    [0.25, 0.75]
+    """
+
+    temperature: Setting = eqx.field(default=1.0, converter=positive("temperature"))
 
     def request(self, spaces: Spaces | None) -> Spaces | None:
         if spaces is not None and not isinstance(spaces.action, Discrete):
@@ -63,16 +69,21 @@ class Spread(eqx.Module):
 class BoundedNormal(DiagonalNormal, Bounded):
     space: Continuous = eqx.field(static=True)
 
-    def bounded(self, action: Array) -> Array:
-        return jnp.clip(action, *self.space.bounds)
+    @property
+    def bounds(self) -> tuple[np.ndarray, np.ndarray]:
+        return self.space.bounds
+
+    @property
+    def explores(self) -> bool:
+        return self.log_deviation is not None
 
 
-class GaussianPolicy(Policy):
+class GaussianPolicy(Policy[BoundedNormal]):
     outputs: Diagram
     box: Gaussian
     exploring: bool = eqx.field(static=True, default=True)
 
-    def __call__(self, observation: Any) -> BoundedNormal:
+    def __call__(self, observation: PyTree) -> BoundedNormal:
         (means, spread), box = self.outputs(Situation(observation)), self.box
         low, high = spread.space.bounds
         both = np.isfinite(low) & np.isfinite(high)
@@ -91,21 +102,24 @@ class Gaussian(PolicyBox):
 
     Both are in units in which a bounded action runs from −1 to 1. A schedule multiplies what has been learnt.
 
+    >>> import rl, systems
+    >>> bold = rl.ppo(systems.make("Pendulum-v1")).swap(policy=Gaussian(deviation=1))
+
     Args:
         origin, unit: those of an action that lacks a bound. By default the origin is its one bound, or else 0.
     """
 
-    deviation: Any
+    deviation: Setting
     origin: np.ndarray | None
     unit: np.ndarray
-    first: Any
+    first: float
 
-    def __init__(self, deviation: Number = 0.5, origin: Any = None, unit: Any = 1.0) -> None:
-        self.deviation = positive("deviation")(deviation)
-        self.first = float(deviation.at(0.0)) if isinstance(deviation, Schedule) else self.deviation
+    def __init__(self, deviation: Number = 0.5, origin: ArrayLike | None = None, unit: ArrayLike = 1.0) -> None:
+        self.deviation = deviation = positive("deviation")(deviation)
+        self.first = float(deviation.at(0.0)) if isinstance(deviation, Schedule) else deviation
         self.origin, self.unit = None if origin is None else vector(origin, "origin"), vector(unit, "unit")
         if (self.unit <= 0).any():
-            raise ValueError(f"unit must be positive, found {unit}")
+            raise ValueError(f"unit must be positive, found {unit!r}")
 
     def request(self, spaces: Spaces | None) -> Spaces | None:
         if spaces is not None and not isinstance(spaces.action, Continuous):

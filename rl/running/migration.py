@@ -9,14 +9,15 @@ import numpy as np
 from optics import Diagram, Part
 from optics.interpreter.hashing import epitome
 from optics.part import inside, join, rebuild, replace
-from rl.algorithms.multistep import MONTE_CARLO_EPSILON, MONTE_CARLO_STEP_SIZE
+from rl.algorithms.tabular import MONTE_CARLO_EPSILON
 from rl.features.history import History
 from rl.features.lenses import Signature
 from rl.features.moments import Moments
 from rl.features.shapes import Pixels
 
-SETTINGS: dict[str, tuple[str, Any]] = {
+SETTINGS: dict[str, tuple[str, object]] = {
     **dict.fromkeys(["UpperConfidence", "StandardErrors", "PosteriorSample"], ("relative", False)),
+    "StepSize": ("annealing", None),
     "Ridge": ("standardise", False),
     "Standardise": ("reward_size", None),
     **dict.fromkeys(["ValueGradient", "Actor"], ("closing", None)),
@@ -26,7 +27,7 @@ SETTINGS: dict[str, tuple[str, Any]] = {
 
 NUMBERS = {
     "target.period": (100.0, 300.0),
-    "update.step_size": (0.002, MONTE_CARLO_STEP_SIZE),
+    "update.step_size": (0.002, 0.006),
     "policy.epsilon": (0.3, MONTE_CARLO_EPSILON),
 }
 """By its key in format 1, a number's default then and now. A run that had the one is not refused for the other."""

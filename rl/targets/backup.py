@@ -1,6 +1,7 @@
 """The backup, which turns experience into examples by the Bellman optic."""
 
-from typing import Any
+from abc import abstractmethod
+from functools import partial
 
 import jax
 import jax.numpy as jnp
@@ -13,17 +14,19 @@ from optics.interpreter.rows import in_row
 from optics.part import replace, walk
 from optics.wires import Wire
 from rl.examples import Examples, taken
+from rl.heads.values import Values
 from rl.policies.policy import Policy
+from rl.targets.bellman import ExpectedStep
 from rl.targets.corrections import OffPolicy, Onward
 from rl.targets.returns import GAE, Backed
 from rl.wires import FUTURE, POLICY, PREDICTION, SITUATION
 from systems.environment import select
-from systems.experience import Transition
+from systems.experience import Recent, Transition
 from systems.masks import UNAVAILABLE, Masked, beneath
 from systems.spaces import Discrete, Spaces
 from systems.sweep import EVERY, Situation
 
-Given = tuple[Policy, Diagram, Diagram]
+Given = tuple[Policy, Values, Values]
 """The policy, the prediction and the future."""
 
 
@@ -47,6 +50,12 @@ class Backup(Box):
 
     The optic is a step and a choice, for action values; a step alone, for state values; or under known dynamics a
     choice and then a step. It is applied to each step of a batch, unless the step is chained by `GAE` or by a window.
+    To change the target of each step, see `Shaping`.
+
+    >>> import rl, systems
+    >>> cliff = systems.make("CliffWalking-v1")
+    >>> by_state = dict(values=rl.Table(per_action=False), policy=rl.Fixed(cliff), backup=Backup(rl.SampledStep(0.9)))
+    >>> td = rl.q_learning(cliff).swap(**by_state)
 
     Args:
         evaluation: for a sweep, a box that applies the optic many times, such as `Sweeps`.
@@ -58,22 +67,18 @@ class Backup(Box):
     accepts_back = (Transition,)
     scopes, rowwise = False, True
 
-    @property
-    def chained(self) -> bool:
-        return any(isinstance(part, GAE) for _, part in walk(self.bellman))
-
     def request(self, spaces: Spaces | None) -> tuple[Spaces | None, ...]:
-        by_state = spaces is not None and len(self.bellman.dom) == 1
-        return spaces, spaces._replace(action=Discrete(1)) if by_state else spaces, None  # type: ignore[union-attr]
+        by_state = len(self.bellman.dom) == 1
+        return spaces, spaces._replace(action=Discrete(1)) if spaces and by_state else spaces, None
 
-    def forward(self, *given: Any) -> tuple[Any, Policy]:
-        return given, given[0]
+    def forward(self, policy: Policy, prediction: Values, future: Values) -> tuple[Given, Policy]:
+        return (policy, prediction, future), policy
 
     def backward(self, given: Given, experience: Transition) -> tuple[Examples, Examples, None]:
-        axes, earlier = experience.batch_axes(), experience.earlier
-        if self.chained and earlier is not None and earlier.decay is not None:
+        axes, earlier, chained = experience.batch_axes(), experience.earlier, _holds(self.bellman, GAE)
+        if chained and earlier is not None and earlier.decay is not None:
             raise TypeError("rl.Traces and rl.GAE both chain the steps; keep one, or use rl.Window with rl.GAE")
-        if self.chained:
+        if chained:
             examples = self._along_time(given, experience)
         elif not axes:
             examples = self._one(given, experience, None)
@@ -81,10 +86,12 @@ class Backup(Box):
             rows, count = experience.flattened(), experience.feedback.reward.size
             examples = jax.vmap(lambda row, n: self._one(given, row, n))(rows, jnp.arange(count))
             examples = examples if earlier is None else jax.tree.map(lambda x: jax.lax.collapse(x, 0, 2), examples)
-        if axes or self.chained:
+        if axes or chained:
             examples = examples._replace(
                 axes=Axes(tuple(name for name in axes if name in ("replay", "dataset")) or ("batch",))
             )
+        if chained or earlier is not None:
+            examples = examples._replace(spans=Axes(("time",)))
         return examples, examples, None
 
     def _future(self, future: Diagram, situation: Situation, choice: Diagram) -> Array:
@@ -136,8 +143,9 @@ class Backup(Box):
 
         following = jax.vmap(lambda path, copy: step(copy).get(path), (1, 0), 1)(paths, rows[: shape[1]])
         following = jax.tree.map(lambda x: jax.lax.collapse(x, 0, 2), following)
-        if any(isinstance(part, OffPolicy) for _, part in walk(self.bellman)):
-            ahead: Any = jax.vmap(onward)(following, jnp.roll(paths.action, -1, 0).ravel(), rows)
+        ahead: Onward | Array
+        if _holds(self.bellman, OffPolicy):
+            ahead = jax.vmap(onward)(following, jnp.roll(paths.action, -1, 0).ravel(), rows)
         else:
             ahead = jax.vmap(value)(following, rows)
         chain = jax.vmap(lambda path, later, copy: step(copy).split(path)[1](later), (1, 1, 0), 1)
@@ -146,20 +154,68 @@ class Backup(Box):
         return examples if due is None else examples._replace(weight=examples.weight * due.ravel())
 
 
+class Shaping(Backup):
+    """A backup that first adds a bonus to each reward. A subclass defines `bonus`, for one step.
+
+    So one definition serves a table, a batch, a window and a λ-return. This is advantage learning (Baird, 1999):
+
+    >>> import rl, systems
+    >>> class Advantage(Shaping):
+    ...     def bonus(self, step, policy, prediction, future):
+    ...         values = future.of(step.observation)
+    ...         return 0.5 * (values[step.action] - values.max())
+    >>> dqn = rl.dqn(systems.make("CartPole-v1"))
+    >>> advantage_learning = dqn.swap(backup=Advantage(dqn.parts["backup"].bellman))
+    """
+
+    @abstractmethod
+    def bonus(self, step: Transition, policy: Policy, prediction: Values, future: Values) -> Array:
+        """What to add to this step's reward. The `future` values are those behind any lag."""
+
+    def backward(self, given: Given, experience: Transition) -> tuple[Examples, Examples, None]:
+        if _holds(self.bellman, ExpectedStep):
+            raise TypeError("a bonus goes to the reward of a step that was taken, so it needs rl.SampledStep")
+        shaped = partial(self._shaped, given)
+        if axes := experience.batch_axes():
+            rows = jax.vmap(shaped)(experience.flattened())
+            return super().backward(given, rows.reshaped(*experience.feedback.reward.shape)._replace(axes=Axes(axes)))
+        return super().backward(given, shaped(experience))
+
+    def _shaped(self, given: Given, latest: Transition) -> Transition:
+        def reward(step: Transition) -> Array:
+            if jnp.ndim(bonus := self.bonus(step, *given)):
+                raise TypeError(f"{type(self).__name__}.bonus must give one number, found the shape {bonus.shape}")
+            return step.feedback.reward + bonus
+
+        if (earlier := latest.earlier) is not None and earlier.decay is None:
+            recent = earlier.recent
+            ages = recent.slot(jnp.arange(len(recent.rewards)))  # The age in each slot, as well as the reverse.
+            rewards = jax.vmap(lambda age: reward(_before(latest, recent, age)))(ages)
+            earlier = earlier._replace(recent=recent._replace(rewards=rewards))
+        return latest._replace(feedback=latest.feedback._replace(reward=reward(latest)), earlier=earlier)
+
+
+def _holds(bellman: Diagram, kind: type) -> bool:
+    return any(isinstance(part, kind) for _, part in walk(bellman))
+
+
+def _before(latest: Transition, recent: Recent, age: Array) -> Transition:
+    """The step this many before the latest, with where it led. One that the window does not reach is not valid."""
+    latest = latest._replace(earlier=None, log_probability=None)
+    now, after = recent.at(jnp.maximum(age, 0)), recent.at(jnp.maximum(age - 1, 0))
+    feedback = now.feedback._replace(observation=after.observation, valid=age > 0)
+    onward = None if latest.next_action is None else after.action
+    before = latest._replace(observation=now.observation, action=now.action, feedback=feedback, next_action=onward)
+    return select(age == 0, latest, before)
+
+
 def _window(latest: Transition) -> tuple[Transition, Array]:
     """A window as a trajectory, oldest first, and the weight of each step as an example."""
     assert latest.earlier is not None
-    (recent, due, _), latest = latest.earlier, latest._replace(earlier=None, log_probability=None)
+    recent, due, _ = latest.earlier
     places = jnp.arange(len(recent.rewards))
-
-    def step(age: Array) -> Transition:
-        now, after = recent.at(jnp.maximum(age, 0)), recent.at(jnp.maximum(age - 1, 0))
-        feedback = now.feedback._replace(observation=after.observation, valid=age > 0)
-        onward = None if latest.next_action is None else after.action
-        before = latest._replace(observation=now.observation, action=now.action, feedback=feedback, next_action=onward)
-        return select(age == 0, latest, before)
-
-    return jax.vmap(step)(recent.length - 1 - places), len(places) * (places < (1 if due is None else due))
+    steps = jax.vmap(partial(_before, latest, recent))(recent.length - 1 - places)
+    return steps, len(places) * (places < (1 if due is None else due))
 
 
 def _example(values: Diagram, step: Transition, target: Array) -> Examples:

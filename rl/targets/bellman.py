@@ -5,7 +5,7 @@ from there to here. `optic >> values` is therefore the Bellman operator applied 
 """
 
 from abc import abstractmethod
-from typing import Any, Protocol
+from typing import Protocol
 
 import equinox as eqx
 import jax
@@ -19,25 +19,30 @@ from optics.xla.indexing import largest, read, total
 from rl.heads.values import are_quantiles
 from rl.policies.distributions import Finite
 from rl.policies.policy import Policy
-from rl.wires import SITUATION
+from rl.wires import SITUATION, Setting
 from systems.environment import Feedback
 from systems.experience import Transition
 from systems.finite.dynamics import SparseDynamics
 from systems.sweep import EVERY, Situation
 
 
-def discounted(reward: Any, discount: Any, value: Any) -> Array:
+def discounted(reward: Array, discount: Array | float, value: Array) -> Array:
     """r + γ·v"""
     return reward + discount * value
 
 
 class SampledStep(Box):
-    """The step that was experienced. Its future counts unless the episode terminated.
+    """The step that was experienced: r + γ·v, or r alone if the episode terminated.
 
     (transition, value) → (next situation, next value)
+
+    >>> feedback = Feedback(reward=1.0, observation=7, terminated=False, truncated=False)
+    >>> situation, back = SampledStep(0.5).split(Transition(observation=6, action=0, feedback=feedback))
+    >>> situation.observation, back(10.0).item()
+    (7, 6.0)
     """
 
-    discount: Any = eqx.field(converter=fraction("discount"))
+    discount: Setting = eqx.field(converter=fraction("discount"))
     role = "step"
     dom, cod = ("experience",), (SITUATION,)
     accepts = (Transition,)
@@ -59,31 +64,36 @@ class KnownDynamics(Protocol):
     """
 
     @property
-    def rewards(self) -> Any: ...
+    def rewards(self) -> PyTree: ...
 
-    def expect(self, values: Array) -> Any: ...
+    def expect(self, values: Array) -> PyTree: ...
 
 
 class ExpectedStep(Box):
-    """The step under known dynamics: it asks for the value of every state, and averages.
+    """The step under known dynamics, R(s, a) + γ Σ P(s' | s, a) V(s'). It asks for the value of every state.
 
     (situation, value) → (every state, their values)
 
     Given an action for every state, the residual is the dynamics of those actions. The backward pass is then
     cheap, however often it is run.
+
+    >>> import systems
+    >>> dynamics = systems.MDP.from_arrays([[[0.5, 0.5]], [[0.0, 1.0]]], [[1.0], [1.0]]).dynamics
+    >>> ExpectedStep(dynamics, 0.5).split(Situation(0, 0))[1](jnp.array([4.0, 8.0])).item()
+    4.0
     """
 
     dynamics: KnownDynamics
-    discount: Any = eqx.field(converter=fraction("discount"))
+    discount: Setting = eqx.field(converter=fraction("discount"))
     role = "step"
     dom, cod = ("experience",), (SITUATION,)
 
-    def forward(self, here: Situation | Transition) -> tuple[tuple[KnownDynamics, tuple[Any, ...]], Situation]:
+    def forward(self, here: Situation | Transition) -> tuple[tuple[KnownDynamics, tuple[PyTree, ...]], Situation]:
         if here.observation is EVERY and here.action is not None:
             return (self.dynamics.under(here.action), ()), Situation(EVERY)  # type: ignore[attr-defined]
         return (self.dynamics, tuple(x for x in (here.observation, here.action) if x is not None)), Situation(EVERY)
 
-    def backward(self, residual: tuple[KnownDynamics, tuple[Any, ...]], values: Array) -> Array:
+    def backward(self, residual: tuple[KnownDynamics, tuple[PyTree, ...]], values: Array) -> Array:
         dynamics, index = residual
 
         def sweep() -> Array:
@@ -128,61 +138,96 @@ class Choice(ChoiceBox):
                 "a choice needs a value for each action, and the head has one for each state; give rl.Model the "
                 "step alone, without rl.bellman"
             )
-        return None, self.choose(values, *residual)
+        value = self.choose(values, *residual)
+        if jnp.shape(value) != values.shape[:-1] and jnp.shape(value) in (values.shape, ()):
+            raise TypeError(
+                f"{type(self).__name__}.choose must reduce the last axis of `values` alone, as values.max(-1) does; "
+                f"it made the shape {jnp.shape(value)} of {values.shape}"
+            )
+        return None, value
 
 
 class Max(Choice):
-    """max over a of Q(s, a). Of quantiles, those of the action whose mean is best."""
+    """max over a of Q(s, a). Of quantiles, those of the action whose mean is best.
 
-    def choose(self, values: Array, policy: Policy, situation: Situation) -> Array:
+    >>> Max().choose(jnp.array([1.0, 3.0]), None, Situation(0)).item()
+    3.0
+    """
+
+    def choose(self, values: Array, policy: Policy[Finite], situation: Situation) -> Array:
         if are_quantiles(values, situation.observation):
             return read(values.T, values.mean(0).argmax())
         return largest(values)
 
 
 class Expectation(Choice):
-    """Σ π(a | s) Q(s, a), under the policy on the wire. Of quantiles, those of that mixture of distributions."""
+    """Σ π(a | s) Q(s, a), under the policy on the wire. Of quantiles, those of that mixture of distributions.
 
-    def choose(self, values: Array, policy: Policy, situation: Situation) -> Array:
-        probabilities = policy(situation.observation).probabilities
-        if are_quantiles(values, situation.observation):
-            return _mixture(values, probabilities)
+    >>> import rl
+    >>> even = rl.Categorical(jnp.array([0.5, 0.5]))
+    >>> Expectation().choose(jnp.array([1.0, 3.0]), lambda _: even, Situation(0)).item()
+    2.0
+    """
+
+    def choose(self, values: Array, policy: Policy[Finite], situation: Situation) -> Array:
+        return mixture(values, policy(situation.observation).probabilities, situation)
+
+
+def mixture(values: Array, probabilities: Array, situation: Situation) -> Array:
+    """The value of taking each action with its probability."""
+    if not are_quantiles(values, situation.observation):
         return total(probabilities * values)
-
-
-def _mixture(quantiles: Array, probabilities: Array) -> Array:
-    count = len(quantiles)
-    atoms, masses = jax.lax.sort_key_val(quantiles.ravel(), jnp.tile(probabilities, count))
-    return atoms[(masses.cumsum() < jnp.arange(count)[:, None] + 0.5).sum(1)]
+    atoms, masses = jax.lax.sort_key_val(values.ravel(), jnp.tile(probabilities, len(values)))
+    return atoms[(masses.cumsum() < jnp.arange(len(values))[:, None] + 0.5).sum(1)]
 
 
 class Greedy(Choice):
-    """Q(s, a) for the policy's best action. This is `Max`, unless the values are older than the policy."""
+    """Q(s, a) for the policy's best action. This is `Max`, unless the values are older than the policy.
+
+    Behind a lag, it makes Double DQN (van Hasselt and others, 2016).
+
+    >>> import rl
+    >>> policy = rl.EpsilonGreedy(0.1).get(rl.Values(rl.Table(), jnp.array([[5.0, 0.0]])))
+    >>> Greedy().choose(jnp.array([1.0, 3.0]), policy, Situation(0)).item()
+    1.0
+    """
 
     @property
     def simpler(self) -> dict[str, Box]:
         return {"double": Max()}
 
-    def choose(self, values: Array, policy: Policy, situation: Situation) -> Array:
+    def choose(self, values: Array, policy: Policy[Finite], situation: Situation) -> Array:
         return total(policy.greedy()(situation.observation).probabilities * values)
 
 
 class Taken(Choice):
-    """Q(s, a) for the action that the agent has committed to."""
+    """Q(s, a) for the action that the agent has committed to.
 
-    def choose(self, values: Array, policy: Policy, situation: Situation) -> Array:
+    >>> Taken().choose(jnp.array([1.0, 3.0]), None, Situation(0, action=0)).item()
+    1.0
+    """
+
+    def choose(self, values: Array, policy: Policy[Finite], situation: Situation) -> Array:
         if situation.action is None:
             raise TypeError("the next action is unknown; swap the agent for rl.CommittedAgent()")
         return read(values.T if are_quantiles(values, situation.observation) else values, situation.action)
 
 
 class Zero(Choice):
-    """0, whatever the values are. This is the zero continuation, so nothing is bootstrapped."""
+    """0, whatever the values are. This is the zero continuation, so nothing is bootstrapped.
 
-    def choose(self, values: Array, policy: Policy, situation: Situation) -> Array:
+    >>> Zero().choose(jnp.array([1.0, 3.0]), None, Situation(0)).item()
+    0.0
+    """
+
+    def choose(self, values: Array, policy: Policy[Finite], situation: Situation) -> Array:
         return jnp.zeros(values.shape[:-1], values.dtype)
 
 
 def bellman(step: Diagram, choice: Diagram) -> Diagram:
-    """The Bellman optic on action values: a step, then a choice, which also gets the policy."""
+    """The Bellman optic on action values: a step, then a choice, which also gets the policy.
+
+    >>> bellman(SampledStep(0.9), Max())
+    identity(policy) @ step >> choice
+    """
     return identity("policy") @ step >> choice

@@ -1,6 +1,7 @@
 """λ-returns of steps that another policy took: Retrace, tree backup and V-trace."""
 
-from typing import Any, NamedTuple
+from abc import abstractmethod
+from typing import NamedTuple
 
 import equinox as eqx
 import jax
@@ -27,13 +28,14 @@ class Trace(Box):
     role = "trace"
     dom, cod = ("onward",), ("share", "baseline")
 
+    @abstractmethod
     def of(self, onward: Onward) -> tuple[Array, Array]:
-        raise NotImplementedError
+        """c and b"""
 
     def forward(self, onward: Onward) -> tuple[None, tuple[Array, Array]]:
         return None, self.of(onward)
 
-    def backward(self, *_: Any) -> None:
+    def backward(self, *_: object) -> None:
         return None
 
 
@@ -46,14 +48,22 @@ def _truncated_ratio(onward: Onward) -> Array:
 
 
 class Retrace(Trace):
-    """c = min(1, π / μ) and b = Q(s', a'). It converges to π's values whatever μ is (Munos and others, 2016)."""
+    """c = min(1, π / μ) and b = Q(s', a'). It converges to π's values whatever μ is (Munos and others, 2016).
+
+    >>> print(*Retrace().of(Onward(value=1.0, taken=2.0, probability=0.25, log_behaviour=jnp.log(0.5))))
+    0.5 2.0
+    """
 
     def of(self, onward: Onward) -> tuple[Array, Array]:
         return _truncated_ratio(onward), onward.taken
 
 
 class TreeBackup(Trace):
-    """c = π and b = Q(s', a'). It needs no μ, but cuts returns short even where μ = π (Precup and others, 2000)."""
+    """c = π and b = Q(s', a'). It needs no μ, but cuts returns short even where μ = π (Precup and others, 2000).
+
+    >>> TreeBackup().of(Onward(value=1.0, taken=2.0, probability=0.25))
+    (0.25, 2.0)
+    """
 
     def of(self, onward: Onward) -> tuple[Array, Array]:
         return onward.probability, onward.taken
@@ -63,6 +73,9 @@ class VTrace(Trace):
     """c = min(1, π / μ) and b = V(s'). Its values lie between π's and μ's (Espeholt and others, 2018).
 
     The target is the paper's r + γ·v(s'), with both of its ceilings at 1.
+
+    >>> print(*VTrace().of(Onward(value=1.0, taken=2.0, probability=0.25, log_behaviour=jnp.log(0.5))))
+    0.5 1.0
     """
 
     def of(self, onward: Onward) -> tuple[Array, Array]:

@@ -1,6 +1,8 @@
 """Lags: boxes on the future wire that keep older values to bootstrap from. Each starts from the update's own."""
 
-from typing import Any, NamedTuple
+from abc import abstractmethod
+from collections.abc import Callable
+from typing import NamedTuple
 
 import equinox as eqx
 import jax
@@ -12,9 +14,10 @@ from optics.batching import Stride
 from optics.iteration import is_blank
 from optics.numbers import Number, fraction, positive
 from optics.part import replace
+from optics.wires import PyTree
 from optics.xla.packing import Packed
 from rl.heads.values import Values
-from rl.wires import FUTURE
+from rl.wires import FUTURE, Setting
 
 LONGEST = 2**30
 
@@ -22,7 +25,7 @@ LONGEST = 2**30
 class Copy(NamedTuple):
     """The arrays of the old parameters, and the environment steps until they are next renewed."""
 
-    arrays: Any
+    arrays: PyTree
     wait: Array
 
 
@@ -33,11 +36,11 @@ class Lag(Stateful):
     dom = cod = (FUTURE,)
     accepts = (Values,)
 
-    def renewed(self, copy: Copy, present: Any) -> Copy:
+    @abstractmethod
+    def renewed(self, copy: Copy, present: Callable[[], PyTree]) -> Copy:
         """The copy for this step, given a function that gives the present arrays."""
-        raise NotImplementedError
 
-    def initial(self, *_: Any) -> Copy:
+    def initial(self, *_: object) -> Copy:
         return Copy(Blank(), jnp.int32(0))
 
     def forward(self, copy: Copy, future: Values) -> tuple[Copy, Values]:
@@ -61,23 +64,31 @@ def _period(given: Number) -> Number:
 
 
 class TargetNetwork(Lag):
-    """Copies the parameters at each multiple of `period` environment steps, or at the first update after it."""
+    """θ⁻ ← θ at each multiple of `period` environment steps, or the first update after it (Mnih and others, 2015).
 
-    period: Any = eqx.field(converter=_period)
-    stride: Any = eqx.field(default_factory=Stride, kw_only=True)
+    >>> import rl, systems
+    >>> lagging = rl.q_learning(systems.make("CliffWalking-v1")).swap(target=TargetNetwork(100))
+    """
 
-    def renewed(self, copy: Copy, present: Any) -> Copy:
+    period: Setting = eqx.field(converter=_period)
+    stride: Setting = eqx.field(default_factory=Stride, kw_only=True)
+
+    def renewed(self, copy: Copy, present: Callable[[], PyTree]) -> Copy:
         due, period = copy.wait <= 0, jnp.maximum(jnp.round(self.period), 1).astype(jnp.int32)
         wait = jnp.where(due, period - -copy.wait % period, copy.wait)
         return Copy(jax.lax.cond(due, present, lambda: copy.arrays), wait - self.stride)
 
 
 class Polyak(Lag):
-    """θ⁻ ← θ⁻ + rate·(θ − θ⁻) at each update (Lillicrap and others, 2016)."""
+    """θ⁻ ← θ⁻ + rate·(θ − θ⁻) at each update (Lillicrap and others, 2016).
 
-    rate: Any = eqx.field(converter=fraction("rate"))
+    >>> import rl, systems
+    >>> lagging = rl.q_learning(systems.make("CliffWalking-v1")).swap(target=Polyak(0.01))
+    """
 
-    def renewed(self, copy: Copy, present: Any) -> Copy:
+    rate: Setting = eqx.field(converter=fraction("rate"))
+
+    def renewed(self, copy: Copy, present: Callable[[], PyTree]) -> Copy:
         rate = jnp.where(copy.wait > 0, self.rate, 1)
         arrays = jax.tree.map(lambda old, new: (old + rate * (new - old)).astype(old.dtype), copy.arrays, present())
         return Copy(arrays, jnp.int32(1))

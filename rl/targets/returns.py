@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import equinox as eqx
 import jax
@@ -13,8 +13,9 @@ from jax import Array
 from optics import Box, Diagram
 from optics.numbers import fraction
 from optics.part import replace
+from optics.wires import PyTree
 from rl.examples import Examples, taken
-from rl.wires import SITUATION
+from rl.wires import SITUATION, Setting
 from systems.experience import Earlier, Transition
 from systems.sweep import Situation
 
@@ -32,10 +33,14 @@ class GAE(Box):
     choice, V(s') is what that makes of the action values, so with `Max` this is Peng's Q(λ).
 
     (trajectory, λ-returns) → (each next situation, their values)
+
+    >>> import rl, systems
+    >>> q_learning = rl.q_learning(systems.make("CliffWalking-v1"))
+    >>> q_lambda = rl.batched(q_learning.swap(step=GAE(rl.SampledStep(0.99), 0.8)), rollout_steps=16)
     """
 
     step: Diagram
-    trace_decay: Any = eqx.field(converter=fraction("trace_decay"))
+    trace_decay: Setting = eqx.field(converter=fraction("trace_decay"))
     role = "advantage"
     dom, cod = ("experience",), (SITUATION,)
     accepts = (Transition,)
@@ -83,7 +88,7 @@ class Backed(eqx.Module):
         """Newest first."""
         recent, due, decay = self.earlier
 
-        def at(age: Array, **fields: Any) -> Examples:
+        def at(age: Array, **fields: PyTree) -> Examples:
             step = recent.at(age)
             return latest._replace(observation=step.observation, action=step.action, **fields)
 

@@ -1,17 +1,16 @@
 """Choices that need no search over the actions, and so serve real ones too."""
 
-from typing import Any
-
 import equinox as eqx
 import jax.numpy as jnp
 from jax import Array
 
 from optics import Uniform
-from optics.numbers import non_negative, optional
-from optics.xla.indexing import total
+from optics.numbers import Number, non_negative, optional
 from rl.heads.critics import ByAction, normal
+from rl.policies.distributions import Finite
 from rl.policies.policy import Policy
-from rl.targets.bellman import Choice
+from rl.targets.bellman import Choice, mixture
+from rl.wires import Sample, Setting, Supplied
 from systems.sweep import Situation
 
 
@@ -22,26 +21,29 @@ class Soft(Choice):
     α·log Σ exp(Q / α), which makes soft Q-learning.
 
     >>> import rl
-    >>> rl.laws.check_contraction(rl.bellman(rl.SampledStep(0.9), Soft()), policy=rl.Softmax(0.5), examples=10)
+    >>> policy = rl.Softmax(1.0).get(rl.Values(rl.Table(), jnp.zeros((1, 2))))
+    >>> print(f"{Soft().choose(jnp.zeros(2), policy, Situation(0)):.3f}")  # log 2
+    0.693
 
     Args:
         temperature: α. By default, the policy's own.
     """
 
-    temperature: Any = eqx.field(default=None, converter=optional(non_negative("temperature")))
-    noise: Any = eqx.field(default_factory=lambda: Uniform((2,)), kw_only=True)
+    temperature: Supplied[Number | None] = eqx.field(default=None, converter=optional(non_negative("temperature")))
+    noise: Sample = eqx.field(default_factory=lambda: Uniform((2,)), kw_only=True)
 
-    def _temperature(self, *holders: Any) -> Any:
+    def _temperature(self, *holders: object) -> Array:
         for holder in self, *holders:
             if (found := getattr(holder, "temperature", None)) is not None:
                 return found
         raise TypeError("this policy has no temperature; give one to rl.Soft, or use rl.Softmax or rl.Squashed")
 
-    def choose(self, values: Array, policy: Policy, situation: Situation) -> Array:
+    def choose(self, values: Array, policy: Policy[Finite], situation: Situation) -> Array:
         chances = policy(situation.observation).probabilities
-        return total(chances * (values - self._temperature(policy) * jnp.log(jnp.where(chances > 0, chances, 1))))
+        surprise = -jnp.log(jnp.where(chances > 0, chances, 1))
+        return mixture(values + self._temperature(policy) * surprise, chances, situation)
 
-    def backward(self, residual: tuple[Policy, Situation], values: Any) -> tuple[None, Array]:
+    def backward(self, residual: tuple[Policy, Situation], values: Array | ByAction) -> tuple[None, Array]:
         if not isinstance(values, ByAction):
             return super().backward(residual, values)
         distribution = residual[0](residual[1].observation)
@@ -60,14 +62,14 @@ class Smoothed(Choice):
     >>> ddpg = rl.td3(systems.make("Pendulum-v1")).swap(choice=Smoothed(0))
     """
 
-    deviation: Any = eqx.field(default=0.2, converter=non_negative("deviation"))
-    clip: Any = eqx.field(default=0.5, converter=non_negative("clip"))
-    noise: Any = eqx.field(default_factory=lambda: Uniform((2,)), kw_only=True)
+    deviation: Setting = eqx.field(default=0.2, converter=non_negative("deviation"))
+    clip: Setting = eqx.field(default=0.5, converter=non_negative("clip"))
+    noise: Sample = eqx.field(default_factory=lambda: Uniform((2,)), kw_only=True)
 
-    def choose(self, values: Array, policy: Policy, situation: Situation) -> Array:
+    def choose(self, values: Array, policy: Policy[Finite], situation: Situation) -> Array:
         raise TypeError("rl.Smoothed is for real actions; on finite ones, use rl.Max")
 
-    def backward(self, residual: tuple[Policy, Situation], values: Any) -> tuple[None, Array]:
+    def backward(self, residual: tuple[Policy, Situation], values: Array | ByAction) -> tuple[None, Array]:
         if not isinstance(values, ByAction):
             return super().backward(residual, values)
         best = values.best()

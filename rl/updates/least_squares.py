@@ -1,7 +1,6 @@
 """Least squares on the steps of one long trajectory, which is how the signature learners learn."""
 
-from collections.abc import Callable
-from typing import Any, ClassVar, NamedTuple
+from typing import ClassVar, NamedTuple
 
 import equinox as eqx
 import jax
@@ -10,15 +9,18 @@ from jax import Array
 
 from optics import Box, Comb, Diagram, Unroll
 from optics.numbers import positive
+from optics.wires import PyTree
 from optics.xla.indexing import total
 from optics.xla.kernel import settled
 from rl.heads.actor import apart
+from rl.heads.head import Start
+from rl.losses import Clipped, PolicyGradient
 from rl.objective import Objective
 from rl.targets.bellman import SampledStep
 from rl.targets.returns import GAE
 from rl.updates.newton import Fitted, Newton, dot, linearised, plus, regress
 from rl.updates.steps import differentiable
-from rl.wires import PARAMETERS
+from rl.wires import PARAMETERS, Setting
 from systems.environment import Feedback
 from systems.experience import Transition
 
@@ -31,13 +33,18 @@ class LeastSquares(Comb):
     the TD error along the exploration. Neither moves its output by more than `trust` natural units,
     and their steps have halved after `patience` and `patience / 2` batches. The ridge starts ten
     times larger than `ridge`, while the policy is poor, and falls to it.
+
+    >>> import rl, systems
+    >>> walk = systems.make("random-walk")
+    >>> model = rl.Model(rl.LinearValues(per_action=False), rl.Fixed(walk), SampledStep(1))
+    >>> fitted_td = LeastSquares(steps=100)(model >> walk.environment()(rl.Agent()))
     """
 
     steps: int = eqx.field(static=True)
-    lookahead: Any = eqx.field(default=2.0, converter=positive("lookahead"))
-    trust: Any = eqx.field(default=0.3, converter=positive("trust"))
-    ridge: Any = eqx.field(default=1e-5, converter=positive("ridge"))
-    patience: Any = eqx.field(default=200.0, converter=positive("patience"))
+    lookahead: Setting = eqx.field(default=2.0, converter=positive("lookahead"))
+    trust: Setting = eqx.field(default=0.3, converter=positive("trust"))
+    ridge: Setting = eqx.field(default=1e-5, converter=positive("ridge"))
+    patience: Setting = eqx.field(default=200.0, converter=positive("patience"))
     role = "update"
 
     def around(self, inner: Diagram) -> Diagram:
@@ -57,18 +64,18 @@ class Linearised(NamedTuple):
 
     error: Array
     gradient: Array
-    weight: Any
+    weight: Array
     last: Array
-    jacobian: Any = None
-    stray: Any = None
-    curvature: Any = None
+    jacobian: PyTree = None
+    stray: PyTree = None
+    curvature: PyTree = None
 
 
 class Linearise(Box):
     dom = cod = (PARAMETERS,)
     accepts_back = (Objective,)
 
-    def forward(self, parameters: Any) -> tuple[None, Any]:
+    def forward(self, parameters: PyTree) -> tuple[None, PyTree]:
         return None, parameters
 
     def backward(self, _: None, objective: Objective) -> Linearised:
@@ -83,10 +90,12 @@ class Linearise(Box):
                 "rl.LeastSquares makes its own batches, of single steps of values or of ctac; use rl.Newton for "
                 "values in a batch, and rl.Optimiser for an actor"
             )
-        weight = 1.0 if example.weight is None else example.weight
+        weight = jnp.ones(()) if example.weight is None else example.weight
         step = Linearised(*linearised(critic), weight, jnp.asarray(example.last))
         if actor is None:
             return step
+        if type(actor.loss) not in (PolicyGradient, Clipped):  # On one step of its own policy, they are the same.
+            raise TypeError("rl.LeastSquares follows rl.PolicyGradient; for another loss, use rl.GradientStep")
         controls, pull_back = actor.head.split(actor.parameters, example.observation)
         rows = [x.reshape(len(controls), -1) for x in jax.tree.leaves(pull_back(jnp.ones_like(controls))[0])]
         (stray, _, curvature, free), jacobian = example.exploration, jnp.concatenate(rows, 1)
@@ -97,10 +106,10 @@ class Linearise(Box):
 class Fit(Newton):
     """The iteration inside `LeastSquares`."""
 
-    lookahead: Any = 2.0
-    accepts_back: ClassVar[tuple[Any, ...]] = (Linearised,)
+    lookahead: Setting = eqx.field(default=2.0)
+    accepts_back: ClassVar[tuple[type, ...]] = (Linearised,)
 
-    def initial(self, key: Array, parameters: Callable[[Array], Any]) -> Fitted:
+    def initial(self, key: Array, parameters: Start) -> Fitted:
         return Fitted(differentiable(parameters(key)), jnp.zeros(()))
 
     def backward(self, memory: Fitted, given: Linearised) -> tuple[Fitted, None]:  # type: ignore[override]

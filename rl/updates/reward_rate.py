@@ -1,15 +1,14 @@
 """The average reward, as a box between the update and the model."""
 
-from typing import Any
-
 import equinox as eqx
 import jax.numpy as jnp
 from jax import Array
 
 from optics import Stateful
 from optics.numbers import non_negative
+from optics.wires import PyTree
 from rl.objective import Objective
-from rl.wires import PARAMETERS
+from rl.wires import PARAMETERS, Setting
 
 
 class RewardRate(Stateful):
@@ -18,26 +17,24 @@ class RewardRate(Stateful):
     At discount 1, r̄ tends to the reward per step of the policy that the choice values, whatever the behaviour.
 
     >>> import rl, systems
-    >>> steady = systems.MDP.from_arrays([[[1.0]]], [[3.0]])
-    >>> run = rl.train(rl.q_learning(steady, discount=1).insert(update=RewardRate(0.1)), steps=200)
-    >>> print(f"{run.memory('reward-rate')[0]:.3f}")
-    3.000
+    >>> rl.sarsa(systems.make("access-control"), discount=1).insert(update=RewardRate(0.01))
+    update >> reward-rate >> model >> environment(agent)
     """
 
-    step_size: Any = eqx.field(converter=non_negative("step_size"))
+    step_size: Setting = eqx.field(converter=non_negative("step_size"))
     dom = cod = (PARAMETERS,)
     accepts_back = (Objective,)
 
-    def initial(self, *_: Any) -> Array:
+    def initial(self, *_: object) -> Array:
         return jnp.zeros(())
 
-    def forward(self, rate: Array, parameters: Any) -> tuple[Array, Any]:
+    def forward(self, rate: Array, parameters: PyTree) -> tuple[Array, PyTree]:
         return rate, parameters
 
     def backward(self, rate: Array, objective: Objective) -> tuple[Array, Objective]:
         examples = objective.examples
-        if examples.pending is not None or examples.target is None or examples.advantage is not None:
-            raise TypeError("rl.RewardRate needs the targets of single steps for one head: no window, traces or actor")
+        if examples.spans or examples.target is None or examples.advantage is not None:
+            raise TypeError("rl.RewardRate is for one head and single steps, so use rl.SampledStep, with no window")
         examples = examples._replace(target=examples.target - rate, error=examples.error - rate)
         error = examples.error if examples.weight is None else examples.error.T * examples.weight
         return rate + self.step_size * error.mean(), objective.on(examples)

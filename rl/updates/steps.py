@@ -6,16 +6,21 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 from jax import Array
+from jax.typing import ArrayLike
 
-from optics import Stateful
-from optics.numbers import Number, non_negative
+from optics import Schedule, Stateful
+from optics.numbers import Number, non_negative, optional, positive
 from optics.wires import PyTree
 from rl.examples import Examples
 from rl.heads.actor import ActorAndCritic, apart
 from rl.heads.beliefs import Evidence, Pull
 from rl.heads.head import Start
 from rl.objective import Correction, Objective, moved
-from rl.wires import PARAMETERS
+from rl.wires import PARAMETERS, Setting, Supplied
+from systems.sweep import EVERY
+
+LEAST_SHARE = 1 / 20
+"""What is left of a step size that has been annealed."""
 
 
 class Update(Stateful):
@@ -58,11 +63,11 @@ def differentiable(parameters: PyTree) -> PyTree:
     return parameters
 
 
-def _stepped(objective: Objective, size: Number) -> PyTree:
-    def apply(parameters: PyTree, correction: Correction) -> PyTree:
-        return moved(parameters, jnp.asarray(size) * correction.error, correction.direction)
+class Elapsed(Schedule):
+    """The steps so far."""
 
-    return objective.fold(apply, differentiable(objective.parameters))
+    def at(self, step: ArrayLike) -> Array:
+        return jnp.asarray(step)
 
 
 class StepSize(Update):
@@ -72,18 +77,37 @@ class StepSize(Update):
     >>> table, example = jnp.zeros((1, 2)), Examples(observation=0, action=1, target=None, error=jnp.array(8.0))
     >>> StepSize(0.25).backward(table, Objective(rl.Table(), table, example, rl.Squared()))[0].tolist()
     [[0.0, 2.0]]
+
+    Args:
+        annealing: α falls in a line to a twentieth, over this many steps for each parameter, and then stays. So the
+            noise in a small table dies down, and a large one goes on learning. A sweep has no noise, and keeps its α.
     """
 
-    step_size: Number = eqx.field(converter=non_negative("step_size"))
+    step_size: Setting = eqx.field(converter=non_negative("step_size"))
+    annealing: Supplied[Number | None] = eqx.field(
+        default=None, kw_only=True, converter=optional(positive("annealing"))
+    )
+    _elapsed: Setting = eqx.field(default_factory=Elapsed, init=False)
     accepts_back = (Objective,)
 
     @property
-    def relaxation(self) -> Number:
+    def relaxation(self) -> Array:
         """The share of the way to its targets that a sweep goes. An update that has one lets a planner settle."""
         return self.step_size
 
+    def stepped(self, objective: Objective, size: Array) -> PyTree:
+        """The objective's parameters after a step of this size."""
+        if self.annealing is not None and objective.examples.observation is not EVERY:
+            length = self.annealing * float(sum(map(jnp.size, jax.tree.leaves(objective.parameters))))
+            size = size * jnp.maximum(1 - self._elapsed * ((1 - LEAST_SHARE) / length), LEAST_SHARE)
+
+        def apply(parameters: PyTree, correction: Correction) -> PyTree:
+            return moved(parameters, size * correction.error, correction.direction)
+
+        return objective.fold(apply, differentiable(objective.parameters))
+
     def backward(self, _: PyTree, objective: Objective) -> tuple[PyTree, None]:
-        return _stepped(objective, self.step_size), None
+        return self.stepped(objective, self.step_size), None
 
 
 class GradientStep(StepSize):
@@ -96,13 +120,13 @@ class GradientStep(StepSize):
     update >> model >> units >> Unroll(Copies(environment(agent), 8), 8)
     """
 
-    step_size: Number = eqx.field(default=0.001, converter=non_negative("step_size"))
-    actor_step_size: Number = eqx.field(default=0.01, converter=non_negative("actor_step_size"))
+    step_size: Setting = eqx.field(default=0.001, converter=non_negative("step_size"))
+    actor_step_size: Setting = eqx.field(default=0.01, converter=non_negative("actor_step_size"))
 
     def backward(self, _: PyTree, objective: Objective) -> tuple[PyTree, None]:
         critic, actor = apart(objective)
-        values = _stepped(critic, self.step_size)
-        return values if actor is None else ActorAndCritic(values, *_stepped(actor, self.actor_step_size)), None
+        values = self.stepped(critic, self.step_size)
+        return values if actor is None else ActorAndCritic(values, *self.stepped(actor, self.actor_step_size)), None
 
 
 class Revise(Update):

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 import rl
 from rl.algorithms.dynamic_programming import policy_evaluation, q_value_iteration
-from rl.algorithms.multistep import monte_carlo
+from rl.algorithms.tabular import monte_carlo
 from rl.policies.greedy import Fixed
 from rl.targets.bellman import Zero
 from systems import EVERY, MDP, Situation, Sweep

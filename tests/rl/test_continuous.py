@@ -277,3 +277,26 @@ def test_sacs_entropy_and_losses_can_be_recorded():
 def test_what_does_not_fit_is_refused_with_what_would(make, message):
     with pytest.raises((TypeError, ValueError), match=message):
         optics.compile(make())
+
+
+@pytest.mark.slow
+def test_a_wandering_agent_holds_actions_from_anywhere_and_leaves_a_greedy_policy_alone():
+    pendulum = systems.make("Pendulum-v1")
+    diagram = rl.sac(pendulum, learning_rate=0, batch_size=1, width=2).swap(
+        agent=rl.WanderingAgent(1, chance=1, hold=5)
+    )
+    program = optics.compile(diagram)
+    torques = np.ravel(program.record(program.init(0), 4000, lambda taps: taps.backward["replay"]["policy"].action)[1])
+    assert (np.diff(torques) != 0).mean() == pytest.approx(1 / 5, abs=0.03)
+    np.testing.assert_allclose(np.quantile(torques, [0.1, 0.5, 0.9]), [-1.6, 0, 1.6], atol=0.25)
+    returns = (
+        rl.evaluate(rl.train(x, steps=0), episodes=3).returns for x in (diagram, diagram.swap(agent=rl.BoundedAgent(1)))
+    )
+    np.testing.assert_allclose(*returns, rtol=1e-5)
+
+
+@pytest.mark.slow
+def test_sac_takes_priorities():
+    sac = rl.sac(systems.make("Pendulum-v1"), width=8).swap(replay=rl.Prioritised(64, 4))
+    run = rl.train(sac.insert(**{"actor-head": rl.Errors() @ optics.identity(2)}), steps=50)
+    assert len(np.unique(run.memory("replay").priorities.levels[-1])) > 10

@@ -164,7 +164,7 @@ class Soft(rl.Choice):
 
 
 def own(system, bonus=True, choice=None, epsilon=0.1):
-    diagram = rl.q_learning(system, epsilon=epsilon).swap(choice=choice or Soft())
+    diagram = rl.q_learning(system, step_size=0.1, epsilon=epsilon).swap(choice=choice or Soft())
     return diagram.insert(model=Bonus(-0.5)) if bonus else diagram
 
 

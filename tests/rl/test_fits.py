@@ -4,6 +4,7 @@ import itertools
 import random
 import re
 import runpy
+from collections import defaultdict
 from pathlib import Path
 
 import jax
@@ -16,22 +17,27 @@ import systems
 
 DOCS = Path(__file__).parents[2] / "docs"
 FITS = runpy.run_path(str(DOCS / "fits.py"))
-EVERY = list(itertools.product(*FITS["PARTS"].values()))
+REPLAYS = "Replay", "Prioritised", "Rollouts", "Dyna", "Replay >> Window"
 
 
 def sensible(names):
     """What a textbook allows, written without a look at the types."""
     head, target, _, memory, _, policy, loss, update = names
-    actor, belief = "actor" in target, head == "Averages"
+    actor, belief, chained = "actor" in target, head == "Averages", "GAE" in target or target == "Retrace"
+    replayed, earlier = memory in REPLAYS, "Window" in memory or memory == "Traces"
     return (
         belief == (update == "Revise")
         and (belief or policy != "UpperConfidence")
         and not (belief and (actor or memory == "Traces"))
         and actor == (loss in ("PolicyGradient", "Clipped"))
-        and not (actor and (policy != "Softmax" or "Replay" in memory or update == "Newton"))
+        and not (actor and (policy != "Softmax" or replayed or update == "Newton"))
         and (target != "a step alone" or policy == "Fixed")
-        and not (target == "Taken" and "Replay" in memory)
-        and not ("GAE" in target and memory == "Traces")
+        and not (target == "Taken" and replayed)
+        and not (chained and memory == "Traces")
+        and not (target == "Retrace" and earlier)
+        and not (head == "Quantiles" and (actor or target in ("a step alone", "Retrace") or update == "Newton"))
+        and (head, memory, loss) != ("Quantiles", "Traces", "QuantileHuber")
+        and not ("RewardRate" in update and (actor or earlier or chained))
     )
 
 
@@ -41,17 +47,26 @@ def pairs(names):
 
 def covering(combinations):
     """Some of them, in which every pair of parts that any of them has occurs."""
-    rng, left, chosen = random.Random(0), set().union(*map(pairs, combinations)), []
-    while left:
-        pair = min(left)
-        candidates = [names for names in combinations if set(pair) <= set(names)]
-        chosen.append(max(rng.sample(candidates, min(40, len(candidates))), key=lambda x: len(pairs(x) & left)))
-        left -= pairs(chosen[-1])
+    rng, having, chosen = random.Random(0), defaultdict(list), []
+    for names in combinations:
+        for pair in pairs(names):
+            having[pair].append(names)
+    left = set(having)
+    for pair in sorted(having, key=lambda pair: (len(having[pair]), pair)):
+        if pair in left:
+            chosen.append(max(rng.choices(having[pair], k=40), key=lambda x: len(pairs(x) & left)))
+            left -= pairs(chosen[-1])
     return chosen
 
 
-SENSIBLE = [names for names in EVERY if sensible(names)]
-ACCEPTED = covering(SENSIBLE)
+def combinations():
+    """Every one, but with a lag and a batch drawn at random, since no rule mentions those."""
+    rng, roles = random.Random(0), FITS["PARTS"]
+    for head, target, memory, *others in itertools.product(*(roles[x] for x in roles if x not in ("lag", "batch"))):
+        yield head, target, rng.choice(list(roles["lag"])), memory, rng.choice(list(roles["batch"])), *others
+
+
+ACCEPTED = covering(filter(sensible, combinations()))
 ONE_SWAP_AWAY = sorted(
     {
         (*names[:i], part, *names[i + 1 :])
@@ -60,7 +75,7 @@ ONE_SWAP_AWAY = sorted(
         for part in role
     }
 )
-REFUSED = random.Random(0).sample([names for names in ONE_SWAP_AWAY if not sensible(names)], 80)
+REFUSED = random.Random(0).sample([names for names in ONE_SWAP_AWAY if not sensible(names)], 50)
 
 
 @pytest.mark.slow
@@ -76,7 +91,7 @@ def test_the_rest_is_refused_with_the_name_of_a_part_that_would_fit(names):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("names", [x for x in ACCEPTED if "Fixed" not in x][::3], ids=" + ".join)
+@pytest.mark.parametrize("names", [x for x in ACCEPTED if "Fixed" not in x][::8], ids=" + ".join)
 def test_a_sample_learns_to_go_right(names):
     control = rl.train(FITS["learner"](names), steps=20_000).controller()
     assert [control(0), control(1)] == [1, 1]

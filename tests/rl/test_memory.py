@@ -6,8 +6,8 @@ import pytest
 import optics
 import rl
 import systems
-from rl.algorithms.multistep import sarsa_lambda
 from rl.algorithms.partial_observation import memory_q_learning, with_memory
+from rl.algorithms.tabular import sarsa_lambda
 from rl.features.stacking import Memory
 from systems import MDP
 from systems.builtin.linear import LinearQuadratic

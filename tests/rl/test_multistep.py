@@ -5,8 +5,7 @@ import pytest
 
 import optics
 import rl
-from rl.algorithms.multistep import monte_carlo, n_step_sarsa, sarsa_lambda
-from rl.algorithms.temporal_difference import double_q_learning, td
+from rl.algorithms.tabular import double_q_learning, monte_carlo, n_step_sarsa, sarsa_lambda, td
 from systems import MDP
 from systems.builtin.textbook import maximisation_bias, random_walk, windy_gridworld
 from tests.systems.test_mdp import random_arrays

@@ -10,7 +10,7 @@ import pytest
 import optics
 import rl
 import systems
-from rl.algorithms.deep import actor_critic, dqn, ppo
+from rl import actor_critic, dqn, ppo
 from rl.algorithms.offline import fitted_q
 from rl.algorithms.recording import record
 from rl.heads.networks import LinearValues, Perceptron

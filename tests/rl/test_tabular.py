@@ -43,6 +43,70 @@ def test_each_update_is_the_textbooks(learner, ending):
         q[s, a] += alpha * (reward[t] + gamma * future * (not terminated[t]) - q[s, a])
 
 
+@pytest.mark.parametrize("states", [1, 50])
+def test_an_annealed_step_size_falls_by_the_size_of_the_table_and_never_stops(states):
+    """With one reward of 1 at each step, 1 − Q is the product of each 1 − α."""
+    stay = MDP.from_arrays(np.eye(states)[:, None], np.ones((states, 1)), start=0)
+    run = rl.train(rl.q_learning(stay, discount=0).swap(update=rl.StepSize(0.01, annealing=20)), steps=200)
+    sizes = 0.01 * np.interp(np.arange(200), [0, 20 * states], [1, 1 / 20])
+    assert run.values[0, 0, 0] == pytest.approx(1 - np.prod(1 - sizes), rel=1e-4)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("learner", [*LEARNERS, rl.double_q_learning, rl.n_step_sarsa, rl.sarsa_lambda])
+def test_the_defaults_come_near_the_best_return_on_the_lake(learner, lake):
+    returns = rl.evaluate(rl.train(learner(lake), seeds=range(200, 210)), episodes=1000).returns.mean(1)
+    assert (returns >= 0.65).sum() >= 9
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("memory", [optics.identity(), rl.Replay(100, 8), rl.Traces(0)], ids=str)
+def test_advantage_learning_widens_the_gap(memory):
+    """Q(a) = r(a) − ¾·(max Q − Q(a)), so a gap of 1 becomes 4 (Bellemare and others, 2016)."""
+
+    class Advantage(rl.Shaping):
+        def bonus(self, step, policy, prediction, future):
+            values = future.of(step.observation)
+            return 0.75 * (values[step.action] - values.max())
+
+    plain = rl.q_learning(MDP.from_arrays([[[1.0], [1.0]]], [[1.0, 2.0]]), 0, 0.5, epsilon=1).insert(model=memory)
+    run = rl.train(plain.swap(backup=Advantage(plain.parts["backup"].bellman)), steps=2000)
+    np.testing.assert_allclose(run.values[0, 0], [-2, 2], atol=1e-3)
+
+
+class Potential(rl.Shaping):
+    def bonus(self, step, policy, prediction, future):
+        return 0.5 * step.feedback.observation**2 - step.observation**2
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda x: x.insert(model=rl.Window(3, stride=2)),
+        lambda x: x.insert(model=rl.Replay(100, 8) >> rl.Window(3)),
+        lambda x: rl.batched(x.swap(step=rl.GAE(rl.SampledStep(0.5), 0.7)), 4, 2),
+    ],
+)
+def test_shaping_by_a_potential_takes_it_from_every_value(change):
+    """Ng and others (1999). Round a ring that pays 1, each value is 2."""
+    plain = change(rl.q_learning(MDP.from_arrays(np.roll(np.eye(4), 1, 1)[:, None], np.ones((4, 1))), 0.5, 0.5))
+    run = rl.train(plain.swap(backup=Potential(plain.parts["backup"].bellman)), steps=4000)
+    np.testing.assert_allclose(run.values[0, :, 0], 2 - np.arange(4) ** 2, atol=1e-3)
+
+
+def test_a_sweep_cannot_be_shaped_and_a_choice_must_reduce_the_actions_alone(lake):
+    class Careless(rl.Choice):
+        def choose(self, values, policy, situation):
+            return values.max()
+
+    sweeps = rl.q_value_iteration(lake)
+    with pytest.raises(TypeError, match="needs rl.SampledStep"):
+        optics.compile(sweeps.swap(backup=Potential(sweeps.parts["backup"].bellman)))
+    with pytest.raises(TypeError, match="Careless.choose must reduce the last axis"):
+        optics.compile(sweeps.swap(choice=Careless()))
+
+
 def test_each_sweep_is_the_textbooks():
     transitions, rewards = random_arrays(5, 30, 4, 5)
     run, v = rl.train(rl.value_iteration(MDP.from_arrays(transitions, rewards), 0.9), steps=0), np.zeros(30)

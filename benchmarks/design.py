@@ -1,6 +1,6 @@
 """`rl.design` with no settings, beside the optimum and beside a nonlinear MPC.
 
-    python benchmarks/design.py [hard] [manual] [fresh] [--seeds N]   every seed's cost above the optimum
+    python benchmarks/design.py [hard] [others] [fresh] [--seeds N]   every seed's cost above the optimum
     python benchmarks/design.py features [--seeds N]                  the default features beside the signature
     python benchmarks/design.py mpc                                   cost and time for each call; it needs casadi
 
@@ -13,9 +13,9 @@ import time
 
 import jax.numpy as jnp
 import numpy as np
-from control import BUILT_IN
+from plants import BUILT_IN, LATE, UNSEEN
 from plants import HARD as LIMITED
-from plants import UNSEEN
+from tables import heading, row
 
 import rl
 import systems
@@ -25,10 +25,15 @@ ONE = [[1.0]]
 
 NAMED = "oscillator, |u| <= 4", "oscillator, |u| <= 3", "oscillator, u >= 0", "hutchinson, u >= 0"
 NAMED += "reactor, |u| <= 0.2", "blowflies", "linear-delay, x1 only"
-LATE = {"control_cost": 0.1, "dt": 0.1, "horizon": 20}
+SETTINGS = {"control_cost": 0.1, "dt": 0.1, "horizon": 20}
 HARD = {name: (LIMITED | UNSEEN)[name] for name in NAMED} | {
     "unstable dead time": DelaySystem(
-        drift=lambda t, x, past: 0.4 * x, input_gain=ONE, history=[1.0], control_bounds=(-1, 1), dead_time=1.0, **LATE
+        drift=lambda t, x, past: 0.4 * x,
+        input_gain=ONE,
+        history=[1.0],
+        control_bounds=(-1, 1),
+        dead_time=1.0,
+        **SETTINGS,
     ),
     "late cart": DelaySystem(
         drift=lambda t, x, past: [x[1], 0.0],
@@ -37,11 +42,11 @@ HARD = {name: (LIMITED | UNSEEN)[name] for name in NAMED} | {
         control_bounds=(-0.5, 0.5),
         dead_time=0.8,
         observe=[0],
-        **LATE,
+        **SETTINGS,
     ),
 }
 
-MANUAL = {name: plant for name, plant in (BUILT_IN | UNSEEN | LIMITED).items() if name not in HARD}
+OTHERS = {name: plant for name, plant in (BUILT_IN | UNSEEN | LIMITED | LATE).items() if name not in HARD}
 
 
 def convoy(t, x, past):
@@ -157,20 +162,12 @@ def above(verdict, optimum):
     return 100 * (verdict.cost / optimum - 1) if verdict.stable else math.inf
 
 
-def row(*cells):
-    print("|", " | ".join(str(cell).replace("|", r"\|") for cell in cells), "|", flush=True)
-
-
-def heading(*names):
-    print(f"\n| {' | '.join(names)} |\n{'|---' * len(names)}|")
-
-
 def every_seed(plants, seeds):
-    heading("Plant", "Optimum", "Worst", "Each seed, in % above the optimum")
+    heading("Plant", "Optimum", *(f"Seed {seed}" for seed in range(seeds)))
     for name, plant in plants.items():
         optimum = long_run_optimum(plant)
         found = [above(rl.design(plant, seed).verdict, optimum) for seed in range(seeds)]
-        row(name, f"{optimum:.5g}", f"{max(found):.2f}%", " ".join(f"{x:.2f}" for x in found))
+        row(name, f"{optimum:.5g}", *(f"{x:.2f}%" if x < math.inf else "not held" for x in found))
 
 
 def features(seeds):
@@ -254,9 +251,9 @@ def mpc():
 
 
 if __name__ == "__main__":
-    parser, groups = argparse.ArgumentParser(), {"hard": HARD, "manual": MANUAL, "fresh": FRESH}
+    parser, groups = argparse.ArgumentParser(), {"hard": HARD, "others": OTHERS, "fresh": FRESH}
     parser.add_argument("groups", nargs="*", default=list(groups))
-    parser.add_argument("--seeds", type=int, default=10)
+    parser.add_argument("--seeds", type=int, default=3)
     arguments = parser.parse_args()
     for group in arguments.groups:
         if group in groups:

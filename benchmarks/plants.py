@@ -1,8 +1,11 @@
-"""Plants beyond the built-in ones, for checking the defaults. Each is a `DelaySystem` by name."""
+"""Plants for checking the defaults. Each is a `DelaySystem` by name."""
 
 import jax.numpy as jnp
 
 from systems import DelaySystem, make
+
+BUILT_IN = {name: make(name) for name in ("reactor", "linear-delay", "oscillator", "hutchinson")}
+BUILT_IN |= {f"mackey-glass, delay {delay}": make("mackey-glass", delay=delay) for delay in (8, 17, 30)}
 
 UNSEEN = {
     # Machining chatter in SI units: micrometres, milliseconds, and a delay of one revolution.

@@ -10,7 +10,6 @@ The controller is the exported NumPy file.
 import runpy
 import sys
 import tempfile
-import time
 
 import numpy as np
 from scipy.linalg import expm
@@ -26,17 +25,7 @@ def lags(gains, lags):
     return [[[gain] for gain in row] for row in gains], [[[lag, 1] for lag in row] for row in lags]
 
 
-FIELDS = [
-    "numerators",
-    "denominators",
-    "dead_times",
-    "control_bounds",
-    "set_point",
-    "load",
-    "move_cost",
-    "dt",
-    "horizon",
-]
+FIELDS = "numerators denominators dead_times control_bounds set_point load move_cost dt horizon"
 # fmt: off
 PLANTS = {
     "heater": (*lags([[0.9]], [[175]]), [[40]], (0, 100), [27], [-10], 10, 5, 2000),
@@ -51,7 +40,6 @@ PLANTS = {
     "resonant": ([[[3]]], [[[4, 0.8, 1]]], [[1.5]], (-2, 2), [1], [0.2], 2, 0.25, 120),
 }
 # fmt: on
-TARGETS = {"heater": 57_700, "long dead time": 5.03, "wood-berry": 3.48}
 
 
 def sampled(numerator, denominator, late, dt):
@@ -95,16 +83,14 @@ class PI:
     def __call__(self, y):
         pi, error = self.settings, (self.plant["set_point"] - y)[self.settings.outputs]
         move = pi.gains * (error - self.error + error * self.plant["dt"] / pi.integral_times)
-        self.error, self.control = (
-            error,
-            np.clip(self.control + np.bincount(pi.controls, move), *self.plant["control_bounds"]),
-        )
+        self.error = error
+        self.control = np.clip(self.control + np.bincount(pi.controls, move), *self.plant["control_bounds"])
         return self.control
 
 
 def judged(name):
     """The design; its score and its PI's; the worst offset after five horizons; and what is left at each margin."""
-    plant = dict(zip(FIELDS, PLANTS[name], strict=True))
+    plant = dict(zip(FIELDS.split(), PLANTS[name], strict=True))
     design = rl.design(systems.from_transfer(**plant | {"load": np.abs(plant["load"])}, uncertainty=0.2))
     with tempfile.TemporaryDirectory() as folder:
         design.export(f"{folder}/loop.py")
@@ -115,15 +101,9 @@ def judged(name):
 
 
 if __name__ == "__main__":
-    print("| Plant | Score | Target | Its best PI | Offset | Left at 1.5 × gain | at 1.4 × dead time | CPU s |")
-    print("|---|--:|--:|--:|--:|--:|--:|--:|")
+    print("| Plant | Score | Its best PI | Offset | Left at 1.5 × gain | Left at 1.4 × dead time |")
+    print("|---|--:|--:|--:|--:|--:|")
     for name in sys.argv[1:] or PLANTS:
-        began = time.process_time()
         _, score, pi, offset, left = judged(name)
-        cells = (
-            f"{score:,.5g}",
-            f"{TARGETS[name]:,}" if name in TARGETS else "",
-            f"{pi:,.5g}" if pi else "none",
-            *(f"{x:.0e}" for x in (offset, *left)),
-        )
-        print("|", " | ".join([name, *cells, f"{time.process_time() - began:.0f}"]), "|", flush=True)
+        cells = name, f"{score:,.5g}", f"{pi:,.5g}" if pi else "none", *(f"{x:.0e}" for x in (offset, *left))
+        print("|", " | ".join(cells), "|", flush=True)

@@ -8,6 +8,7 @@ It prints Markdown. The protocol is in docs/results.md.
 import argparse
 
 import numpy as np
+from tables import heading, row
 
 import optics
 import rl
@@ -35,6 +36,9 @@ def at_every_step(diagram):
     return diagram.swap(update=update, bellman=plain)
 
 
+UPDATES = {"Least squares": lambda diagram: diagram, "Every step": at_every_step}
+
+
 def costs(diagram, seeds):
     return rl.evaluate(rl.train(diagram, episodes=1000, seeds=seeds)).costs[:, 0]
 
@@ -43,40 +47,36 @@ def reactor(seeds):
     plant, depths = systems.make("reactor"), (2, 3, 4)
     rows = [*techniques(plant, depths)]
     rows += [(f"VG, depth {d}, more noise", rl.value_gradient(plant, d, exploration=MORE_NOISE)) for d in depths]
-    for update, change in ("least squares", lambda diagram: diagram), ("every step", at_every_step):
-        print(f"\n| {update} | Seeds | Bad | NaN | Removed | Best | Mean ± std of the rest | Worst of all |")
-        print("|---" * 8 + "|")
+    for update, change in UPDATES.items():
+        heading(update, "Bad", "Failed", "Best", "Mean", "Deviation")
         for name, diagram in rows:
-            default = update == "least squares" and name[-1].isdigit()
-            found = costs(change(diagram), seeds or (51 if default else 10))
-            bad, failed, kept = np.mean(found > BAD), np.isnan(found).mean(), found[found <= BAD]
-            shares = f"{len(found)} | {bad:.0%} | {failed:.0%} | {bad + failed:.0%}"
-            figures = f"{kept.min():.5f} | {kept.mean():.5f} ± {kept.std():.5f}" if len(kept) else "none | none"
-            print(f"| {name} | {shares} | {figures} | {'failed' if failed else f'{found.max():.5f}'} |", flush=True)
+            found = costs(change(diagram), seeds)
+            kept = found[found <= BAD]
+            figures = [f"{x:.5f}" for x in (kept.min(), kept.mean(), kept.std())] if len(kept) else [""] * 3
+            row(name, f"{np.mean(found > BAD):.0%}", f"{np.isnan(found).mean():.0%}", *figures)
 
 
-def mackey_glass(seeds, delays):
-    columns = {}
-    for delay in delays:
-        plant = systems.make("mackey-glass", delay=delay)
-        columns.setdefault("optimum", []).append(f"{rl.optimal_control(plant).cost:.4f}")
-        for name, diagram in techniques(plant, [3]):
-            for update, variant in ("least squares", diagram), ("every step", at_every_step(diagram)):
-                found = costs(variant, seeds)
-                failed, summary = np.isnan(found).sum(), f"{found.mean():.4f} / {found.max():.4f}"
-                columns.setdefault(f"{name}; {update}", []).append(f"{failed} failed" if failed else summary)
-    print("\n| Mean / worst |", *(f"τ = {delay:g} |" for delay in delays), "\n" + "|---" * (1 + len(delays)) + "|")
-    for name, cells in columns.items():
-        print(f"| {name} | {' | '.join(cells)} |")
+def mackey_glass(seeds, delay):
+    plant = systems.make("mackey-glass", delay=delay)
+    title = f"τ = {delay:g}, optimum {rl.optimal_control(plant).cost:.4f}"
+    heading(title, *(f"{update}, {kind}" for update in UPDATES for kind in ("mean", "worst")))
+    for name, diagram in techniques(plant, [3]):
+        cells = []
+        for change in UPDATES.values():
+            found = costs(change(diagram), seeds)
+            failed = np.isnan(found).sum()
+            cells += [f"{failed} of {seeds} failed", ""] if failed else [f"{found.mean():.4f}", f"{found.max():.4f}"]
+        row(name, *cells)
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser()
     parser.add_argument("parts", nargs="*", default=["reactor", "mackey-glass"])
-    parser.add_argument("--seeds", type=int, help="by default 51, 10 or 4, as in docs/results.md")
+    parser.add_argument("--seeds", type=int, help="by default 10 for the reactor, and 3 for Mackey–Glass")
     parser.add_argument("--delays", type=float, nargs="+", default=[17.0], help="of Mackey–Glass")
     arguments = parser.parse_args()
     if "reactor" in arguments.parts:
-        reactor(arguments.seeds)
+        reactor(arguments.seeds or 10)
     if "mackey-glass" in arguments.parts:
-        mackey_glass(arguments.seeds or 4, arguments.delays)
+        for delay in arguments.delays:
+            mackey_glass(arguments.seeds or 3, delay)

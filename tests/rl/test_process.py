@@ -17,13 +17,14 @@ from rl.cli import main
 pytestmark = pytest.mark.slow
 
 BENCHMARK = runpy.run_path(str(Path(__file__).parents[2] / "benchmarks" / "process.py"))
+TARGETS = {"heater": 57_700, "long dead time": 5.03, "wood-berry": 3.48}
 judged = functools.cache(BENCHMARK["judged"])
 
 
 @pytest.mark.parametrize(("name", "best_pi"), [("heater", 63_073), ("wood-berry", 5.624)])
 def test_it_beats_the_best_pi_with_no_offset_and_keeps_its_margins(name, best_pi):
     design, score, pi, offset, left = judged(name)
-    assert score < BENCHMARK["TARGETS"][name] and pi == pytest.approx(best_pi, rel=0.02)
+    assert score < TARGETS[name] and pi == pytest.approx(best_pi, rel=0.02)
     assert offset < 1e-3 and max(left) < 1e-3
     assert design.verdict.keeps_margins and design.verdict.gain_margin > 1.5
 

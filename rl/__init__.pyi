@@ -125,6 +125,7 @@ from .objective import Correction as Correction
 from .objective import Objective as Objective
 from .objective import Row as Row
 from .objective import moved as moved
+from .planning.elimination import Elimination as Elimination
 from .planning.quadratic import LinearFeedback as LinearFeedback
 from .planning.quadratic import Quadratic as Quadratic
 from .planning.quadratic import QuadraticMax as QuadraticMax

@@ -69,19 +69,18 @@ def positions(given: Any, names: Names, argument: str) -> Any:
     return np.vectorize(places.get, [int])(array)
 
 
-def start_distribution(start: Any, states: int, names: Names) -> np.ndarray:
+def start_distribution(start: object, states: int, names: Names) -> np.ndarray:
     """From one state, a probability for every state, or a mapping from states to probabilities."""
-    if not isinstance(start, Mapping) and np.ndim(start) == 0:
+    if not isinstance(start, Mapping) and np.asarray(start).ndim == 0:
         start = {np.asarray(start).item(): 1.0}
-    refusal = ValueError(f"start must be a state, or {states} probabilities that sum to 1, found {start}")
     try:
         chances = np.array(list(start.values()) if isinstance(start, Mapping) else start, float)
     except (TypeError, ValueError):
-        raise refusal from None
+        chances = np.full(len(start) if isinstance(start, Mapping) else 0, np.nan)
     if isinstance(start, Mapping):
         chances = np.bincount(states_in(list(start), states, names, "start"), chances, states)
     if chances.shape != (states,) or not (chances >= 0).all() or abs(chances.sum() - 1) > SUM_TOLERANCE:
-        raise refusal
+        raise ValueError(f"start must be a state, or {states} probabilities that sum to 1, found {start}")
     return chances / chances.sum()
 
 

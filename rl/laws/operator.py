@@ -31,7 +31,7 @@ from rl.policies.policy import Policy
 from rl.targets.backup import Backup
 from systems.environment import Feedback
 from systems.experience import Transition
-from systems.finite.dynamics import Dynamics
+from systems.finite.dynamics import Dynamics, FiniteDynamics
 from systems.masks import UNAVAILABLE, offered
 from systems.sweep import EVERY, Situation
 
@@ -99,7 +99,7 @@ class Operator(eqx.Module):
         self.backup = backup and replace(backup, bellman=identity(), evaluation=None)
         self.discount = None if discount is None else constant(fraction("discount")(discount), "discount")
         self.states, self.actions = whole(given.get("states", 3), "states"), whole(given.get("actions", 3), "actions")
-        self.known, self.stepping = passes.holds(optic, Dynamics), bool(steps or backup) or not choosing
+        self.known, self.stepping = passes.holds(optic, FiniteDynamics), bool(steps or backup) or not choosing
         self.per_action = choosing and _is_choice(factors[-1])
         self.masked = bool(given.get("masked", True)) and choosing and self.actions > 1
         self.quantiles = (whole(count, "quantiles", least=2),) if (count := given.get("quantiles")) is not None else ()
@@ -201,7 +201,7 @@ class Operator(eqx.Module):
 
 
 def _is_dynamics(node: object) -> bool:
-    return isinstance(node, Dynamics)
+    return isinstance(node, FiniteDynamics)
 
 
 def _consistent(drawn: Case) -> Case:

@@ -1,6 +1,6 @@
 """Quadratic continuations. A value xᵀWx is its symmetric matrix W, and an action value is one on (x, u)."""
 
-from typing import Any
+from types import EllipsisType
 
 import equinox as eqx
 import jax.numpy as jnp
@@ -17,16 +17,22 @@ from systems.sweep import EVERY, Situation
 
 
 class Quadratic(Approximator):
-    """V(x) = xᵀWx. Asked for every state at once, it answers with W."""
+    """V(x) = xᵀWx. Asked for every state at once, it answers with W.
+
+    >>> Quadratic().get(jnp.eye(2), jnp.array([3.0, 4.0])).item()
+    25.0
+    """
 
     def parameters(self, spaces: Spaces, key: Array) -> Array:
         return jnp.zeros((spaces.observation.size,) * 2)
 
-    def forward(self, matrix: Array, observation: Any) -> tuple[Any, Array]:
-        return observation, matrix if observation is EVERY else observation @ matrix @ observation
+    def forward(self, matrix: Array, observation: Array | EllipsisType) -> tuple[Array | EllipsisType, Array]:
+        return observation, matrix if isinstance(observation, EllipsisType) else observation @ matrix @ observation
 
-    def backward(self, observation: Any, slope: Array) -> tuple[Any, None]:
-        return Row(EVERY, slope) if observation is EVERY else slope * jnp.outer(observation, observation), None
+    def backward(self, observation: Array | EllipsisType, slope: Array) -> tuple[Row | Array, None]:
+        return Row(EVERY, slope) if isinstance(observation, EllipsisType) else slope * jnp.outer(
+            observation, observation
+        ), None
 
 
 def best_gain(form: Array, states: int) -> Array:
@@ -35,7 +41,11 @@ def best_gain(form: Array, states: int) -> Array:
 
 
 class QuadraticMax(Choice):
-    """max over u of Q(x, u), which is the Schur complement of its block in u."""
+    """max over u of Q(x, u), which is the Schur complement of its block in u.
+
+    >>> QuadraticMax(states=1).choose(jnp.array([[-3.0, 1.0], [1.0, -1.0]]), None, Situation(EVERY)).tolist()
+    [[-2.0]]
+    """
 
     states: int = eqx.field(static=True)
 
@@ -56,7 +66,12 @@ class LinearPolicy(Policy):
 
 
 class LinearFeedback(PolicyBox):
-    """The control that maximises quadratic action values, which is linear in the state."""
+    """The control that maximises quadratic action values: u = −Q_uu⁻¹ Q_ux x.
+
+    >>> import rl
+    >>> LinearFeedback(states=1).get(rl.Values(Quadratic(), jnp.array([[-3.0, 1.0], [1.0, -2.0]]))).gain.tolist()
+    [[0.5]]
+    """
 
     states: int = eqx.field(static=True)
 

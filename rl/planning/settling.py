@@ -1,6 +1,6 @@
 """Modified policy iteration toward a given accuracy, with as many sweeps of each policy as pay."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -9,7 +9,7 @@ from jax import Array
 
 from optics import Diagram
 from optics.xla.indexing import largest
-from rl.planning.sweeps import PolicyEvaluation, sweeper
+from rl.planning.sweeps import PolicyEvaluation, extremes, sweeper
 from rl.policies.policy import Policy
 from systems.sweep import EVERY, Situation
 
@@ -21,15 +21,18 @@ FORCING = 0.1
 class Verdict(NamedTuple):
     """TV − V is at least `low`, and within `spread` of `middle`. A spread of `goal` will do. `noise` is a rounding."""
 
-    low: Any
-    middle: Any
-    spread: Any
-    goal: Any
-    noise: Any
+    low: Array | float
+    middle: Array | float
+    spread: Array | float
+    goal: Array | float
+    noise: Array | float
 
 
 class Accuracy(NamedTuple):
-    """When a change is small enough.
+    """When a change TV − V is small enough. V* − TV is between γ / (1 − γ) times its least and its greatest.
+
+    >>> Accuracy(0.0, 10.0, 1e-6, 0.0, 4.0, 1.0).verdict(jnp.zeros(2), jnp.array([1.0, 2.0])).spread.item()
+    0.5
 
     Args:
         ends: 1 if episodes can terminate. The end then counts as one more state, whose value never changes.
@@ -52,27 +55,20 @@ class Accuracy(NamedTuple):
         return middle, jnp.maximum(high - middle, middle - low)
 
     def verdict(self, values: Array, improved: Array) -> Verdict:
-        low, high, size = _extremes(improved - values, jnp.abs(values))
+        low, high, size = extremes(improved - values, jnp.abs(values))
         middle, spread = self.spread(low, high)
         noise = ROUNDING * (self.scale + size + jnp.abs(middle) * self.reach)
         goal = jnp.maximum(self.allowed - self.allowance * noise, self.floor * noise)
         return Verdict(low, middle, spread, goal, noise)
 
 
-def _extremes(first: Array, *others: Array) -> Any:
-    """The least of the first array and the greatest of each, in one pass."""
-    arrays = first, first, *others
-    starts = tuple(np.array(-np.inf if place else np.inf, first.dtype) for place in range(len(arrays)))
-    return jax.lax.reduce(arrays, starts, lambda x, y: (jax.lax.min(x[0], y[0]), *map(jax.lax.max, x[1:], y[1:])), (0,))
-
-
 class _Progress(NamedTuple):
     sweeps: Array
     values: Array
     change: Array
-    spread: Array
-    forecast: Any
-    leap: Any
+    spread: Array | float
+    forecast: Array | float
+    leap: Array | float
 
 
 class Settling(PolicyEvaluation):
@@ -80,11 +76,14 @@ class Settling(PolicyEvaluation):
 
     It starts from MacQueen's lower bound on the optimal values, from where they only rise. It stops early once
     its change is `FORCING` times what the improvement gained in an average state, since the next may gain as much.
+
+    >>> Settling(Accuracy(1.0, 100.0, 1e-9, 0.0, 4.0, 1.0), pairs=2, most=24).cod
+    ('targets',)
     """
 
     accuracy: Accuracy
-    pairs: Any
-    most: Any
+    pairs: Array | int
+    most: Array | int
 
     def forward(self, optic: Diagram, policy: Policy, values: Diagram) -> tuple[None, Array]:
         table, improved = values(Situation(EVERY)), largest(policy(EVERY).values)
@@ -101,7 +100,7 @@ class Settling(PolicyEvaluation):
         def one_block(last: _Progress) -> _Progress:
             values, sweeps = sweep(self.pairs, last.values), last.sweeps + 2 * self.pairs
             change = values - last.values
-            _, spread = accuracy.spread(*_extremes(change))
+            _, spread = accuracy.spread(*extremes(change))
             forecast = spread * jnp.minimum(spread / last.spread, 1) / 2
             noise, slow = accuracy.floor * verdict.noise, sweeps >= self.most
             leap = jax.lax.cond(slow, lambda: _leap(last.change, change, spread, noise), lambda: 0.0)
@@ -113,12 +112,12 @@ class Settling(PolicyEvaluation):
         return last.values + last.leap * last.change
 
 
-def _leap(earlier: Array, change: Array, spread: Array, noise: Array) -> Array:
+def _leap(earlier: Array, change: Array, spread: Array, noise: Array | float) -> Array:
     """The multiple of the last change that is surely still to come, if taking it would halve the spread.
 
     Sweeps are monotone, so once a change is between λ and μ times the one before in every state, so are all that
     follow. Adding λ / (1 − λ) of it then never overshoots, and leaves (μ − λ) / (1 − λ) of it at most.
     """
-    slowest = _extremes(jnp.where(earlier > noise, (change - noise) / earlier, 1))[0].clip(0)
-    left = _extremes(change - slowest * earlier)[1]
+    slowest = extremes(jnp.where(earlier > noise, (change - noise) / earlier, 1))[0].clip(0)
+    left = extremes(change - slowest * earlier)[1]
     return jnp.where((slowest < 1) & (2 * left < (1 - slowest) * spread), slowest / (1 - slowest), 0)

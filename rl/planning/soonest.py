@@ -1,7 +1,5 @@
 """A greedy policy for discount 1, where an action that only waits is worth as much as one that gets on."""
 
-from typing import Any
-
 import jax
 import jax.numpy as jnp
 from jax import Array
@@ -13,7 +11,7 @@ from rl.planning.sweeps import swept
 from rl.policies.greedy import GreedyPolicy
 from rl.policies.policy import Policy, PolicyBox
 from rl.targets.bellman import ExpectedStep, Max
-from systems.finite.dynamics import Dynamics
+from systems.finite.dynamics import FiniteDynamics
 from systems.masks import UNAVAILABLE
 from systems.sweep import EVERY, Situation
 
@@ -25,7 +23,7 @@ MOST_SWEEPS = 10_000
 
 
 class SoonestPolicy(GreedyPolicy):
-    dynamics: Dynamics
+    dynamics: FiniteDynamics
 
     def greedy(self) -> Policy:
         """Value iteration on the time to the end, by the best actions alone. A state worth 0 may rest."""
@@ -49,7 +47,7 @@ class SoonestPolicy(GreedyPolicy):
 class Soonest(PolicyBox):
     """Greedy. When it is evaluated or used as a controller, it takes the best action that ends the episode soonest."""
 
-    dynamics: Dynamics
+    dynamics: FiniteDynamics
 
-    def forward(self, values: Diagram) -> tuple[None, Any]:
+    def forward(self, values: Diagram) -> tuple[None, Policy]:
         return None, SoonestPolicy(values, 0.0, self.dynamics)

@@ -1,16 +1,19 @@
 """Chains of Bellman optics under known dynamics: one policy swept again and again, and a finite horizon."""
 
 from collections.abc import Callable
-from typing import Any
+from functools import partial
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
+from jax.typing import ArrayLike
 
 from optics import Box, Diagram, Schedule
 from optics.interpreter.initialisation import request
 from optics.numbers import count
+from optics.wires import PyTree
 from optics.xla.indexing import largest
 from rl.heads.values import Approximator, Table, Values
 from rl.objective import Row
@@ -30,7 +33,27 @@ def swept(optic: Diagram, policy: Policy | None, values: Array) -> Array:
     return (optic >> Values(Table(per_action=False), values))(policy, Situation(EVERY))[1]
 
 
-def sweeper(optic: Diagram, policy: Policy) -> Callable[[Any, Array], Array]:
+def ahead(step: Diagram, values: Array, actions: Array | None = None) -> Array:
+    """K(step) on a table of state values: the value of every action, or of one in each state."""
+    return (step >> Values(Table(per_action=False), values))(Situation(EVERY, actions))
+
+
+def best_of(merits: Array, slack: Array | float = 0.0, turn: Array | int = 0) -> Array:
+    """An action within `slack` of the best. Of several, the last, once they are moved round by `turn` places."""
+    count = merits.shape[-1]
+    ranks = (jnp.arange(count, dtype=jnp.int32) + turn) % count
+    tied = jnp.where(merits + slack >= largest(merits)[..., None], ranks, 0)
+    return (largest(tied) - turn) % count
+
+
+def extremes(first: Array, *others: Array) -> tuple[Array, ...]:
+    """The least of the first array and the greatest of each, in one pass."""
+    arrays = first, first, *others
+    starts = tuple(np.array(-np.inf if place else np.inf, first.dtype) for place in range(len(arrays)))
+    return jax.lax.reduce(arrays, starts, lambda x, y: (jax.lax.min(x[0], y[0]), *map(jax.lax.max, x[1:], y[1:])), (0,))
+
+
+def sweeper(optic: Diagram, policy: Policy) -> Callable[[Array | int, Array], Array]:
     """(n, values) ↦ the values after n pairs of sweeps. The optic runs forward once, and backward for each sweep.
 
     A sweep cannot write over what it reads, so a loop of single sweeps would copy the values each time.
@@ -40,7 +63,7 @@ def sweeper(optic: Diagram, policy: Policy) -> Callable[[Any, Array], Array]:
     def sweep(values: Array) -> Array:
         return pull_back(values)[1]
 
-    def repeated(pairs: Any, values: Array) -> Array:
+    def repeated(pairs: Array | int, values: Array) -> Array:
         # The condition always holds. It keeps XLA from fusing the two, and so sweeping again for each successor.
         return jax.lax.fori_loop(
             0, pairs, lambda i, v: sweep(jax.lax.cond(i < pairs, sweep, jnp.zeros_like, v)), values
@@ -52,8 +75,8 @@ def sweeper(optic: Diagram, policy: Policy) -> Callable[[Any, Array], Array]:
 class Count(Schedule):
     """The number of the step."""
 
-    def at(self, step: Any) -> Array:
-        return step
+    def at(self, step: ArrayLike) -> Array:
+        return jnp.asarray(step)
 
 
 class Followed(ChoiceBox):
@@ -61,20 +84,23 @@ class Followed(ChoiceBox):
 
     The action goes forward, so an expected step that follows works on that action alone. Actions take turns
     to win the ties, which rounding does not decide: any fixed order leads away from some goal.
+
+    >>> from rl.policies.greedy import GreedyPolicy
+    >>> greedy = GreedyPolicy(Values(Table(), jnp.array([[1.0, 3.0], [2.0, 0.0]])), 0.0)
+    >>> Followed(turn=0).get(greedy, Situation(EVERY)).action.tolist()
+    [1, 0]
     """
 
-    turn: Any = eqx.field(default_factory=Count)
+    turn: Schedule | Array = eqx.field(default_factory=Count)
 
-    def forward(self, policy: Policy, situation: Situation) -> tuple[Any, Situation]:
+    def forward(self, policy: Policy, situation: Situation) -> tuple[Array, Situation]:
         offer = policy(situation.observation)
         merits = offer.values if isinstance(offer, NearlyGreedy) else offer.probabilities
-        best, count = largest(merits)[..., None], merits.shape[-1]
-        tied = merits >= best - 2 * jnp.finfo(merits.dtype).eps * jnp.abs(best)
-        ranks = (jnp.arange(count, dtype=jnp.int32) + jnp.asarray(self.turn).astype(jnp.int32)) % count
-        action = jax.lax.argmax(jnp.where(tied, ranks, -1), merits.ndim - 1, jnp.int32)
+        rounding = 2 * jnp.finfo(merits.dtype).eps * jnp.abs(merits)
+        action = best_of(merits, rounding, jnp.asarray(self.turn).astype(jnp.int32))
         return action, Situation(situation.observation, action)
 
-    def backward(self, action: Any, values: Array) -> tuple[None, Array]:
+    def backward(self, action: Array, values: Array) -> tuple[None, Array]:
         if values.ndim == action.ndim:
             return None, values
         return None, jnp.take_along_axis(values, action[..., None], -1)[..., 0]
@@ -84,28 +110,33 @@ class Lookahead(Box):
     """State values as action values, by one step of known dynamics: Q = K(step)(V).
 
     Values with a row for each step t of a horizon give those of the pairs (t, s), numbered as `Timer` numbers them.
+
+    >>> from systems.finite.dynamics import Dynamics
+    >>> step = ExpectedStep(Dynamics(rewards=jnp.array([[1.0, 2.0]]), weights=jnp.array([[1.0], [0.0]])), 0.5)
+    >>> Lookahead(step).get(Values(Table(per_action=False), jnp.array([8.0]))).parameters.tolist()
+    [[5.0, 2.0]]
     """
 
     step: Diagram
     dom = cod = (VALUES,)
     scopes = False
 
-    def request(self, _: Any) -> None:
+    def request(self, _: object) -> None:
         return None
 
     def forward(self, values: Values) -> tuple[None, Values]:
-        def ahead(table: Array) -> Array:
-            return (self.step >> Values(Table(per_action=False), table))(Situation(EVERY))
-
-        table, step = values(Situation(EVERY)), self.step
+        table, step, look = values(Situation(EVERY)), self.step, partial(ahead, self.step)
         if isinstance(values.approximator, Stages):
-            return None, Values(Table(), jax.lax.collapse(jax.lax.map(ahead, table[1:]), 0, 2))
+            return None, Values(Table(), jax.lax.collapse(jax.lax.map(look, table[1:]), 0, 2))
         if not isinstance(step, ExpectedStep):
-            return None, Values(Table(), ahead(table))
+            return None, Values(Table(), look(table))
         # This spares the sweep over values that are all zero, as they are at first.
-        return None, Values(Table(), jax.lax.cond(table.any(), ahead, lambda _: step.dynamics.rewards, table))
+        low, high = extremes(table.ravel())
+        return None, Values(
+            Table(), jax.lax.cond((low != 0) | (high != 0), look, lambda _: step.dynamics.rewards, table)
+        )
 
-    def backward(self, *_: Any) -> None:
+    def backward(self, *_: object) -> None:
         return None
 
 
@@ -115,12 +146,16 @@ class PolicyEvaluation(Box):
     role = "evaluation"
     dom, cod = ("optic", "policy", "values"), ("targets",)
 
-    def backward(self, *_: Any) -> tuple[None, None, None]:
+    def backward(self, *_: object) -> tuple[None, None, None]:
         return None, None, None
 
 
 class Sweeps(PolicyEvaluation):
-    """The evaluation of a policy in `sweeps` sweeps, or fewer once they change nothing but rounding."""
+    """The evaluation of a policy by K(optic)ⁿ(V), for n `sweeps`, or fewer once they change nothing but rounding.
+
+    >>> Sweeps(20).dom
+    ('optic', 'policy', 'values')
+    """
 
     sweeps: int = eqx.field(static=True, converter=count("sweeps"))
 
@@ -139,7 +174,11 @@ class Sweeps(PolicyEvaluation):
 
 
 class Stages(Approximator):
-    """A table for each step of a horizon and for its end, stacked. It is asked for every state at once."""
+    """A table for each step of a horizon and for its end, stacked. It is asked for every state at once.
+
+    >>> Stages(Table(per_action=False), horizon=2).get(jnp.zeros((3, 5)), EVERY).shape
+    (3, 5)
+    """
 
     values: Diagram
     horizon: int = eqx.field(static=True, converter=count("horizon"))
@@ -148,7 +187,7 @@ class Stages(Approximator):
     def parameters(self, spaces: Spaces, key: Array) -> Array:
         return jnp.tile(request(self.values, spaces)[0](key), (self.horizon + 1, 1))
 
-    def forward(self, stages: Array, observation: Any) -> tuple[None, Array]:
+    def forward(self, stages: Array, observation: PyTree) -> tuple[None, Array]:
         return None, jax.vmap(lambda stage: self.values.get(stage, observation))(stages)
 
     def backward(self, _: None, slope: Array) -> tuple[Row, None]:
@@ -159,6 +198,11 @@ class Induction(PolicyEvaluation):
     """The optic once for each of the `Stages`, from the last, which stays as it is: V[t] = K(optic)(V[t + 1]).
 
     `policy` makes each stage's policy of the values of the next.
+
+    >>> import rl, systems
+    >>> step = rl.ExpectedStep(systems.make("windy-gridworld").dynamics, 1.0)
+    >>> Induction(Lookahead(step) >> rl.EpsilonGreedy(0)).cod
+    ('targets',)
     """
 
     policy: Diagram

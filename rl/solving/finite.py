@@ -1,6 +1,7 @@
 """Solving a finite MDP: how close the values must come, and the proof that they have."""
 
 from collections.abc import Callable
+from statistics import median
 from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
@@ -14,7 +15,6 @@ from rl.running.progress import closing_in, progress_bar
 from rl.solving.solution import Solution
 from rl.solving.sweeping import iterates
 from systems.finite import ragged
-from systems.finite.dynamics import Dynamics
 from systems.finite.mdp import MDP, finite
 
 LEAST_CHANCE = 1e-9
@@ -22,25 +22,33 @@ LEAST_CHANCE = 1e-9
 
 TOLERANCE = 1e-6
 
-TIE = 1e-14
 
 OVERFLOW = "the values overflow double precision; scale the rewards down"
 
 
 class Problem(NamedTuple):
-    """The dynamics on the device, the most terms in a backup, the largest reward in size, and whether episodes end."""
+    """The dynamics on the device, the most terms in a backup, whether episodes end, and two sizes of reward."""
 
     dynamics: Compiled
     terms: int
-    scale: float
     ends: bool
+    largest: float
+    typical: float
+
+    @staticmethod
+    def of(mdp: MDP) -> "Problem":
+        """Penalties may be the largest rewards in size, or the commonest, but are seldom the best in a state."""
+        groups = (x[x != 0] for x in (mdp.payoffs, mdp.dynamics.rewards.max(1)))
+        typical = min([1.0, *(median(np.abs(x[:: 1 + len(x) // 10_000]).tolist()) for x in groups if len(x))])
+        terms, largest = int(np.diff(mdp.offsets).max()) + 4, float(max(mdp.payoffs.max(), -mdp.payoffs.min()))
+        return Problem(Compiled(mdp.dynamics), terms, bool(mdp.terminated.any()), largest, typical)
 
 
 _problems: WeakKeyDictionary[MDP, Problem] = WeakKeyDictionary()
 
 
 def solve(mdp: MDP, discount: float = 0.99, tol: float | None = None, progress: bool | None = None) -> Solution:
-    """The optimal values to within `tol`, and a policy. Time limits are ignored.
+    """V(s) = max over a of E[r + γ V(s')] to within `tol`, and a policy. Time limits are ignored.
 
     By default `tol` is 1e-6, times the typical size of a reward if that is below 1.
     At discount 1, ties are broken toward a policy that terminates, and unbounded values are an error.
@@ -49,33 +57,18 @@ def solve(mdp: MDP, discount: float = 0.99, tol: float | None = None, progress: 
     array([19., 21.])
     """
     mdp, discount = finite(mdp, "solve"), constant(fraction("discount")(discount), "discount")
-    bound = TOLERANCE * _unit(mdp) if tol is None else constant(positive("tol")(tol), "tol")
+    tol = None if tol is None else constant(positive("tol")(tol), "tol")
     with jax.enable_x64(), progress_bar("Solving", progress) as report:
         if mdp not in _problems:
-            terms, scale = int(np.diff(mdp.offsets).max()) + 4, float(max(mdp.payoffs.max(), -mdp.payoffs.min()))
-            _problems[mdp] = Problem(Compiled(mdp.dynamics), terms, scale, bool(mdp.terminated.any()))
+            _problems[mdp] = Problem.of(mdp)
         problem, loss = _problems[mdp], 1 - discount
+        bound = tol or TOLERANCE * problem.typical
         if discount == 1:
             chances = ragged.sums(mdp.probabilities * mdp.terminated, mdp.offsets)
             loss = float(chances.min(where=True if mdp.available is None else mdp.available.ravel(), initial=1))
             if loss < LEAST_CHANCE:
                 return _undiscounted(mdp, problem, bound)
-        solution = _contracting(mdp, problem, discount, loss, bound, report)
-        if tol is None:
-            solution.policy[:] = problem.dynamics.call(_first_best, solution.values, discount)
-        return solution
-
-
-def _first_best(dynamics: Dynamics, values: jax.Array, discount: float) -> jax.Array:
-    """In each state, the first action that is best but for rounding, which falls otherwise in other units."""
-    worth = dynamics.rewards + discount * dynamics.expect(values)
-    return (worth + TIE * (abs(worth) + abs(dynamics.rewards)) >= worth.max(1, keepdims=True)).argmax(1)
-
-
-def _unit(mdp: MDP) -> float:
-    """Penalties may be the largest rewards in size, or the commonest, but are seldom the best in a state."""
-    groups = (x[x != 0] for x in (mdp.payoffs, mdp.dynamics.rewards.max(1)))
-    return min([1.0, *(float(np.median(np.abs(x[:: 1 + len(x) // 10_000]))) for x in groups if len(x))])
+        return _contracting(mdp, problem, discount, loss, bound, report)
 
 
 def _contracting(
@@ -89,16 +82,16 @@ def _contracting(
     """
     reach, terms, share = 1 / loss, problem.terms, 1 / max(1 - loss, 1e-9)
     allowed, floor = 0.999 * share * tol / reach, 2 * terms**0.5
-    accuracy = Accuracy(float(problem.ends), reach, allowed, share * terms, floor, problem.scale)
+    accuracy = Accuracy(float(problem.ends), reach, allowed, share * terms, floor, problem.largest)
     sweeping, remaining = iterates(mdp, problem.dynamics, discount, accuracy, np.zeros(mdp.states)), closing_in(report)
     while True:
-        sweeps, (_, improved, policy, verdict, _) = next(sweeping)
-        _, middle, spread, goal, noise = verdict
+        sweeps, last = next(sweeping)
+        _, middle, spread, goal, noise = map(float, last.verdict)
         bound = ((1 - loss) * spread + terms * noise) * reach
         if not np.isfinite(bound):
             raise ValueError(OVERFLOW)
         if spread <= goal:
-            return Solution.of(mdp, improved + discount * reach * middle, policy.copy(), bound, sweeps)
+            return Solution.of(mdp, last.improved + discount * reach * middle, last.policy.astype(int), bound, sweeps)
         remaining(spread, goal)
 
 
@@ -123,12 +116,13 @@ def _undiscounted(mdp: MDP, problem: Problem, tol: float) -> Solution:
     values, total = np.zeros(mdp.states), 0
     for phase, rising, refuse_unbounded in phases:
         for sweeps, last in iterates(mdp, phase, 1.0, accuracy, values, rising):
-            if not np.isfinite(last.verdict.spread):
+            _, _, spread, goal, noise = map(float, last.verdict)
+            if not np.isfinite(spread):
                 raise ValueError(OVERFLOW)
-            values, noise = np.array(last.values), accuracy.floor * last.verdict.noise
-            if last.verdict.spread <= last.verdict.goal:
+            values, noise = np.array(last.values), accuracy.floor * noise
+            if spread <= goal:
                 total += sweeps
                 break
             refuse_unbounded(values, last.action_values, noise)
-    policy = graph.terminating_policy(values, last.action_values, 1e3 * max(noise, last.verdict.spread))
+    policy = graph.terminating_policy(values, last.action_values, 1e3 * max(noise, spread))
     return Solution.of(mdp, values, policy, np.inf, total)

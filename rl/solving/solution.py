@@ -26,6 +26,10 @@ class Solution:
     No value is further than `error_bound` from the truth. The bound is above `tol` only if double
     precision cannot reach that, or is infinite at discount 1 unless any step may be the last. `sweeps` counts
     those over every action.
+
+    >>> import rl
+    >>> list(rl.solve(MDP.from_arrays([[[1], [1]]], [[1, 2]], action_names=["rest", "work"]), 0).rows())
+    [(0, 2.0, 'work')]
     """
 
     values: np.ndarray

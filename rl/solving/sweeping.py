@@ -1,26 +1,30 @@
 """The diagram behind `solve`, and running it until its values are close enough."""
 
+import operator
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import Generic, NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax import Array
 
 from optics import Diagram, Snapshot
 from optics.interpreter import fold
 from optics.interpreter.initialisation import init
 from optics.interpreter.program import Compiled
 from optics.interpreter.resolution import resolve
+from optics.wires import PyTree
 from optics.xla.indexing import largest
 from rl.heads.values import Table
 from rl.model import Model
+from rl.planning.elimination import Elimination
 from rl.planning.settling import Accuracy, Settling, Verdict
-from rl.planning.sweeps import Followed, Lookahead
+from rl.planning.sweeps import Followed, Lookahead, best_of
 from rl.policies.greedy import EpsilonGreedy
 from rl.targets.bellman import ExpectedStep
 from rl.updates.steps import StepSize
-from systems.finite.dynamics import Dynamics
+from systems.finite.dynamics import FiniteDynamics
 from systems.finite.mdp import MDP
 from systems.spaces import Discrete, Spaces
 from systems.sweep import EVERY, EveryState
@@ -34,28 +38,43 @@ WORK_PER_LOOK = 10**9
 """About how many entries are read between two returns to Python, which keep the progress bar and Ctrl-C alive."""
 
 
-class Iterate(NamedTuple):
-    """Values V, the improved values TV with the actions that earn them, and the verdict on their difference."""
+ELIMINATING = 2**21, 24, 4
+"""Passing over actions pays from so many entries in all, entries to a row, and actions."""
 
-    values: Any
-    improved: Any
-    policy: Any
-    verdict: Any
-    action_values: Any
+TIE = 1e-14
+"""Actions are all best if their values differ by this share or less, as rounding falls otherwise in other units."""
+
+A = TypeVar("A", Array, np.ndarray)
 
 
-def solver(dynamics: Dynamics, discount: float, evaluation: Settling) -> Diagram:
-    """One step is one sweep over every action, and then cheap sweeps over the best action alone."""
-    step, spaces = ExpectedStep(dynamics, discount), Spaces(*map(Discrete, dynamics.rewards.shape))
-    model = Model(
-        Table(per_action=False), Lookahead(step) >> EpsilonGreedy(0), Followed() >> step, evaluation=evaluation
-    )
-    return StepSize(1) >> model >> EveryState(spaces).named("environment")
+class Iterate(NamedTuple, Generic[A]):
+    """TV, the verdict on TV − V, and if that is good the first of the best actions in each state.
+
+    Without a contraction there is no policy, and there are V and its action values instead.
+    """
+
+    verdict: Verdict
+    improved: A
+    policy: A
+    values: A
+    action_values: A
+
+
+def solver(dynamics: FiniteDynamics, discount: float, evaluation: Settling, exact: bool) -> Diagram:
+    """One step is one sweep over the actions, and then cheap sweeps over the best action alone.
+
+    Unless they must be `exact`, the values of the other actions may be only bounds.
+    """
+    step, (states, actions), width = ExpectedStep(dynamics, discount), dynamics.rewards.shape, dynamics.width or 0
+    large = all(map(operator.ge, (states * actions * width, width, actions), ELIMINATING))
+    ahead = Elimination(step) if large and not exact else Lookahead(step)
+    model = Model(Table(per_action=False), ahead >> EpsilonGreedy(0), Followed() >> step, evaluation=evaluation)
+    return StepSize(1) >> model >> EveryState(Spaces(Discrete(states), Discrete(actions))).named("environment")
 
 
 def iterates(
-    mdp: MDP, dynamics: Compiled, discount: float, accuracy: Accuracy, values: Any, settling: bool = True
-) -> Iterator[tuple[int, Iterate]]:
+    mdp: MDP, dynamics: Compiled, discount: float, accuracy: Accuracy, values: np.ndarray, settling: bool = True
+) -> Iterator[tuple[int, Iterate[np.ndarray]]]:
     """The sweeps so far and the last of them, less and less often. Without `settling`, it is value iteration."""
     entries, sweeps = len(mdp.successors), 0
     # A look at the change costs about as much as a sweep of short rows, and a sweep over every action, with the
@@ -64,38 +83,46 @@ def iterates(
     cheap = entries // mdp.actions
     most = max(24, 3 * (entries + 6 * cheap) // (cheap + LAUNCH_COST)) * settling
     while sweeps < MOST_SWEEPS:
-        more = max(1, min(64 + sweeps, WORK_PER_LOOK // entries // (1 + 3 * settling)))
-        numbers = discount, accuracy, pairs, most
-        done, values, last = dynamics.call(_advance, numbers, values, sweeps, sweeps + more, whole=not accuracy.reach)
-        arrays = Iterate(*(x if x is None else np.asarray(x) for x in last._replace(verdict=None)))
-        yield (sweeps := int(done)), arrays._replace(verdict=Verdict(*map(float, last.verdict)))
+        limit = sweeps + max(1, min(64 + sweeps, WORK_PER_LOOK // entries // (1 + 3 * settling)))
+        found = dynamics.call(
+            _advance, values, discount, accuracy, pairs, most, sweeps, limit, whole=not accuracy.reach
+        )
+        numbers, values, *arrays = map(np.asarray, found)
+        done, *verdict = numbers.tolist()
+        yield (sweeps := int(done)), Iterate(Verdict(*verdict), *arrays)
     raise ValueError(f"the values have not settled in {MOST_SWEEPS:,} sweeps; use a smaller discount or a larger tol")
 
 
-def _advance(dynamics: Dynamics, numbers: Any, values: Any, done: Any, limit: Any, whole: bool) -> Any:
+def _advance(
+    dynamics: FiniteDynamics, values: Array, discount: float, accuracy: Accuracy, *counts: Array, whole: bool
+) -> tuple[Array, ...]:
     """Steps until the verdict is good or the limit is reached. V and its action values are kept only if `whole`.
 
-    The diagram is made here, of the `numbers`, so a later call costs Python next to nothing.
+    The diagram is made here, of its numbers, so a later call costs Python next to nothing.
     """
-    discount, accuracy, *effort = numbers
-    diagram = resolve(solver(dynamics, discount, Settling(accuracy, *effort)))
+    (pairs, most, done, limit), nothing, rewards = counts, jnp.zeros(0), jnp.asarray(dynamics.rewards)
+    diagram = resolve(solver(dynamics, discount, Settling(accuracy, pairs, most), exact=whole))
     start = init(diagram, 0)
 
-    def step(carry: tuple[Any, Any, Iterate]) -> tuple[Any, Any, Iterate]:
-        done, values, _ = carry
-        now = Snapshot({"update": values}, start.clock.plus(done.astype(jnp.int32)), start.stream)
-        after, _, taps = fold.step(diagram, now, {})
-        action_values = taps.forward["environment"]["policy"](EVERY).values
-        improved = largest(action_values)
-        verdict = accuracy.verdict(values, improved)
-        policy = jax.lax.cond(verdict.spread > verdict.goal, lambda: carry[2].policy, lambda: action_values.argmax(1))
-        last = Iterate(values if whole else None, improved, policy, verdict, action_values if whole else None)
-        return done + 1, after.memory["update"], last
+    def first_best(worth: Array) -> Array:
+        slack = TIE * (abs(worth) + abs(rewards))
+        return worth.shape[1] - 1 - best_of(worth[:, ::-1], slack[:, ::-1])
 
-    def unfinished(carry: tuple[Any, Any, Iterate]) -> Any:
-        verdict = carry[2].verdict
-        return (carry[0] < limit) & (verdict.spread > verdict.goal)
+    def step(carry: tuple[Array, PyTree, Iterate[Array]]) -> tuple[Array, PyTree, Iterate[Array]]:
+        done, memory, last = carry
+        after, _, taps = fold.step(diagram, Snapshot(memory, start.clock.plus(jnp.int32(done)), start.stream), {})
+        values, worth = memory["update"], taps.forward["environment"]["policy"](EVERY).values
+        verdict = accuracy.verdict(values, improved := largest(worth))
+        if whole:
+            return done + 1, after.memory, Iterate(verdict, improved, nothing, values, worth)
+        policy = jax.lax.cond(verdict.spread > verdict.goal, lambda: last.policy, lambda: first_best(worth))
+        return done + 1, after.memory, Iterate(verdict, improved, policy, nothing, nothing)
 
-    verdict, policy = Verdict(0.0, 0.0, np.inf, 0.0, 0.0), jnp.zeros(len(values), int)
-    blank = Iterate(values if whole else None, values, policy, verdict, dynamics.rewards if whole else None)
-    return jax.lax.while_loop(unfinished, step, (done, values, blank))
+    def unfinished(carry: tuple[Array, PyTree, Iterate[Array]]) -> Array:
+        done, _, last = carry
+        return (done < limit) & (last.verdict.spread > last.verdict.goal)
+
+    kept = (nothing, values, rewards) if whole else (jnp.zeros(len(values), jnp.int32), nothing, nothing)
+    blank = Iterate(Verdict(0.0, 0.0, np.inf, 0.0, 0.0), values, *kept)
+    done, memory, last = jax.lax.while_loop(unfinished, step, (done, start.memory | {"update": values}, blank))
+    return jnp.array([done, *last.verdict]), memory["update"], *last[1:]

@@ -99,7 +99,7 @@ class ExpectedStep(Box):
         def sweep() -> Array:
             return discounted(dynamics.rewards, self.discount, dynamics.expect(values))
 
-        if not isinstance(dynamics, SparseDynamics):
+        if not isinstance(dynamics, SparseDynamics) or dynamics.rewards.ndim == 1:
             return sweep()[index]
         # Outside a branch of its own, XLA copies all of the rows for whatever reads the result in columns.
         return jax.lax.cond(jnp.isnan(values[0]), lambda: dynamics.rewards + values[0], sweep)[index]

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+from abc import abstractmethod
+from functools import reduce
+from typing import TYPE_CHECKING, NamedTuple, Self
 
 import equinox as eqx
 import jax
@@ -12,32 +13,40 @@ import numpy as np
 from jax import Array
 
 from optics.part import replace
-from optics.xla.indexing import SHORT, UNCHECKED, columns, take
+from optics.xla.indexing import SHORT, UNCHECKED, take
+from optics.xla.listing import Listing
 from systems.finite import ragged
 from systems.masks import UNAVAILABLE
 
 if TYPE_CHECKING:
     from systems.finite.mdp import MDP
 
-PIECE_COST = 4
+Numbers = np.ndarray | Array
+
+PIECE_COST = 6
 """What it costs to add one piece of a long row to the rest, in entries read."""
 
-PIECES_COST = 20_000
+TAILS_COST = 50_000
 """What it costs to have any pieces, in the same unit."""
 
+BLOCKS = 24
+"""The tails that a policy uses are swept in blocks, each this many times smaller than all the tails."""
 
-class Dynamics(eqx.Module):
-    """Rewards shaped (S, A), and weights shaped (S × A, S).
+SPARE = 2**23
+"""Rows are all padded to the longest if that adds a quarter of the entries, or twice the entries and this at most."""
+
+
+class FiniteDynamics(eqx.Module):
+    """Rewards shaped (S, A), and the weight of each successor in a row for each pair.
 
     Terminating outcomes have weight zero, so no value comes back through them. An unavailable action has no
     outcomes and the reward `UNAVAILABLE`, which is then its value.
     """
 
-    rewards: Any
-    weights: Any
+    rewards: Numbers
 
     @staticmethod
-    def of(mdp: MDP) -> Dynamics:
+    def of(mdp: MDP) -> FiniteDynamics:
         """Dense if over a quarter of the entries are used. Where it can, it shares the MDP's own arrays."""
         pairs, entries = mdp.states * mdp.actions, len(mdp.successors)
         rewards = mdp.payoffs
@@ -49,114 +58,145 @@ class Dynamics(eqx.Module):
         if mdp.terminated.any():
             weights = np.multiply(weights, ~mdp.terminated, out=ragged.aligned(entries, float))
         if 4 * entries <= pairs * mdp.states:
-            return SparseDynamics(rewards, weights, mdp.successors, mdp.offsets, *_cuts(mdp))
+            return _sparse(rewards, weights, mdp.successors, np.diff(mdp.offsets))
         full = (np.diff(mdp.offsets) == mdp.states).all()
         if not (full and (mdp.successors.reshape(pairs, -1) == np.arange(mdp.states, dtype=np.int32)).all()):
             cells = ragged.rows_of(mdp.offsets) * np.int64(mdp.states) + mdp.successors
             weights = np.bincount(cells, weights, pairs * mdp.states)
         return Dynamics(rewards, weights.reshape(pairs, -1))
 
-    def expect(self, values: Array) -> Any:
+    @property
+    @abstractmethod
+    def width(self) -> int | None:
+        """The entries that are read in each row, if that is the same for all."""
+
+    @abstractmethod
+    def expect(self, values: Array) -> Array:
         """E[values[s'] | s, a], shaped as the rewards are."""
+
+    @abstractmethod
+    def expect_at(self, rows: Array, values: Array) -> Array:
+        """The same for a block of a `Listing` of the rows, if they have one `width`."""
+
+    @abstractmethod
+    def under(self, actions: Array) -> FiniteDynamics:
+        """The dynamics of one action in each state, with rewards shaped (S,)."""
+
+    def earning(self, rewards: Numbers) -> Self:
+        """The same moves, with other rewards."""
+        return replace(self, rewards=rewards)
+
+    def _rows(self, actions: Array) -> tuple[Array, Array]:
+        """The row of each state's action, and its reward."""
+        rows = jnp.arange(0, self.rewards.size, self.rewards.shape[1], jnp.int32) + actions
+        return rows, take(self.rewards.ravel(), rows)
+
+
+class Dynamics(FiniteDynamics):
+    """With the weights as a matrix shaped (S × A, S)."""
+
+    weights: Numbers
+
+    @property
+    def width(self) -> int:
+        return self.weights.shape[1]
+
+    def expect(self, values: Array) -> Array:
         # A CPU always gives full precision, and JAX 0.12 takes a slower path there if it is asked for.
         precision = None if jax.default_backend() == "cpu" else "highest"
         return jnp.matmul(self.weights, values, precision=precision).reshape(self.rewards.shape)
 
-    def earning(self, rewards: Any) -> Dynamics:
-        """The same moves, with other rewards."""
-        return replace(self, rewards=rewards)
+    def expect_at(self, rows: Array, values: Array) -> Array:
+        return jnp.concatenate(_row_sums([take(self.weights, some) * values for some in rows.reshape(4, -1)]))
 
-    def under(self, actions: Array) -> Any:
-        """The dynamics of one action in each state, with rewards shaped (S,)."""
-        rows = jnp.arange(0, self.rewards.size, self.rewards.shape[1], jnp.int32) + actions
-        return self._rows(take(self.rewards.ravel(), rows), rows)
-
-    def _rows(self, rewards: Array, rows: Array) -> Any:
+    def under(self, actions: Array) -> Dynamics:
+        rows, rewards = self._rows(actions)
         return Dynamics(rewards, take(self.weights, rows))
 
 
-class Cut(eqx.Module):
-    """Pieces of `width` entries. Each starts `skips` into the row of its owner; by default each row has one."""
-
-    width: int = eqx.field(static=True)
-    owners: np.ndarray | None = None
-    skips: Any = None
-
-    @staticmethod
-    def of(width: int, counts: np.ndarray, skip: int) -> Cut:
-        """`counts[i]` pieces of row i, one after another, from `skip` entries in."""
-        offsets = ragged.offsets_of(counts)
-        owners = ragged.rows_of(offsets)
-        return Cut(width, owners, skip + width * (np.arange(len(owners), dtype=np.int32) - offsets[owners]))
-
-
 class Pieces(NamedTuple):
-    """Weights and successors shaped (pieces, width), and the row that each piece adds to, unless each is a row."""
+    """Rows, or parts of rows, that are padded with zeros to one width."""
 
-    weights: Array
-    successors: Array
-    owners: Any
+    weights: Numbers
+    successors: Numbers
 
+    def expect(self, values: Array, rows: Array | None = None) -> Array:
+        """Σ weights · values[successors] in each piece, or in some. A short sum is unrolled, so as to be one pass."""
 
-class PiecewiseDynamics(eqx.Module):
-    """Dynamics whose rows are sums of short pieces. Each sum is unrolled, so that a sweep is one fused pass."""
+        def terms(span: slice) -> Array:
+            weights, successors = (part[:, span] if rows is None else take(part, (rows, span)) for part in self)
+            return take(values, successors) * weights
 
-    rewards: Any
-    pieces: Sequence[Pieces]
-
-    def expect(self, values: Array) -> Array:
-        found = jnp.zeros(self.rewards.size, values.dtype)
-        for weights, successors, owners in self.pieces:
-            terms: Any = sum(w * take(values, s) for w, s in zip(columns(weights), columns(successors), strict=True))
-            found = terms if owners is None else found.at[owners].add(terms, indices_are_sorted=True, **UNCHECKED)
-        return found.reshape(self.rewards.shape)
+        width = self.weights.shape[1]
+        half = width // 2 if width > SHORT else 0
+        sums = _row_sums([terms(slice(half)), terms(slice(half, 2 * half))]) if half else []
+        return reduce(jax.lax.add, [*sums, *(terms(slice(i, i + 1))[:, 0] for i in range(2 * half, width))])
 
 
-class SparseDynamics(Dynamics):
-    """Rows laid end to end, and read where they lie through windows of a fixed width.
+class SparseDynamics(FiniteDynamics):
+    """With the head of every row as one piece. The rest of a longer row is in `tails`, of which it is the owner.
 
-    `of_pairs` covers every row, and `of_states` the row of any one action in each state.
+    The first of the tails is all zeros. If some are `listed`, the others do not count.
     """
 
-    successors: np.ndarray
-    offsets: np.ndarray
-    of_pairs: tuple[Cut, ...]
-    of_states: tuple[Cut, ...]
+    heads: Pieces
+    tails: Pieces | None = None
+    owners: Numbers | None = None
+    listed: Listing | None = None
+
+    @property
+    def width(self) -> int | None:
+        return self.heads.weights.shape[1] if self.tails is None else None
 
     def expect(self, values: Array) -> Array:
-        pieces = [self._pieces(cut, self.offsets[:-1], self.offsets[1:]) for cut in self.of_pairs]
-        return PiecewiseDynamics(self.rewards, pieces).expect(values)
+        found, tails = self.heads.expect(values), self.tails
+        if tails is None:
+            return found.reshape(self.rewards.shape)
 
-    def _rows(self, rewards: Array, rows: Array) -> PiecewiseDynamics:
-        firsts, ends = take(self.offsets, rows), take(self.offsets, rows + 1)
-        return PiecewiseDynamics(rewards, [self._pieces(cut, firsts, ends) for cut in self.of_states])
+        def add(some: Array | None, found: Array) -> Array:
+            owners = self.owners if some is None else take(self.owners, some)
+            return found.at[owners].add(tails.expect(values, some), **UNCHECKED)
 
-    def _pieces(self, cut: Cut, firsts: Any, ends: Any) -> Pieces:
-        if cut.owners is not None:
-            firsts, ends = take(firsts, cut.owners) + cut.skips, take(ends, cut.owners)
-        starts = jnp.minimum(firsts, len(self.weights) - cut.width)[:, None]
-        axes = jax.lax.GatherDimensionNumbers(offset_dims=(1,), collapsed_slice_dims=(), start_index_map=(0,))
-        weights, successors = (
-            jax.lax.gather(jnp.asarray(entries), starts, axes, (cut.width,), mode="promise_in_bounds")
-            for entries in (self.weights, self.successors)
-        )
-        places = starts + jnp.arange(cut.width, dtype=jnp.int32)
-        return Pieces(
-            jnp.where((places >= firsts[:, None]) & (places < ends[:, None]), weights, 0), successors, cut.owners
-        )
+        return (add(None, found) if self.listed is None else self.listed.fold(add, found)).reshape(self.rewards.shape)
+
+    def expect_at(self, rows: Array, values: Array) -> Array:
+        return self.heads.expect(values, rows)
+
+    def under(self, actions: Array) -> SparseDynamics:
+        rows, rewards = self._rows(actions)
+        heads = Pieces(*(take(part, rows) for part in self.heads))
+        if self.owners is None:
+            return SparseDynamics(rewards, heads)
+        states = self.owners // self.rewards.shape[1]
+        return SparseDynamics(rewards, heads, self.tails, states, Listing.of(take(rows, states) == self.owners, BLOCKS))
 
 
-def _cuts(mdp: MDP) -> tuple[tuple[Cut, ...], tuple[Cut, ...]]:
-    """The cheapest cover by one window on the head of every row, and by as many more as the rest of a row needs."""
-    lengths = np.diff(mdp.offsets)
+def _row_sums(matrices: list[Array]) -> list[Array]:
+    """XLA sums one matrix from a copy, but several at once in the pass that computes them."""
+    zeros = [np.zeros((), matrix.dtype) for matrix in matrices]
+    return jax.lax.reduce(matrices, zeros, lambda x, y: list(map(jax.lax.add, x, y)), (1,))
+
+
+def _sparse(rewards: np.ndarray, weights: np.ndarray, successors: np.ndarray, lengths: np.ndarray) -> SparseDynamics:
+    entries, longest = len(weights), int(lengths.max())
+    if longest * len(lengths) <= entries + min(2 * entries, max(SPARE, entries // 4)) + TAILS_COST:
+        return SparseDynamics(rewards, Pieces(*ragged.padded([weights, successors], lengths, longest)))
+    head, width = _cheapest_widths(lengths)
+    firsts, rests = lengths.clip(None, head), (lengths - head).clip(0)
+    early, offsets = ragged.alternating(firsts, rests), ragged.offsets_of(-(-rests // width))
+    owners = ragged.rows_of(offsets)
+    left = rests[owners] - width * (np.arange(len(owners)) - offsets[owners])
+    heads = ragged.padded([weights[early], successors[early]], firsts, head)
+    tails = ragged.padded([weights[~early], successors[~early]], np.r_[0, left.clip(None, width)], width)
+    return SparseDynamics(rewards, Pieces(*heads), Pieces(*tails), np.insert(owners, 0, 0))
+
+
+def _cheapest_widths(lengths: np.ndarray) -> tuple[int, int]:
+    """Those of the heads and of the tails."""
     tally = np.bincount(lengths)
     (seen,) = tally.nonzero()
-    heads, widths = np.arange(min(SHORT, seen[-1]) + 1)[:, None], np.arange(1, min(SHORT, seen[-1]) + 1)
-    needed = -((heads[..., None] - seen).clip(None, 0) // widths[:, None]) @ tally[seen]
-    costs = heads * len(lengths) + needed * (widths + PIECE_COST) + PIECES_COST * (needed > 0)
-    head, narrower = divmod(int(costs.argmin()), len(widths))
-    cuts, width = (Cut(head),) * (head > 0), narrower + 1
-    if head == seen[-1]:
-        return cuts, cuts
-    counts = -((head - lengths).clip(None, 0) // width)
-    return (*cuts, Cut.of(width, counts, head)), (*cuts, Cut.of(width, counts.reshape(mdp.states, -1).max(1), head))
+    widths = np.arange(1, SHORT + 1)
+    tails = -((widths[:, None, None] - seen).clip(None, 0) // widths[:, None]) @ tally[seen]
+    costs = widths[:, None] * len(lengths) + tails * (widths + PIECE_COST)
+    head, width = divmod(int(costs.argmin()), SHORT)
+    return head + 1, width + 1

@@ -13,7 +13,7 @@ from optics.counts import whole
 from optics.wording import counted
 from systems.environment import Environment, advice
 from systems.finite import ragged
-from systems.finite.dynamics import Dynamics
+from systems.finite.dynamics import FiniteDynamics
 from systems.finite.layouts import by_pair, by_state_and_action
 from systems.finite.outcomes import Outcomes, absorbing, check_size
 from systems.finite.sampling import Sampler
@@ -151,9 +151,9 @@ class MDP:
         return self.payoffs if self.payoffs.ndim == 1 else np.repeat(self.payoffs, np.diff(self.offsets))
 
     @cached_property
-    def dynamics(self) -> Dynamics:
+    def dynamics(self) -> FiniteDynamics:
         """Expected rewards and expectations over successors, for planning."""
-        return Dynamics.of(self)
+        return FiniteDynamics.of(self)
 
     @cached_property
     def sampler(self) -> Sampler:

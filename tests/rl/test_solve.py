@@ -239,3 +239,20 @@ def test_ties_fall_alike_in_any_units(name):
     for discount, unit in itertools.product([0.9, 0.99], [1e-8, 3e-13, 0.7, 1e5]):
         scaled = dataclasses.replace(mdp, payoffs=unit * mdp.payoffs)
         np.testing.assert_array_equal(rl.solve(scaled, discount).policy, rl.solve(mdp, discount).policy)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("successors", [3, 40, 400], ids=["short", "long", "dense"])
+def test_passing_over_actions_changes_no_answer_and_keeps_the_bound(successors, monkeypatch):
+    monkeypatch.setattr("rl.solving.sweeping.ELIMINATING", (0, 0, 0))
+    transitions, rewards = random_arrays(0, 151, 7, successors)
+    transitions[:, 1] = transitions[:, 4]
+    masked = np.where((rewards > 0.5) & (np.arange(7) > 0), -np.inf, rewards - 2)
+    for paid, terminal, discount in itertools.product([rewards, rewards.round(), masked], [[], [0]], [0, 0.9, 0.999]):
+        mdp = MDP.from_arrays(transitions, paid, terminal=terminal)
+        solution = rl.solve(mdp, discount, tol=1e-7)
+        truth = policy_values(mdp, solution.policy, discount)
+        worth = mdp.dynamics.rewards + discount * (continuing(mdp) @ truth).reshape(151, 7)
+        np.testing.assert_allclose(worth.max(1), truth, atol=1e-9)
+        np.testing.assert_array_equal(solution.policy, (worth > truth[:, None] - 1e-9).argmax(1))
+        assert np.abs(solution.values - truth).max() <= solution.error_bound + 1e-10 < 1.01e-7

@@ -44,13 +44,13 @@ def masked_arrays(seed, states=6, actions=3, successors=6):
 
 
 @pytest.mark.parametrize(
-    ("states", "successors", "cuts"),
-    [(5, 9, 0), (60, 3, 1), (200, 30, 1), (200, 3, 2)],
+    ("states", "successors", "crowded"),
+    [(5, 9, False), (60, 3, False), (200, 30, False), (200, 3, True)],
     ids=["dense", "short", "long", "uneven"],
 )
-def test_every_layout_takes_the_same_expectation_over_all_actions_or_over_one(states, successors, cuts):
+def test_every_layout_takes_the_same_expectation_over_all_actions_or_over_one(states, successors, crowded):
     (transitions, rewards), rng = random_arrays(0, states, 3, successors), np.random.default_rng(1)
-    if cuts == 2:
+    if crowded:
         transitions[[0, 7, -1], [0, 1, -1]] = rng.dirichlet(np.ones(states), 3)
     values, actions = rng.normal(size=states), np.r_[0, rng.integers(3, size=states - 2), 2]
     both = jax.jit(
@@ -58,7 +58,7 @@ def test_every_layout_takes_the_same_expectation_over_all_actions_or_over_one(st
     )
     for given in transitions, sparse.csr_matrix(transitions.reshape(-1, states)), transitions.tolist():
         dynamics = MDP.from_arrays(given, rewards).dynamics
-        assert len(getattr(dynamics, "of_pairs", ())) >= cuts
+        assert (dynamics.width is None) == crowded
         every, one = both(dynamics)
         np.testing.assert_allclose(every, transitions @ values, atol=1e-5)
         np.testing.assert_allclose(one, transitions[np.arange(states), actions] @ values, atol=1e-5)

@@ -63,7 +63,8 @@ def _is_file(name: str) -> bool:
         return False
     if Path(name).suffix.lower() in (".csv", ".tsv", ".txt", ".xlsx", ".npz"):
         return True
-    return Path(name).exists() and name not in resolve_name("gymnasium:registry")
+    suffixed = Path(name).suffix[1:].isalpha() and ":" not in name
+    return (suffixed or Path(name).exists()) and name not in resolve_name("gymnasium:registry")
 
 
 @contextmanager

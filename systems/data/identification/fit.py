@@ -157,7 +157,7 @@ def identify(
     if not Path(log).expanduser().is_file():
         raise FileNotFoundError(f"there is no file {os.fspath(log)!r}")
     try:
-        return _fit(from_file(Path(log).expanduser(), wanted, encoding, decimal, sheet), len(moved))
+        return _fit(from_file(Path(log).expanduser(), wanted, len(seen), encoding, decimal, sheet), len(moved))
     except ValueError as error:
         raise ValueError(f"{os.fspath(log)}: {error}") from None
 

@@ -1,10 +1,19 @@
 """What each column of a table, or each array of an archive, holds, going by its name."""
 
+import csv
+import io
 import re
 import unicodedata
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from itertools import islice
+from typing import NamedTuple
 
 from optics.wording import some
+
+MOST_COLUMNS = 10**4
+
+TITLE_ROWS = 30
+"""The headings must be within this many rows of the top."""
 
 SYNONYMS = {
     "state": "state, states, observation, observations, obs, s, from state, state from, from, current state, source",
@@ -59,7 +68,21 @@ def roles(headings: Sequence[str], chosen: Mapping[str, Sequence[str]]) -> Roles
     if all(split[column][-1].isdecimal() for column in found.get("action", ())):
         found["action"].sort(key=lambda column: int(split[column][-1]))
     found |= {role: [exact.index(name) for name in names if name in exact] for role, names in chosen.items()}
+    if chosen.get("state") and "next state" not in chosen and not found.get("next state"):
+        later = _later({tuple(split[column]): column for column in free})
+        entries = [tuple(split[column]) for column in found["state"]]
+        found["next state"] = [later[parts] for parts in entries] if later.keys() >= set(entries) else []
     return {role: columns for role, columns in found.items() if columns}
+
+
+def _later(columns: dict[tuple[str, ...], int]) -> dict[tuple[str, ...], int]:
+    """The columns whose headings have "next", by the rest of their words."""
+    return {
+        parts[:place] + parts[place + 1 :]: column
+        for parts, column in columns.items()
+        for place, word in enumerate(parts)
+        if word in ("next", "new")
+    }
 
 
 def _vector_states(columns: dict[tuple[str, ...], int], alone: bool) -> Roles:
@@ -67,12 +90,7 @@ def _vector_states(columns: dict[tuple[str, ...], int], alone: bool) -> Roles:
 
     If they are `alone`, with no column for a whole state, numbered ones need no "next".
     """
-    later = {
-        parts[:place] + parts[place + 1 :]: column
-        for parts, column in columns.items()
-        for place, word in enumerate(parts)
-        if word in ("next", "new")
-    }
+    later = _later(columns)
     entries = [parts for parts in columns if parts and parts in later and _may_be_state(parts)]
     if not entries:
         numbered = [
@@ -108,3 +126,31 @@ def choices(columns: object) -> dict[str, list[str]]:
         listed = headings if isinstance(headings, list | tuple) else [] if headings is None else [headings]
         chosen[role] = [str(heading).strip() for heading in listed]
     return chosen
+
+
+class Header(NamedTuple):
+    separator: str
+    row: int
+    lines_above: int
+    headings: list[str]
+    roles: Roles
+    written: bool = True
+
+
+Finder = Callable[[Iterator[Header]], Header]
+"""Picks the header from the first rows, or raises a ValueError."""
+
+
+def candidates(top: str, chosen: Mapping[str, Sequence[str]]) -> Iterator[Header]:
+    """Each of the first rows as the header, under each separator."""
+    for separator in ",;\t|":
+        reader, above = csv.reader(io.StringIO(top), delimiter=separator, skipinitialspace=True), 0
+        try:
+            for row, cells in enumerate(islice(reader, TITLE_ROWS), 1):
+                if len(cells) > MOST_COLUMNS:
+                    raise ValueError(f"row {row} has {len(cells):,} columns; the limit is {MOST_COLUMNS:,}")
+                headings = [cell.strip() for cell in cells]
+                yield Header(separator, row, above, headings, roles(headings, chosen))
+                above = reader.line_num
+        except csv.Error:
+            continue

@@ -8,12 +8,11 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from systems.data.reading.cells import WHOLE, plain
+from systems.data.reading.cells import MISSING, WHOLE, plain
 from systems.data.reading.sheet import Sheet
+from systems.data.reading.workbook import UNCALCULATED
 
 SPREADSHEET_ERROR = re.compile(r"#(N/A|(REF|VALUE|DIV/0|NUM|NULL|SPILL|CALC)!|NAME\?|##+)")
-
-MISSING = "na", "n/a", "nan", "null", "<na>", "?"
 
 
 class Labels(NamedTuple):
@@ -29,19 +28,25 @@ def labelled(sheet: Sheet, columns: Sequence[int], exact: bool, optional: np.nda
 
     In the rows that are `optional`, the last column may be empty, and then repeats the first.
     """
-    cells = np.stack([sheet.cells(column) for column in columns])
-    if optional is not None:
-        cells[-1, optional] = np.where(cells[-1, optional] == "", cells[0, optional], cells[-1, optional])
-    codes, texts = pd.factorize(cells.ravel())
-    merged, found = pd.factorize(np.array([unicodedata.normalize("NFC", text).strip() for text in texts], object))
-    codes, names = merged[codes].reshape(cells.shape), found.tolist()
+    cells = [sheet.column(column) for column in columns]
+    if len(counts := [column.counts for column in cells if column.counts is not None]) == len(cells):
+        return _numbered(np.stack(counts))
+    texts = [unicodedata.normalize("NFC", text).strip() for column in cells for text in column.texts]
+    places, found = pd.factorize(np.array(texts, object))
+    parts = np.split(places, np.cumsum([len(column.texts) for column in cells[:-1]], dtype=int))
+    codes = np.stack([part[column.codes] for column, part in zip(cells, parts, strict=True)])
+    if optional is not None and "" in cells[-1].texts:
+        np.copyto(codes[-1], codes[0], where=optional & (cells[-1].codes == cells[-1].texts.index("")))
+        renumbered, used = pd.factorize(codes.ravel())
+        codes, found = renumbered.reshape(codes.shape), found[used]
+    names = found.tolist()
 
     def first(code: int) -> tuple[int, int]:
         index, place = divmod(int((code == codes.T).argmax()), len(columns))
         return columns[place], index
 
     for code, name in enumerate(names):
-        if not name or (not exact and SPREADSHEET_ERROR.fullmatch(name)):
+        if name in ("", UNCALCULATED) or (not exact and SPREADSHEET_ERROR.fullmatch(name)):
             raise sheet.refusal(
                 *first(code), "it must be a name or a number" + "; fill in any merged cells" * (not name)
             )
@@ -66,6 +71,15 @@ def labelled(sheet: Sheet, columns: Sequence[int], exact: bool, optional: np.nda
             advice = "spell them alike, or pass exact_names=True if they differ"
             raise sheet.refusal(*first(rare), f"row {sheet.rows[first(usual)[1]]} has {names[usual]!r}; {advice}")
     return Labels(codes, names, None)
+
+
+
+
+def _numbered(counts: np.ndarray) -> Labels:
+    present = np.zeros(counts.max() + 1, bool)
+    present[counts] = True
+    numbers = np.flatnonzero(present)
+    return Labels(counts if present.all() else present.cumsum()[counts] - 1, list(map(str, numbers.tolist())), numbers)
 
 
 def _likeness(name: str) -> str:

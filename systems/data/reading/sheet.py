@@ -1,51 +1,47 @@
-"""A delimited text file or a worksheet as columns of text, with its rows numbered as a spreadsheet numbers them."""
+"""A delimited text file or a worksheet as columns, with its rows numbered as a spreadsheet numbers them."""
 
-import csv
 import io
 import re
-import zipfile
-import zlib
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
-from functools import cached_property
-from itertools import islice
+from functools import cached_property, partial
 from pathlib import Path
-from typing import Any, NamedTuple, TextIO
+from typing import NamedTuple, SupportsIndex, TextIO
 
 import numpy as np
 import pandas as pd
 
 from optics.wording import some
-from systems.data.reading.headings import Roles, roles, words
+from systems.data.reading.column import Column
+from systems.data.reading.headings import TITLE_ROWS, Finder, candidates, words
+from systems.data.reading.workbook import MOST_BYTES, UNCALCULATED, worksheet
 
-MOST_BYTES = 10**9
 MOST_CELLS = 10**8
-MOST_COLUMNS = 10**4
-
-TITLE_ROWS = 30
-"""The headings must be within this many rows of the top."""
 
 SAMPLE_ROWS = 1000
-"""In a longer table whose amounts are plain numbers this far down, they are parsed without becoming text first."""
+"""A longer table is first read as if the rest were like so many rows."""
+
+WIDEST = 64
+"""The most bytes in a cell that is read without becoming a Python string."""
+
+DECIMAL = re.compile(r"[-+]?\d+([.,])(?:\d\d?|\d{4,})")
+"""A number whose mark cannot be one between thousands."""
 
 
-class Header(NamedTuple):
-    separator: str
-    row: int
-    lines_above: int
-    headings: list[str]
-    roles: Roles
-    written: bool = True
+class Body(NamedTuple):
+    """The numbers of the rows that are not blank, and each column that has a heading, as texts or else as floats."""
 
-
-Finder = Callable[[Iterator[Header]], Header]
+    rows: np.ndarray
+    texts: dict[int, Column]
+    floats: dict[int, np.ndarray]
 
 
 class Sheet:
     """The header is found at once, and the rest is read when it is first asked for.
 
-    `find` picks the header from the first rows, or raises a ValueError. By default, it goes by the roles of an MDP.
+    By default, the header is the row with most of the roles of an MDP.
     """
 
     def __init__(
@@ -63,14 +59,14 @@ class Sheet:
             raise ValueError(f"decimal must be '.' or ',', found {decimal!r}")
         self._path, self._encoding, self.decimal = path, encoding, decimal
         workbook = path.suffix.lower() == ".xlsx"
-        self._exported = _worksheet(path, name, chosen, decimal or ".", find) if workbook else None
+        self._exported = worksheet(path, name, decimal or ".", partial(_merit, chosen, find)) if workbook else None
         if name is not None and self._exported is None:
             raise ValueError("the setting sheet is for an .xlsx workbook")
         with self._text() as file:
-            top = file.read(2**20).removeprefix("\ufeff")
+            top, breaks = file.read(2**20).removeprefix("\ufeff"), file.newlines
         if not top.strip():
             raise ValueError("the file is empty")
-        rows = _candidates(top, chosen)
+        rows = candidates(top, chosen)
         header = find(rows) if find else max(rows, key=lambda header: (len(header.roles), -header.row), default=None)
         if header is None or len(header.roles) < 2:
             raise ValueError(
@@ -83,7 +79,9 @@ class Sheet:
         self._check_headings(chosen)
         taken = {column for columns in self.roles.values() for column in columns}
         self.spare = [column for column, heading in enumerate(self.headings) if heading and column not in taken]
-        self.chosen = set(chosen)
+        self.chosen, self._headed = set(chosen), [*taken, *self.spare]
+        # Then pandas counts the rows above the body as they are counted here.
+        self._regular = not workbook and breaks in ("\n", "\r\n") and self._lines_above + self._written == self._row
 
     def _check_headings(self, chosen: Mapping[str, Sequence[str]]) -> None:
         for heading in (heading for headings in chosen.values() for heading in headings):
@@ -119,56 +117,90 @@ class Sheet:
         return self.decimal == "." or (self.decimal is None and self.separator != ";")
 
     @cached_property
-    def _body(self) -> tuple[np.ndarray, dict[int, np.ndarray]]:
-        """The rows that are not blank, and their cells in each column that has a heading. Amounts may be floats."""
-        amounts = [column for role in ("probability", "reward", "cost") for column in self.roles.get(role, ())]
+    def _body(self) -> Body:
+        """Whatever goes wrong with the quick reading of a long table, the plain one gives the reason or gets by."""
         with suppress(ValueError):
-            if self.points and len(sample := self._frame(SAMPLE_ROWS)) == SAMPLE_ROWS:
-                sample[amounts].to_numpy()[1:].astype(float)
-                return self._columns(amounts)
-        return self._texts
+            long = self._exported is None and len(sample := self._frame(rows=SAMPLE_ROWS)) == SAMPLE_ROWS
+            if long and _lines(self._path) * self._width <= MOST_CELLS:
+                return self._quickly(sample[1:])
+        return self._plainly
 
     @cached_property
-    def _texts(self) -> tuple[np.ndarray, dict[int, np.ndarray]]:
-        return self._columns([])
-
-    def _columns(self, floats: list[int]) -> tuple[np.ndarray, dict[int, np.ndarray]]:
-        frame = self._frame(MOST_CELLS // self._width + 1, floats)
+    def _plainly(self) -> Body:
+        frame = self._frame(rows=MOST_CELLS // self._width + 1)
         if len(frame) * self._width > MOST_CELLS:
             raise ValueError(f"a table may have {MOST_CELLS:,} cells, and this has more; use a .npz file")
-        frame = frame[1:] if self._written and not floats else frame
-        beyond = (frame.iloc[:, len(self.headings) :].to_numpy() != "").any(1)
+        return self._kept({column: frame[column].to_numpy()[int(self._written) :] for column in frame})
+
+    def _quickly(self, sample: pd.DataFrame) -> Body:
+        """Amounts and measurements are parsed as floats, and the rest as bytes of a width that suits the sample."""
+        amounts = [column for role in ("probability", "reward", "cost") for column in self.roles.get(role, ())]
+        measures = [column for role in ("state", "action", "next state") for column in self.roles.get(role, ())]
+        marks = (found[1] for text in sample[amounts].to_numpy().flat if (found := DECIMAL.fullmatch(text)))
+        mark = "." if self.points else self.decimal or next(marks, "")
+        kinds: dict[int, str | type] = dict.fromkeys(sample, "S1")
+        for column in self._headed:
+            texts = set(sample[column].tolist()) - {""}
+            width = max(map(len, map(str.encode, texts)), default=0) + 2
+            kinds[column] = f"S{width // 8 * 8 + 8}" if width < WIDEST else object
+            with suppress(ValueError):
+                fractions, _ = np.modf([float(text.replace(mark, ".")) for text in texts])
+                measured = column in measures and "probability" not in self.roles and fractions.any()
+                kinds[column] = float if mark and (measured or column in amounts) else kinds[column]
+        while True:
+            try:
+                frame = self._frame(kinds=kinds, mark=mark or ".")
+            except ValueError:  # Allowing for empty cells takes a quarter longer.
+                frame = self._frame(kinds=kinds, mark=mark or ".", gaps=True)
+            cells = {column: np.asarray(frame[column], kinds[column]) for column in frame}
+            if not (cut := [column for column in self._headed if _is_cut(cells[column])]):
+                return self._kept(cells)
+            kinds |= dict.fromkeys(cut, object)
+
+    def _kept(self, cells: dict[int, np.ndarray]) -> Body:
+        beyond = np.any([_filled(cells[column]) for column in range(len(self.headings), len(cells))], 0)
         if beyond.any():
             raise self._overflow(self._row + 1 + int(beyond.argmax()))
-        cells = {column: frame[column].to_numpy() for columns in self.roles.values() for column in columns}
-        spare = {column: frame[column].to_numpy() for column in self.spare}
-        if floats:
-            return self._row + 1 + np.arange(len(frame)), cells | spare
-        used = np.logical_or.reduce([column != "" for column in cells.values()])
+        used = np.zeros_like(beyond)
+        for column in sorted(set(self._headed) - set(self.spare), key=lambda column: cells[column].dtype != float):
+            used = used if used.all() else used | _filled(cells[column])
         if not used.any():
             raise ValueError(f"there is nothing below the headings in row {self._row}")
-        return self._row + 1 + np.flatnonzero(used), {column: text[used] for column, text in (cells | spare).items()}
+        kept = {column: cells[column] if used.all() else cells[column][used] for column in self._headed}
+        floats = {column: kept.pop(column) for column in self._headed if cells[column].dtype == float}
+        with ThreadPoolExecutor(2) as pool:
+            texts = dict(zip(kept, pool.map(Column, kept.values()), strict=True))
+        rows = np.arange(len(used), dtype=np.int32) + (self._row + 1)
+        return Body(rows if used.all() else rows[used], texts, floats)
 
-    def _frame(self, most: int, floats: Sequence[int] = ()) -> Any:
-        """From the header down, or from below it if some columns are `floats`.
+    def _frame(
+        self, rows: int | None = None, kinds: Mapping[int, str | type] | None = None, mark: str = ".", gaps: bool = False
+    ) -> pd.DataFrame:
+        """Some `rows` as text from the header down, or all those below it in their `kinds`, with `gaps` as NaN.
 
-        One more column catches what lies beyond the last heading.
+        One more column catches what lies beyond the last heading. Given a path, pandas reads on every core.
         """
         with self._text() as file:
             for _ in range(self._lines_above):
                 file.readline()
+            by_path, floats = kinds and self._regular, [column for column, x in (kinds or {}).items() if x is float]
             try:
                 return pd.read_csv(
-                    file,
+                    self._path.absolute() if by_path else file,
+                    encoding=self._encoding if by_path else None,
+                    compression=None,
                     sep=self.separator,
+                    decimal=mark,
                     header=None,
                     names=range(self._width + 1),
-                    dtype={column: float if column in floats else object for column in range(self._width + 1)},
-                    skiprows=int(self._written and bool(floats)),
-                    na_filter=False,
+                    dtype=kinds or object,
+                    skiprows=self._row if by_path else int(self._written and bool(kinds)),
+                    na_filter=gaps,
+                    keep_default_na=False,
+                    na_values={column: [""] for column in floats},
                     skip_blank_lines=False,
                     skipinitialspace=True,
-                    nrows=most,
+                    nrows=rows,
                 )
             except pd.errors.ParserError as error:
                 if line := re.search(r"fields in line (\d+)", str(error)):
@@ -185,15 +217,19 @@ class Sheet:
 
     @property
     def rows(self) -> np.ndarray:
-        return self._body[0]
+        return self._body.rows
 
-    def cells(self, column: int) -> np.ndarray:
-        found = self._body[1][column]
-        return found if found.dtype == object else self._texts[1][column]
+    @property
+    def parsed(self) -> dict[int, np.ndarray]:
+        """The columns that were read as floats. An empty cell is NaN."""
+        return self._body.floats
 
-    def floats(self, column: int) -> np.ndarray:
-        """A ValueError unless every cell is a plain number."""
-        return self._body[1][column].astype(float)
+    def column(self, column: int) -> Column:
+        return (self._plainly if column in self.parsed else self._body).texts[column]
+
+    def text(self, column: int, index: SupportsIndex) -> str:
+        found = self.column(column)
+        return found.texts[found.codes[index]].strip()
 
     def need(self, *needed: str) -> None:
         for role in needed:
@@ -205,55 +241,40 @@ class Sheet:
                     f"{some(self.headings, 20)}. Rename one, or pass columns={{{role!r}: HEADING}}{bandit}"
                 )
 
-    def refusal(self, column: int, index: Any, expected: str) -> ValueError:
-        text = self.cells(column)[index].strip()
+    def refusal(self, column: int, index: SupportsIndex, expected: str) -> ValueError:
+        text = self.text(column, index)
         found = repr(text[:60]) if text else "an empty cell"
+        if text == UNCALCULATED:
+            found, expected = "a formula", "no value was saved with it; open and save the workbook in a spreadsheet"
         return ValueError(f"row {self.rows[index]}, column {self.headings[column]!r}: found {found}, but {expected}")
 
 
-def _worksheet(path: Path, name: object, chosen: Mapping[str, Sequence[str]], decimal: str, find: Finder | None) -> str:
-    """As CSV, the sheet of this name, or else the only one that has headings."""
-
-    def spelt(cell: object) -> object:
-        return str(cell).replace(".", decimal) if isinstance(cell, float) and not np.isnan(cell) else cell
-
-    def exported(sheet: str, rows: int | None = None) -> str:
-        cells = pd.read_excel(book, sheet, header=None, dtype=object, na_filter=False, nrows=rows)
-        texts = np.frompyfunc(spelt, 1, 1)(cells.to_numpy())
-        return pd.DataFrame(texts, dtype=object).to_csv(header=False, index=False, na_rep="#N/A", lineterminator="\n")
-
-    def is_table(sheet: str) -> bool:
-        rows = _candidates(exported(sheet, TITLE_ROWS), chosen)
-        with suppress(ValueError):
-            return bool(find(rows)) if find else any({"state", "action"} <= row.roles.keys() for row in rows)
-        return False
-
-    try:
-        with zipfile.ZipFile(path) as zipped:
-            if (size := sum(member.file_size for member in zipped.infolist())) > MOST_BYTES:
-                raise ValueError(f"a workbook may unpack to {MOST_BYTES:,} bytes, found {size:,}; use a .npz file")
-        with pd.ExcelFile(path, engine="openpyxl") as book:
-            sheets = book.sheet_names
-            if name is not None and str(name) not in sheets:
-                raise ValueError(f"sheet must be one of {some(sheets, 20)}, found {name!r}")
-            found = [str(name)] if name is not None else list(filter(is_table, sheets)) or sheets[:1]
-            if len(found) > 1:
-                raise ValueError(f"the sheets {some(found)} each hold a table; pick one, as in sheet={found[0]!r}")
-            return exported(found[0])
-    except (zipfile.BadZipFile, zlib.error, KeyError, SyntaxError) as error:
-        raise ValueError(f"this is not a whole .xlsx workbook without a password: {error}") from None
+def _lines(path: Path) -> int:
+    with path.open("rb") as file:
+        blocks = iter(partial(file.read, 2**18), b"")
+        return sum(int(np.count_nonzero(np.frombuffer(block, np.uint8) == ord("\n"))) for block in blocks)
 
 
-def _candidates(top: str, chosen: Mapping[str, Sequence[str]]) -> Iterator[Header]:
-    """Each of the first rows as the header, under each separator."""
-    for separator in ",;\t|":
-        reader, above = csv.reader(io.StringIO(top), delimiter=separator, skipinitialspace=True), 0
-        try:
-            for row, cells in enumerate(islice(reader, TITLE_ROWS), 1):
-                if len(cells) > MOST_COLUMNS:
-                    raise ValueError(f"row {row} has {len(cells):,} columns; the limit is {MOST_COLUMNS:,}")
-                headings = [cell.strip() for cell in cells]
-                yield Header(separator, row, above, headings, roles(headings, chosen))
-                above = reader.line_num
-        except csv.Error:
-            continue
+def _filled(cells: np.ndarray) -> np.ndarray:
+    if cells.dtype.kind == "S":
+        return _bytes(cells)[:, 0] != 0
+    return cells != "" if cells.dtype == object else ~np.isnan(cells)
+
+
+def _is_cut(cells: np.ndarray) -> bool:
+    """Whether some cell fills its width, and so may be longer."""
+    return cells.dtype.kind == "S" and bool(_bytes(cells)[:, -1].any())
+
+
+def _bytes(cells: np.ndarray) -> np.ndarray:
+    return cells[:, None].view(np.uint8)
+
+
+def _merit(chosen: Mapping[str, Sequence[str]], find: Finder | None, top: str) -> float:
+    """1 if these rows surely begin a table, and otherwise less for fewer roles."""
+    rows = candidates(top, chosen)
+    if find is None:
+        return max((1 if {"state", "action"} <= row.roles.keys() else len(row.roles) / 100 for row in rows), default=0)
+    with suppress(ValueError):
+        return bool(find(rows))
+    return 0

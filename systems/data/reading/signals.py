@@ -11,8 +11,8 @@ import pandas as pd
 
 from optics.wording import some
 from systems.data.reading import cells
-from systems.data.reading.headings import words
-from systems.data.reading.sheet import Header, Sheet
+from systems.data.reading.headings import Header, words
+from systems.data.reading.sheet import Sheet
 
 Column = str | int
 
@@ -43,17 +43,21 @@ def from_frame(frame: pd.DataFrame, wanted: Sequence[Column]) -> Signals:
     return Signals(values, [headings[place] for place in found if place is not None], np.arange(len(values)))
 
 
-def from_file(path: Path, wanted: Sequence[Column], encoding: str, decimal: str | None, name: str | None) -> Signals:
+def from_file(
+    path: Path, wanted: Sequence[Column], outputs: int, encoding: str, decimal: str | None, name: str | None
+) -> Signals:
+    """The last columns that are `wanted` are `outputs`, whose readings may be missing."""
     sheet = Sheet(path, encoding, {}, decimal, name, partial(_header, wanted))
     columns = sheet.roles["time"] + sheet.roles["signal"]
-    if STAMP.match(sheet.cells(columns[0])[0]):
-        time = _seconds(pd.Series(sheet.cells(columns[0])))
+    stamps, seen = sheet.column(columns[0]), columns[-outputs:]
+    if STAMP.match(sheet.text(columns[0], 0)):
+        time = _seconds(pd.Series(stamps.texts))[stamps.codes]
         if np.isnan(time).any():
             expected = "a time must be a number, or be written as 2024-03-31 14:05:00 or 14:05:00"
             raise sheet.refusal(columns[0], np.isnan(time).argmax(), expected)
-        values = [time, *cells.numbers(sheet, columns[1:])]
+        values = [time, *cells.numbers(sheet, columns[1:], seen)]
     else:
-        values = cells.numbers(sheet, columns)
+        values = cells.numbers(sheet, columns, seen)
     return Signals(np.column_stack(values), [sheet.headings[column] for column in columns], sheet.rows)
 
 

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from optics.wording import some
+from systems.arguments import SUM_TOLERANCE
 from systems.data.columns import endings, first_number
 from systems.data.dataset import Dataset, evaluated_on
 from systems.data.reading import cells
@@ -41,14 +42,16 @@ def model(sheet: Sheet, exact: bool, start: Any = None, terminal: Any = None, ti
             found = some([sheet.headings[column] for column in columns])
             raise ValueError(f"an MDP has one column for the {role}, found {found}")
     rewards, probabilities = _rewards(sheet, sheet.roles["probability"])
+    if "%" in sheet.headings[sheet.roles["probability"][0]] and probabilities.max() > 1 + SUM_TOLERANCE:
+        probabilities = probabilities / 100
     terminated, following = _endings(sheet)[0], sheet.roles["next state"][0]
     states = labelled(sheet, [*sheet.roles["state"], following], exact, terminated | (rewards == -np.inf))
     actions = labelled(sheet, sheet.roles["action"], exact)
     (sources, successors), size, count = states.codes, len(states.names), len(actions.names)
     check_size(size, count)
-    rows, available = sources * count + actions.codes[0], np.zeros((size, count), bool)
-    available.flat[rows] = True
-    ends = np.bincount(sources, minlength=size) == 0
+    rows, available = np.int64(count) * sources + actions.codes[0], np.zeros((size, count), bool)
+    available.ravel()[rows] = True
+    ends = ~available.any(1)
     available.flat[rows[rewards == -np.inf]] = False
 
     listed = _listed(terminal, states.names, "terminal")
@@ -129,8 +132,9 @@ def log(sheet: Sheet, exact: bool, system: Any = None, terminal: Any = None, dea
         chosen = labelled(sheet, taken, exact)
         (actions,), action_names = _indices(sheet, taken, chosen, system, 1)
     if "episode" in roles:
-        episodes = sheet.cells(roles["episode"][0])
-        truncated[:-1] |= (episodes[1:] != episodes[:-1]) & (episodes[1:] != "") & ~terminated[:-1]
+        episodes = sheet.column(roles["episode"][0])
+        written = np.array(list(map(bool, episodes.texts)))[episodes.codes]
+        truncated[:-1] |= (np.diff(episodes.codes) != 0) & written[1:] & ~terminated[:-1]
     return Dataset.from_arrays(
         *(before, actions, rewards, after[0] if after else None, terminated, truncated),
         spaces=None if system is None else known,
@@ -149,7 +153,7 @@ def _rewards(sheet: Sheet, others: list[int]) -> list[np.ndarray]:
     """The rewards less the costs, of which one may be missing, and the other columns of numbers."""
     signs = {sheet.roles[role][0]: sign for role, sign in (("reward", 1), ("cost", -1)) if role in sheet.roles}
     found = cells.numbers(sheet, [*signs, *others])
-    return [np.sum([sign * x for sign, x in zip(signs.values(), found, strict=False)], 0) + 0.0, *found[len(signs) :]]
+    return [sum(map(np.multiply, signs.values(), found), np.zeros(1)), *found[len(signs) :]]
 
 
 def _endings(sheet: Sheet) -> tuple[np.ndarray, np.ndarray]:

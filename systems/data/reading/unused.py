@@ -41,21 +41,22 @@ def _doubt(role: str, heading: str, meaning: str) -> ValueError:
 def _are_states(sheet: Sheet, column: int) -> bool:
     if {"next", "new"} & set(words(sheet.headings[column])):
         return True
-    return any(pd.Series(sheet.cells(column)).isin(sheet.cells(own)).mean() >= 0.5 for own in sheet.roles["state"])
+    cells, states = sheet.column(column), map(sheet.column, sheet.roles["state"])
+    return any(pd.Index(cells.texts).isin(own.texts)[cells.codes].mean() >= 0.5 for own in states)
 
 
 def _are_flags(sheet: Sheet, column: int) -> bool:
-    texts = pd.unique(sheet.cells(column))
+    texts = sheet.column(column).texts
     return len(texts) < len(cells.FLAGS) and {cells.flag(text) for text in texts} == {True, False}
 
 
 def _are_probabilities(sheet: Sheet, column: int) -> bool:
     """Whether they sum to 1 for each state and action, and are not all 1."""
-    keys = [sheet.cells(sheet.roles[role][0]) for role in ("state", "action")]
     try:
         (numbers,) = cells.numbers(sheet, [column])
     except ValueError:
         return False
     if not 0 <= numbers.min() < 1:
         return False
+    keys = [sheet.column(sheet.roles[role][0]).codes for role in ("state", "action")]
     return bool(np.allclose(pd.Series(numbers).groupby(keys).sum(), 1, atol=0.02))

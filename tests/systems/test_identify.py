@@ -108,3 +108,30 @@ def test_the_command_writes_a_plant_that_can_be_set(tmp_path, capsys):
         main(f"identify {tmp_path}/log.csv --time 0 --input Q --output T --json --out {tmp_path}".split())
     assert json.loads(capsys.readouterr().out)["lags"] == [[pytest.approx(25)]]
     assert systems.make(f"{tmp_path}/plant.py:plant", set_point=338).duty.control == pytest.approx(46)
+
+
+@pytest.mark.parametrize(
+    ("faults", "said"),
+    [
+        ({"": [45, 200]}, "missing: rows 47, 202."),
+        ({0: [0, 1, 45], -999: range(100, 120)}, "far from the rest: rows 2, 3, 47, 102,"),
+    ],
+)
+def test_readings_that_were_dropped_are_left_out_and_named(tmp_path, faults, said):
+    log = pulse(np.random.default_rng(0).normal(0, 0.05, 300)).astype(object)
+    for reading, rows in faults.items():
+        log.loc[rows, "T"] = reading
+    log.to_csv(tmp_path / "log.csv", index=False)
+    fit = systems.identify(tmp_path / "log.csv", **NAMED)
+    np.testing.assert_allclose(numbers(fit).ravel(), [0.5, 25, 9.5], rtol=0.02)
+    assert said in str(fit) and fit.settings["measurement_noise"] == [pytest.approx(0.05, rel=0.2)]
+
+
+def test_a_loop_that_nothing_excites_is_refused():
+    noise = lfilter([0.05], [1, -0.99], np.random.default_rng(0).normal(size=300))
+    plant, control = ([0, 0, 0, 0.012], [1, -0.98]), ([3.075, -3], [1, -1])
+    open_loop = np.convolve(plant[1], control[1])
+    closed = np.polynomial.polynomial.polyadd(open_loop, np.convolve(plant[0], control[0]))
+    output = lfilter(open_loop, closed, noise)
+    with pytest.raises(ValueError, match="'Q' only follows the outputs"):
+        systems.identify(pd.DataFrame({"Time": TIMES, "Q": lfilter(*control, -output), "T": output}), **NAMED)

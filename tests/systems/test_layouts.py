@@ -19,6 +19,8 @@ MACHINE = [
     ["NA", "repair", "good", 1, -8],
 ]
 
+STOCK = ["Stock", "Order", "Next stock", "Probability (%)", "Profit"]
+
 
 @pytest.fixture
 def workbook(tmp_path):
@@ -50,6 +52,12 @@ def test_an_mdp_in_a_workbook(workbook, settings):
     assert mdp.probabilities.tolist() == [0.75, 0.25, 1, 1] and mdp.rewards.tolist() == [10, 10, 1.125, -8]
 
 
+def test_headings_give_the_next_state_and_the_unit_of_a_probability(workbook):
+    path = workbook(model=[STOCK, [0, 0, 0, 25, 1], [0, 0, 1, 75, 2]])
+    mdp = MDP.from_csv(path, columns={"state": "Stock", "action": "Order"})
+    assert (mdp.probabilities[:2].tolist(), mdp.successors[:2].tolist()) == ([0.25, 0.75], [0, 1])
+
+
 def test_a_log_in_a_workbook_is_its_csv(workbook, table):
     rows = [["x", "action", "reward", "next x", "done"], [0.1, 1, 1e-9, 2.0, False], [2.0, 0, -3, 1 / 3, True]]
     csv.writer(text := io.StringIO()).writerows(rows)
@@ -63,6 +71,10 @@ def test_a_doubtful_workbook_is_refused(workbook):
         systems.make(workbook(old=MACHINE, new=MACHINE))
     with pytest.raises(ValueError, match="row 7, column 'reward': found '#N/A'"):
         systems.make(workbook(model=[[], *MACHINE, ["NA", "sell", "good", 1, "#DIV/0!"]]))
+    with pytest.raises(ValueError, match="row 6, column 'done': found a formula, but no value was saved"):
+        systems.make(workbook(model=[[*MACHINE[0], "done"], *MACHINE[1:], ["NA", "sell", "good", 1, 0, "=E6=0"]]))
+    with pytest.raises(ValueError, match="no column gives the action; the headings in row 1 are Stock, Order"):
+        systems.make(workbook(notes=[["Read me"]], model=[STOCK, [0, 0, 0, 1, 1]]))
     (path := workbook()).write_text("state,action")
     with pytest.raises(ValueError, match="not a whole .xlsx workbook"):
         systems.make(path)

@@ -268,7 +268,7 @@ def test_other_files_are_refused_with_what_would_work(tmp_path):
     with pytest.raises(ValueError, match="not a whole .npz file"):
         reading.read(tmp_path / "cut.npz")
     with pytest.raises(ValueError, match="save another kind of spreadsheet as .xlsx or CSV"):
-        reading.read(tmp_path / "model.ods")
+        systems.make(tmp_path / "model.ods")
     with pytest.raises(FileNotFoundError, match="no file"):
         reading.read(tmp_path / "absent.csv")
 
@@ -325,6 +325,25 @@ def test_the_end_of_a_long_table_is_read_as_a_short_one_is(tmp_path, last, outco
             MDP.from_csv(path)
     else:
         assert MDP.from_csv(path).rewards.tolist() == [*np.arange(1199) / 8, outcome]
+
+
+@pytest.mark.parametrize("form", ["clean", "German", "titled"])
+@pytest.mark.parametrize("name", ["1234567", "12345678", "007", "+7", "usé, and far longer than any name above"])
+def test_a_long_table_keeps_the_spelling_of_a_name_near_its_end(read, name, form):
+    ring = [*map(str, range(1100)), name]
+    rows = [f'"{state}";0;"{following}";1;0.25\n' for state, following in zip(ring, [*ring[1:], "0"], strict=True)]
+    table = "".join([HEAD.replace(",", ";"), *rows])
+    table = table.replace(".", ",") if form == "German" else table.replace(";", ",")
+    mdp = read('"Two\nlines"\n' * (form == "titled") + table + "\n")
+    assert mdp.state_names == tuple(ring) and mdp.successors.tolist() == [*range(1, 1101), 0]
+    assert (mdp.rewards == 0.25).all()
+
+
+def test_a_long_log_has_its_measurements_and_its_episodes(read):
+    rows = [f"{step // 100},{step / 8},{step % 3},1,{(step + 1) / 8}\n" for step in range(1100)]
+    observations, actions, feedback = read("episode," + LOG + "".join(rows)).log
+    assert observations.ravel().tolist() == [*np.arange(1100) / 8] and actions.tolist() == [*np.arange(1100) % 3]
+    assert np.flatnonzero(feedback.truncated).tolist() == [*range(99, 1100, 100)]
 
 
 SHOP = "state,action,next state,probability,revenue,cost\nshop,big,shop,1,10,9\nshop,small,shop,1,5,0\n"

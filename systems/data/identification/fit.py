@@ -10,7 +10,8 @@ import numpy as np
 import pandas as pd
 
 from optics.files import atomically
-from optics.wording import printable
+from optics.wording import printable, some
+from systems.data.identification.faults import follows, suspects
 from systems.data.identification.regression import Input, Row, fitted
 from systems.data.reading.signals import Column, Signals, from_file, from_frame
 from systems.delay.system import DelaySystem
@@ -18,6 +19,12 @@ from systems.delay.transfer import from_transfer
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
+
+POOR = 0.3
+"""A fit is poor if its error is this share of the output's own spread."""
+
+SPOILING = 1.2
+"""Readings spoil a fit if they raise its error by this factor."""
 
 
 class Intervals(NamedTuple):
@@ -37,7 +44,7 @@ class Fit:
         errors: the root mean square of each output's residuals.
         operating_point: u₀ and y₀, the first inputs of the log and the outputs at which they would settle.
         unsettled: a sentence for each thing that the log cannot settle.
-        predicted: the fit's outputs, row by row of the `log`.
+        predicted: the fit's outputs, row by row of the `log`, whose outputs are NaN where they were left out.
     """
 
     gains: np.ndarray
@@ -73,7 +80,9 @@ class Fit:
             "set_point": (self.operating_point[1] + self.gains @ (inputs.mean(0) - inputs[0])).tolist(),
             "control_bounds": (inputs.min(0).tolist(), inputs.max(0).tolist()),
             "uncertainty": self.uncertainty,
-            "measurement_noise": (np.diff(outputs - self.predicted, axis=0).std(0) / np.sqrt(2)).tolist(),
+            "measurement_noise": [
+                float(np.diff(x[~np.isnan(x)]).std() / np.sqrt(2)) for x in (outputs - self.predicted).T
+            ],
             "dt": dt,
             "horizon": float(10 * spans.max()),
         }
@@ -134,6 +143,7 @@ def identify(
     """Fit a lag with a dead time from each input to each output of a logged test.
 
     The times may be uneven, each input is held until its next row, and the plant need not start at rest.
+    Readings that are missing, or that a sensor has plainly dropped, are left out and listed.
 
     >>> t = np.arange(100.0)
     >>> log = pd.DataFrame({"t": t, "u": 1.0 * (t >= 10), "y": 22 - 2 * np.exp(-np.maximum(t - 13.5, 0) / 8)})
@@ -166,55 +176,105 @@ def _check(log: Signals, width: int) -> None:
     (values, names, rows), least = log, 4 + 6 * width
     if len(set(names)) < len(names):
         raise ValueError(f"the column {max(names, key=names.count)!r} is given twice")
-    for row, column in np.argwhere(~np.isfinite(values))[:1]:
+    for row, column in np.argwhere(np.isinf(values) | np.isnan(values) & (np.arange(len(names)) <= width))[:1]:
         raise ValueError(f"row {rows[row]}, column {names[column]!r}: it must be a finite number")
     for row in np.flatnonzero(np.diff(values[:, 0]) < 0)[:1]:
         raise ValueError(f"row {rows[row + 1]}: time runs backward, from {values[row, 0]:g} to {values[row + 1, 0]:g}")
-    if (found := len(np.unique(values[:, 0]))) < least:
-        raise ValueError(f"a fit needs rows at {least} different times or more, found {found}")
-    for column in np.flatnonzero(np.ptp(values[:-1], axis=0)[1:] == 0)[:1] + 1:
-        advice = "the log has no step in it; start it before the step" if column <= width else "there is nothing to fit"
-        raise ValueError(f"{names[column]!r} stays at {values[0, column]:g}, so {advice}")
+    for column, name in list(enumerate(names))[1:]:
+        times, signal = values[~np.isnan(values[:, column])][:, [0, column]].T
+        if (found := len(np.unique(times))) < least:
+            raise ValueError(f"a fit needs {name!r} at {least} different times or more, found {found}")
+        if not np.ptp(signal[:-1]):
+            advice = (
+                "the log has no step in it; start it before the step" if column <= width else "there is nothing to fit"
+            )
+            raise ValueError(f"{name!r} stays at {signal[0]:g}, so {advice}")
     moves = values[:, 1 : 1 + width] - values[0, 1 : 1 + width]
     if np.linalg.matrix_rank(moves / np.linalg.norm(moves, axis=0), 1e-6) < width:
         raise ValueError("the inputs move together, so their effects cannot be told apart; step them one at a time")
 
 
+class _Output(NamedTuple):
+    """The `readings` that count, with NaN for the rest, and what `fitted` makes of them in units of their `span`."""
+
+    readings: np.ndarray
+    span: float
+    row: Row
+    numbers: np.ndarray
+    deviations: np.ndarray
+    level: float
+    predicted: np.ndarray
+
+    @staticmethod
+    def of(clock: np.ndarray, readings: np.ndarray, inputs: list[Input]) -> "_Output":
+        kept = ~np.isnan(readings)
+        first, span = readings[kept][0], np.ptp(readings[kept])
+        row, *found = fitted(clock[kept], (readings[kept] - first) / span, inputs)
+        linear = span * row.solved()[0]
+        predicted = first + row._replace(times=clock).columns() @ linear
+        return _Output(readings, span, row, found[0], found[1], first + linear[0], predicted)
+
+    @property
+    def error(self) -> float:
+        return self.span * self.row.error
+
+
+def _without_faults(clock: np.ndarray, readings: np.ndarray, inputs: list[Input]) -> _Output:
+    """Suspect readings are left out if they spoil the fit, as the quick answer of a real plant would not."""
+    whole, known = _Output.of(clock, readings, inputs), np.flatnonzero(~np.isnan(readings))
+    faulty = suspects(readings[known])
+    if not 0 < faulty.mean() < 0.3 or not np.ptp(readings[known[~faulty]]):
+        return whole
+    rest = _Output.of(clock, np.where(np.isin(np.arange(len(clock)), known[faulty]), np.nan, readings), inputs)
+    return rest if whole.error > SPOILING * rest.error + 1e-4 * whole.span else whole
+
+
 def _fit(log: Signals, width: int) -> Fit:
     _check(log, width)
     times, inputs, outputs = np.split(log.values, [1, 1 + width], 1)
-    length, sizes, spans = np.ptp(times), np.ptp(inputs, axis=0), np.ptp(outputs, axis=0)
-    clock, unsettled, rows = (times[:, 0] - times[0]) / length, [], []
+    length, sizes, moved = np.ptp(times), np.ptp(inputs, axis=0), log.names[1 : 1 + width]
+    clock, unsettled = (times[:, 0] - times[0]) / length, []
     held = [Input.of(clock, u / size) for u, size in zip(inputs.T, sizes, strict=True)]
-    for y, span, name in zip(outputs.T, spans, log.names[1 + width :], strict=True):
-        row, numbers, errors = fitted(clock, (y - y[0]) / span, held)
-        if not numbers[0].any():
+    fits = [_without_faults(clock, y, held) for y in outputs.T]
+    readings, spans, _, numbers, deviations, levels, predicted = zip(*fits, strict=True)
+    for fit, y, name in zip(fits, outputs.T, log.names[1 + width :], strict=True):
+        for u, mover in zip(inputs.T, moved, strict=True):
+            if fit.row.error > POOR * fit.row.output.std() and follows(u, np.transpose(readings)):
+                raise ValueError(
+                    f"{mover!r} only follows the outputs, so the log shows the controller and not the plant; "
+                    "step the set point, or the input in manual"
+                )
+        if not fit.numbers[0].any():
             raise ValueError(f"{name!r} does not follow any input by more than its own noise; take a larger step")
-        rows.append((numbers, errors, y - span * row.solved()[1], y[0] + span * row.solved()[0][0]))
-        unsettled += _doubts(row, numbers, errors, name, log.names[1 : 1 + width])
-    numbers, errors, predicted, levels = map(np.array, zip(*rows, strict=True))
-    ends = np.moveaxis(numbers[..., None] + 1.96 * errors[..., None] * [-1, 1], 1, 0)
-    (gains, lags, lates), units = np.moveaxis(numbers, 1, 0), spans[:, None] / sizes
+        for what, rows in ("missing", np.isnan(y)), ("far from the rest", np.isnan(fit.readings) & ~np.isnan(y)):
+            if rows.any():
+                unsettled.append(
+                    f"Left out where {name} is {what}: row{'s' * int(rows.sum() > 1)} {some(log.rows[rows].tolist())}."
+                )
+        unsettled += _doubts(fit, name, moved)
+    (gains, lags, lates), units = np.moveaxis(numbers, 1, 0), np.outer(spans, 1 / sizes)
+    ends = np.moveaxis(np.array(numbers)[..., None] + 1.96 * np.array(deviations)[..., None] * [-1, 1], 1, 0)
     with np.errstate(over="ignore"):
         intervals = Intervals(ends[0] * units[..., None], np.exp(ends[1]) * length, ends[2].clip(0, 1) * length)
-    found = gains * units, np.exp(lags) * length, lates * length
-    return Fit(*found, intervals, (outputs - predicted.T).std(0), (inputs[0], levels), unsettled, predicted.T, log)
+    found, errors = (gains * units, np.exp(lags) * length, lates * length), np.array([fit.error for fit in fits])
+    log = log._replace(values=np.column_stack([times, inputs, *readings]))
+    return Fit(*found, intervals, errors, (inputs[0], np.array(levels)), unsettled, np.transpose(predicted), log)
 
 
-def _doubts(row: Row, numbers: np.ndarray, errors: np.ndarray, output: str, inputs: list[str]) -> list[str]:
-    found = []
-    for name, (gain, lag, late), wide in zip(inputs, numbers.T, 1.96 * errors.T, strict=True):
+def _doubts(fit: _Output, output: str, inputs: list[str]) -> list[str]:
+    found, row = [], fit.row
+    for name, (gain, lag, late), wide in zip(inputs, fit.numbers.T, 1.96 * fit.deviations.T, strict=True):
         limits = {"gain": abs(gain) / 2, "lag": np.log(2), "dead time": max(late / 2, np.exp(lag) / 10)}
         loose = [what for (what, limit), width in zip(limits.items(), wide, strict=True) if width > limit]
         quick = np.exp(lag) < 0.5 / len(row.times)
         if not gain:
             found.append(f"The log cannot tell the effect of {name} on {output} from none, so its gain is taken as 0.")
-        elif loose or abs(lag) < 1e-2 or quick:
+        elif loose or lag > -1e-2 or quick:
             advice = "log until it has settled" if lag > np.log(0.3) else "take larger steps, or more of them"
             advice = "log more often" if quick else advice
             found.append(
                 f"The log cannot settle the {' or the '.join(loose or ['lag'])} from {name} to {output}; {advice}."
             )
-    if (share := row.error / row.output.std()) > 0.3:
+    if (share := row.error / row.output.std()) > POOR:
         found.append(f"The fit leaves {share:.0%} of the spread of {output}: it is noisy, or no lag with a dead time.")
     return found

@@ -73,8 +73,6 @@ def labelled(sheet: Sheet, columns: Sequence[int], exact: bool, optional: np.nda
     return Labels(codes, names, None)
 
 
-
-
 def _numbered(counts: np.ndarray) -> Labels:
     present = np.zeros(counts.max() + 1, bool)
     present[counts] = True

@@ -174,7 +174,11 @@ class Sheet:
         return Body(rows if used.all() else rows[used], texts, floats)
 
     def _frame(
-        self, rows: int | None = None, kinds: Mapping[int, str | type] | None = None, mark: str = ".", gaps: bool = False
+        self,
+        rows: int | None = None,
+        kinds: Mapping[int, str | type] | None = None,
+        mark: str = ".",
+        gaps: bool = False,
     ) -> pd.DataFrame:
         """Some `rows` as text from the header down, or all those below it in their `kinds`, with `gaps` as NaN.
 

@@ -2,7 +2,6 @@
 
 import inspect
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 
@@ -11,7 +10,7 @@ SUM_TOLERANCE = 1e-5
 
 
 def reals(
-    value: Any, argument: str, shape: str, *dimensions: int, empty: bool = False, inf: bool = False
+    value: object, argument: str, shape: str, *dimensions: int, empty: bool = False, inf: bool = False
 ) -> np.ndarray:
     """A copy of `value` as floats, with one of these numbers of axes. `shape` says so in words.
 
@@ -28,7 +27,7 @@ def reals(
     return array
 
 
-def vector(value: Any, argument: str, size: int | None = None, inf: bool = False) -> np.ndarray:
+def vector(value: object, argument: str, size: int | None = None, inf: bool = False) -> np.ndarray:
     """A list of numbers, perhaps of a given `size`. One number stands for them all."""
     shape = f"a number or a list of {size or 'them'}"
     array = reals(value, argument, shape, 0, 1, empty=True, inf=inf)
@@ -37,18 +36,18 @@ def vector(value: Any, argument: str, size: int | None = None, inf: bool = False
     return array if array.ndim else np.full(size or 1, array)
 
 
-def real(value: Any, argument: str) -> float:
+def real(value: object, argument: str) -> float:
     return float(reals(value, argument, "a number", 0))
 
 
-def duration(value: Any, argument: str) -> float:
+def duration(value: object, argument: str) -> float:
     (number,) = vector(value, argument, 1)
     if number <= 0:
         raise ValueError(f"{argument} must be positive, found {value}")
     return float(number)
 
 
-def deviation(value: Any, argument: str) -> float:
+def deviation(value: object, argument: str) -> float:
     """A standard deviation."""
     number = real(value, argument)
     if number < 0:
@@ -56,7 +55,7 @@ def deviation(value: Any, argument: str) -> float:
     return number
 
 
-def cost_matrix(value: Any, argument: str, size: int, definite: bool) -> np.ndarray:
+def cost_matrix(value: object, argument: str, size: int, definite: bool) -> np.ndarray:
     """The symmetric matrix of a quadratic cost. Whether it is definite does not depend on the units."""
     matrix = reals(value, argument, "a number, a diagonal or a matrix", 0, 1, 2)
     if matrix.ndim < 2:
@@ -90,7 +89,7 @@ def indices(array: np.ndarray, argument: str, size: int) -> np.ndarray:
     return array.astype(np.int32)
 
 
-def keywords(function: Callable[..., Any], required: bool = False) -> list[str]:
+def keywords(function: Callable[..., object], required: bool = False) -> list[str]:
     """The names of a function's parameters, or of those that have no default."""
     parameters = [p for p in inspect.signature(function).parameters.values() if not required or p.default is p.empty]
     return [p.name for p in parameters if p.kind not in (p.VAR_KEYWORD, p.VAR_POSITIONAL)]

@@ -48,12 +48,16 @@ COMPILED = {"CartPole-v1": ["sutton_barto_reward"], "Pendulum-v1": []}
 GYMNASIUM = ["max_episode_steps", "render_mode", "disable_env_checker"]
 
 
-def _maker(name: str) -> Callable[..., Any]:
+def _maker(name: str) -> Callable[..., System]:
     return resolve_name(f"systems.{BUILT_IN[name]}")
 
 
 def names() -> dict[str, str]:
-    """The name of each built-in system, with a line about it."""
+    """The name of each built-in system, with a line about it.
+
+    >>> names()["Taxi-v4"]
+    'Fetch a passenger and deliver them.'
+    """
     return TABLES | {name: (_maker(name).__doc__ or "").splitlines()[0] for name in BUILT_IN}
 
 
@@ -78,7 +82,11 @@ def _installed(name: str) -> Iterator[None]:
 
 
 def settings(name: str) -> list[str]:
-    """The keywords that `make` takes for this system."""
+    """The keywords that `make` takes for this system.
+
+    >>> settings("random-walk")
+    ['states']
+    """
     if name in COMPILED:
         return list(dict.fromkeys(keywords(_maker(name)) + COMPILED[name] + GYMNASIUM))
     if name in BUILT_IN:
@@ -99,11 +107,11 @@ def settings(name: str) -> list[str]:
     return list(dict.fromkeys([*keywords(creator), *spec.kwargs, *GYMNASIUM]))
 
 
-def _is_maker(found: Any) -> bool:
+def _is_maker(found: object) -> bool:
     return callable(found) and (isinstance(found, type) or not isinstance(found, System))
 
 
-def _own(name: str, given: dict[str, Any]) -> Any:
+def _own(name: str, given: dict[str, Any]) -> System:
     found = load(name)
     make = partial(found, **given) if _is_maker(found) else None
     if make is not None:
@@ -153,7 +161,7 @@ def _check(name: str, given: dict[str, Any]) -> None:
             raise ValueError(f"{name} has no setting {keyword!r}; its settings are: {', '.join(known) or 'none'}")
 
 
-def _gymnasium(name: str, given: dict[str, Any]) -> Any:
+def _gymnasium(name: str, given: dict[str, Any]) -> System:
     """An environment may take keywords that its signature does not show, so it is asked first."""
     import gymnasium
 

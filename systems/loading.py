@@ -33,7 +33,8 @@ def is_reference(name: str) -> bool:
 @cache
 def _module(path: Path, _modified: int) -> ModuleType:
     """Runs the file once, as a script that can import its neighbours, but not as `__main__`."""
-    spec: Any = importlib.util.spec_from_file_location(f"<{path.name}>".replace(".", "_"), path)
+    spec = importlib.util.spec_from_file_location(f"<{path.name}>".replace(".", "_"), path)
+    assert spec is not None and spec.loader is not None
     module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
     if str(path.parent) not in sys.path:
         sys.path.append(str(path.parent))

@@ -1,9 +1,9 @@
 """States and actions by name or by number."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import SupportsIndex, TypeVar
 
 import numpy as np
 
@@ -12,15 +12,17 @@ from systems.arguments import SUM_TOLERANCE
 
 Names = tuple[str, ...] | None
 
+T = TypeVar("T")
+
 NAMES = "state_names", "action_names"
 """Where a system keeps them, in the order of its spaces."""
 
 
-def named(given: Any, size: int, argument: str) -> Names:
+def named(given: object, size: int, argument: str) -> Names:
     """`size` different names, or None."""
     if given is None:
         return None
-    if isinstance(given, str) or not hasattr(given, "__len__"):
+    if isinstance(given, str) or not isinstance(given, Collection):
         raise TypeError(f"{argument} must be a list of {size:,} names, found {given!r}")
     if len(given) != size:
         raise ValueError(f"{argument} must be {size:,} names, found {len(given):,}")
@@ -30,14 +32,14 @@ def named(given: Any, size: int, argument: str) -> Names:
     return names
 
 
-def label(names: Names, index: Any) -> str:
+def label(names: Names, index: SupportsIndex) -> str:
     """How a message refers to a state or an action."""
     return str(index) if names is None else repr(names[index])
 
 
-def states_in(given: Any, states: int, names: Names, argument: str) -> np.ndarray:
+def states_in(listed: object, states: int, names: Names, argument: str) -> np.ndarray:
     """The numbers of some states, from their numbers, their names, or a flag for every state."""
-    given = np.atleast_1d(list(given) if isinstance(given, set | frozenset) else given)
+    given = np.atleast_1d(np.asarray(list(listed) if isinstance(listed, set | frozenset) else listed))
     if given.dtype == bool and given.shape == (states,):
         return np.flatnonzero(given)
     if given.dtype.kind in "UO" and names is not None:
@@ -52,7 +54,7 @@ def numerals(names: Names) -> bool:
     return any(name.lstrip("-").isdecimal() and name != str(place) for place, name in enumerate(names or ()))
 
 
-def positions(given: Any, names: Names, argument: str) -> Any:
+def positions(given: T, names: Names, argument: str) -> T | np.ndarray:
     """Names as their positions. Numbers are positions already, and are refused where they could be names."""
     if names is None or (array := np.asarray(given)).ndim > 1:
         return given

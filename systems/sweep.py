@@ -1,24 +1,29 @@
 """Known dynamics as a context: every state at once, and no sampling."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import equinox as eqx
 import jax.numpy as jnp
 
 from optics import Box, Diagram
+from optics.wires import PyTree
 from systems.environment import Environment, Feedback
 from systems.experience import Transition
 from systems.spaces import Spaces
 
-EVERY: Any = ...
+EVERY: PyTree = ...
 """In place of an observation: all the states of a finite MDP at once."""
 
 
 class Situation(NamedTuple):
-    """An observation and the action taken there, or None to leave the action open."""
+    """An observation and the action taken there, or None to leave the action open.
 
-    observation: Any
-    action: Any = None
+    >>> Situation(EVERY).action is None
+    True
+    """
+
+    observation: PyTree
+    action: PyTree = None
 
 
 class Sweep(Environment):
@@ -26,6 +31,10 @@ class Sweep(Environment):
 
     The simulator only gives the spaces, and the episodes on which the policy is evaluated.
     A run that is given no budget takes `default_steps`, and then more until it has settled.
+
+    >>> import rl, systems
+    >>> Sweep(systems.make("windy-gridworld").sampler)(rl.Agent()).dom
+    ('policy',)
     """
 
     default_steps: int = eqx.field(static=True, default=1000)
@@ -44,7 +53,7 @@ class EveryState(Box):
     def request(self) -> Spaces:
         return self.spaces
 
-    def forward(self, policy: Any) -> tuple[None, None]:
+    def forward(self, policy: object) -> tuple[None, None]:
         return None, None
 
     def backward(self, _: None) -> Transition:

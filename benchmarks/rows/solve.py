@@ -59,13 +59,14 @@ def episodic(states, actions, width):
     return _matrix(successors, weights), rewards
 
 
-def dense(states, actions):
+def dense(states, actions, rewards="random"):
+    """`rewards` names a method of NumPy's generator."""
     import numpy as np
 
     rng = np.random.default_rng(0)
     weights = rng.random((states, actions, states))
     weights /= weights.sum(-1, keepdims=True)
-    return weights, rng.random((states, actions))
+    return weights, getattr(rng, rewards)(size=(states, actions))
 
 
 def grid(side, slip=0.2):

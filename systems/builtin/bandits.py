@@ -1,11 +1,10 @@
 """Bandits. Each pull is an episode of one step, so a return is one reward."""
 
-from typing import Any
-
 import equinox as eqx
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from numpy.typing import ArrayLike
 
 from optics import Normal, Uniform
 from optics.counts import whole
@@ -42,7 +41,7 @@ class Bandit(Arms):
     bernoulli: bool = eqx.field(static=True)
     advice = "for a bandit, use epsilon_greedy, ucb or thompson"
 
-    def __init__(self, means: Any, deviation: float = 1.0, bernoulli: bool = False) -> None:
+    def __init__(self, means: ArrayLike, deviation: float = 1.0, bernoulli: bool = False) -> None:
         self.means = np.atleast_2d(reals(means, "means", "shaped (arms,) or (contexts, arms)", 1, 2))
         self.deviation, self.bernoulli = arguments.deviation(deviation, "deviation"), bool(bernoulli)
         wrong = (self.means < 0) | (self.means > 1)
@@ -54,17 +53,17 @@ class Bandit(Arms):
         return Spaces(*map(Discrete, self.means.shape))
 
     @property
-    def noises(self) -> tuple[Any, Any]:
+    def noises(self) -> tuple[Uniform | None, Uniform]:
         return Uniform() if len(self.means) > 1 else None, Uniform() if self.bernoulli else Normal()
 
     def blank(self) -> Array:
         return jnp.int32(0)
 
-    def reset(self, state: Array, noise: Any) -> Array:
+    def reset(self, state: Array, noise: Array) -> Array:
         contexts = len(self.means)
         return jnp.minimum((noise * contexts).astype(jnp.int32), contexts - 1) if contexts > 1 else state
 
-    def step(self, state: Array, action: Array, noise: Any) -> tuple[Array, Array, Array]:
+    def step(self, state: Array, action: Array, noise: Array) -> tuple[Array, Array, Array]:
         mean = read(read(self.means, state), action)
         return state, (noise < mean).astype(float) if self.bernoulli else mean + self.deviation * noise, jnp.bool(True)
 
@@ -76,6 +75,9 @@ class Bandit(Arms):
 class LinearBandit(Arms):
     """The context x is a standard normal vector, and the mean reward of arm a is weights[a] · x.
 
+    >>> LinearBandit([[1, 0, 0], [0, 1, 1]])
+    LinearBandit(2 arms, 3 features)
+
     Args:
         weights: shaped (arms, features).
         deviation: the standard deviation of the normal noise on a reward.
@@ -85,7 +87,7 @@ class LinearBandit(Arms):
     deviation: float
     advice = "for a bandit whose contexts are vectors, use linucb, thompson or epsilon_greedy"
 
-    def __init__(self, weights: Any, deviation: float = 1.0) -> None:
+    def __init__(self, weights: ArrayLike, deviation: float = 1.0) -> None:
         self.weights = reals(weights, "weights", "shaped (arms, features)", 2)
         self.deviation = arguments.deviation(deviation, "deviation")
 
@@ -94,16 +96,16 @@ class LinearBandit(Arms):
         return Spaces(Continuous(self.weights.shape[1]), Discrete(len(self.weights)))
 
     @property
-    def noises(self) -> tuple[Any, Any]:
+    def noises(self) -> tuple[Uniform | None, Uniform]:
         return Normal(self.weights.shape[1:]), Normal()
 
     def blank(self) -> Array:
         return jnp.zeros(self.weights.shape[1])
 
-    def reset(self, state: Array, noise: Any) -> Array:
+    def reset(self, state: Array, noise: Array) -> Array:
         return noise
 
-    def step(self, state: Array, action: Array, noise: Any) -> tuple[Array, Array, Array]:
+    def step(self, state: Array, action: Array, noise: Array) -> tuple[Array, Array, Array]:
         return state, (read(self.weights, action) * state).sum() + self.deviation * noise, jnp.bool(True)
 
     def __repr__(self) -> str:

@@ -2,7 +2,6 @@
 
 import math
 from functools import partial
-from typing import Any
 
 import equinox as eqx
 import jax.numpy as jnp
@@ -34,7 +33,7 @@ class CartPole(Simulator):
         return self.max_episode_steps
 
     @property
-    def noises(self) -> tuple[Any, Any]:
+    def noises(self) -> tuple[Uniform, None]:
         return Uniform((4,)), None
 
     def blank(self) -> Array:
@@ -73,7 +72,7 @@ class Pendulum(Simulator):
         return self.max_episode_steps
 
     @property
-    def noises(self) -> tuple[Any, Any]:
+    def noises(self) -> tuple[Uniform, None]:
         return Uniform((2,)), None
 
     def blank(self) -> Array:

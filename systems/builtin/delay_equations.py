@@ -1,5 +1,6 @@
 """The built-in delay plants. Each takes its own settings, and any argument of `DelaySystem`."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import equinox as eqx
@@ -26,7 +27,7 @@ def _cooling(t: Array, x: Array, past: Array) -> Array:
     return -(x + 0.25)[:, None] * jnp.array([[0, 0], [1, 0], [0, 0], [0, 1]])
 
 
-def reactor(delay: float = 0.2, **settings: Any) -> DelaySystem:
+def reactor(delay: float = 0.2, **settings: object) -> DelaySystem:
     """Two stirred tanks in series, with a transport delay (Dadebo and Luus, 1992)."""
     defaults = {"history": [0.15, -0.03, 0.1, 0.0], "control_cost": 0.1, "dt": 0.01, "horizon": 2.0}
     return _plant(_reactor, _cooling, delay, defaults | settings)
@@ -36,7 +37,7 @@ def _linear(t: Array, x: Array, past: Array) -> list[Array]:
     return [-0.5 * x[0] + 0.1 * (past[0, 0] + past[0, 1] - x[1]), -0.5 * x[1] + 0.2 * past[0, 1]]
 
 
-def linear_delay(delay: float = 1.0, **settings: Any) -> DelaySystem:
+def linear_delay(delay: float = 1.0, **settings: object) -> DelaySystem:
     """A stable linear plant with two states."""
     defaults = {"history": [1.0, 1.0], "control_cost": 0.1, "dt": 0.05, "horizon": 15.0}
     return _plant(_linear, [[0.0], [1.0]], delay, defaults | settings)
@@ -50,7 +51,7 @@ class _Oscillator(eqx.Module):
         return [x[1], -self.damping * x[1] - self.stiffness * past[0, 0]]
 
 
-def oscillator(delay: float = 0.65, stiffness: float = 5.0, damping: float = 0.5, **settings: Any) -> DelaySystem:
+def oscillator(delay: float = 0.65, stiffness: float = 5.0, damping: float = 0.5, **settings: object) -> DelaySystem:
     """A spring whose force arrives late, which makes it unstable."""
     defaults = {"history": [1.0, 1.0], "dt": 0.05, "horizon": 15.0}
     return _plant(_Oscillator(float(stiffness), float(damping)), [[0.0], [1.0]], delay, defaults | settings)
@@ -63,7 +64,7 @@ class _Hutchinson(eqx.Module):
         return -self.rate * (1 + x) * past[0]
 
 
-def hutchinson(delay: float = 1.0, rate: float = 1.8, **settings: Any) -> DelaySystem:
+def hutchinson(delay: float = 1.0, rate: float = 1.8, **settings: object) -> DelaySystem:
     """Delayed logistic growth about the carrying capacity, which oscillates when left alone."""
     return _plant(_Hutchinson(float(rate)), [[1.0]], delay, {"history": [0.5], "dt": 0.05, "horizon": 15.0} | settings)
 
@@ -83,7 +84,7 @@ def mackey_glass(
     decay: float = 0.1,
     exponent: float = 10,
     burn_in: float = 0.0,
-    **settings: Any,
+    **settings: object,
 ) -> DelaySystem:
     """Blood-cell production, chaotic at long delays. After a `burn_in`, it starts on its attractor."""
     defaults = {"history": [1.2], "control_cost": 0.1, "dt": 0.1, "horizon": 100.0}
@@ -100,5 +101,5 @@ def mackey_glass(
     return plant.replace(history=lambda t: path(end + t) if t > -end else plant.history(end + t), initial_state=None)
 
 
-def _plant(drift: Any, input_gain: Any, delay: float, settings: dict[str, Any]) -> DelaySystem:
-    return DelaySystem(**{"drift": drift, "input_gain": input_gain, "delays": [delay]} | settings)
+def _plant(drift: object, input_gain: object, delay: float, settings: Mapping[str, Any]) -> DelaySystem:
+    return DelaySystem(**{"drift": drift, "input_gain": input_gain, "delays": [delay], **settings})

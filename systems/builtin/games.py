@@ -1,10 +1,9 @@
 """Matrix games: an environment with a hole for each of two players."""
 
-from typing import Any
-
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from numpy.typing import ArrayLike
 
 from optics import Box, Comb, Diagram, Lens
 from optics.xla.indexing import read
@@ -29,7 +28,7 @@ class MatrixGame:
 
     advice = "for a game, use independent_q_learning, or rl.versus with two algorithms"
 
-    def __init__(self, row: Any, column: Any) -> None:
+    def __init__(self, row: ArrayLike, column: ArrayLike) -> None:
         first, second = reals(row, "row", "a matrix", 2), reals(column, "column", "a matrix", 2)
         if first.shape != second.shape:
             raise ValueError(f"column must be shaped {first.shape} as row is, found {second.shape}")
@@ -44,7 +43,7 @@ class MatrixGame:
         """The game, played by two agents side by side."""
         return Environment(Bandit(self.payoffs.mean(0).ravel(), deviation=0))(Players(self.payoffs)(agents))
 
-    def profile(self, actions: Any) -> tuple[Any, Any]:
+    def profile(self, actions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The row and the column of joint actions."""
         return divmod(actions, self.payoffs.shape[2])
 
@@ -84,7 +83,7 @@ class Pay(Box):
         return tuple(feedback._replace(reward=read(read(own, row), column)) for own in jnp.asarray(self.payoffs))
 
 
-def game(system: Any, user: str) -> MatrixGame:
+def game(system: object, user: str) -> MatrixGame:
     """`system`, if it is a matrix game."""
     if not isinstance(system, MatrixGame):
         raise TypeError(f"{user} needs a systems.MatrixGame, found {system!r}; {advice(system)}")

@@ -1,11 +1,10 @@
 """Linear systems with quadratic costs, in discrete time."""
 
-from typing import Any
-
 import equinox as eqx
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from numpy.typing import ArrayLike
 
 from optics import Normal
 from optics.counts import whole
@@ -49,13 +48,13 @@ class LinearQuadratic(Simulator):
 
     def __init__(
         self,
-        transition: Any,
-        input_gain: Any,
-        state_cost: Any = 1.0,
-        control_cost: Any = 1.0,
+        transition: ArrayLike,
+        input_gain: ArrayLike,
+        state_cost: ArrayLike = 1.0,
+        control_cost: ArrayLike = 1.0,
         *,
         noise: float = 0.0,
-        start: Any = None,
+        start: ArrayLike | None = None,
         time_limit: int = 100,
     ) -> None:
         a, b = reals(transition, "transition", "a matrix", 2), reals(input_gain, "input_gain", "a matrix", 2)
@@ -80,16 +79,16 @@ class LinearQuadratic(Simulator):
         return Spaces(Continuous(self.states), Continuous(len(self.dynamics.rewards) - self.states))
 
     @property
-    def noises(self) -> tuple[Any, Any]:
+    def noises(self) -> tuple[Normal | None, Normal]:
         return Normal((self.states,)) if self.start is None else None, Normal((self.states,))
 
     def blank(self) -> Array:
         return jnp.zeros(self.states)
 
-    def reset(self, state: Array, noise: Any) -> Array:
+    def reset(self, state: Array, noise: Array) -> Array:
         return jnp.asarray(noise if self.start is None else self.start)
 
-    def step(self, state: Array, action: Array, noise: Any) -> tuple[Array, Array, Array]:
+    def step(self, state: Array, action: Array, noise: Array) -> tuple[Array, Array, Array]:
         both = jnp.concatenate([state, action])
         return self.dynamics.move @ both + self.noise * noise, both @ self.dynamics.rewards @ both, jnp.bool(False)
 
@@ -98,7 +97,7 @@ class LinearQuadratic(Simulator):
         return f"LinearQuadratic({counted(n, 'state')}, {counted(m, 'control')})"
 
 
-def linear(system: Any, user: str) -> LinearQuadratic:
+def linear(system: object, user: str) -> LinearQuadratic:
     """`system`, if it is linear with quadratic costs."""
     if not isinstance(system, LinearQuadratic):
         raise TypeError(f"{user} needs a systems.LinearQuadratic, found {system!r}; {advice(system)}")
@@ -106,9 +105,13 @@ def linear(system: Any, user: str) -> LinearQuadratic:
 
 
 def double_integrator(
-    dt: float = 0.1, state_cost: Any = 1.0, control_cost: Any = 1.0, noise: float = 0.0, time_limit: int = 100
+    dt: float = 0.1,
+    state_cost: ArrayLike = 1.0,
+    control_cost: ArrayLike = 1.0,
+    noise: float = 0.0,
+    time_limit: int = 100,
 ) -> LinearQuadratic:
     """A mass pushed toward rest at the origin, at a quadratic cost."""
     dt = duration(dt, "dt")
-    push = [[dt**2 / 2], [dt]]
-    return LinearQuadratic([[1, dt], [0, 1]], push, state_cost, control_cost, noise=noise, time_limit=time_limit)
+    move, push = np.array([[1, dt], [0, 1]]), [[dt**2 / 2], [dt]]
+    return LinearQuadratic(move, push, state_cost, control_cost, noise=noise, time_limit=time_limit)

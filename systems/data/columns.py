@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import math
-from typing import Any
+from collections.abc import Sized
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from systems.environment import System, environment
 from systems.finite.outcomes import MOST_PAIRS
@@ -21,14 +22,16 @@ def check_length(rows: int, width: int) -> None:
         raise ValueError(f"{rows:,} transitions are too many; a dataset may hold {MOST_NUMBERS:,} numbers")
 
 
-def endings(rows: int, terminated: Any = None, truncated: Any = False, done: Any = False) -> tuple[Any, Any]:
+def endings(
+    rows: int, terminated: ArrayLike | None = None, truncated: ArrayLike = False, done: ArrayLike = False
+) -> tuple[np.ndarray, np.ndarray]:
     """Terminated and truncated. A row that is `done` terminates, unless the other flags say that time ran out."""
     cut, over = as_flags(truncated, "truncated", rows), as_flags(done, "done", rows)
     ended = over & ~cut if terminated is None else as_flags(terminated, "terminated", rows)
     return ended, cut | (over & ~ended)
 
 
-def agreed(spaces: Any, known: Spaces | None) -> Spaces:
+def agreed(spaces: object, known: Spaces | None) -> Spaces:
     """Those of the system, if there is one, and without its masks."""
     if not isinstance(spaces, Spaces) or not all(isinstance(space, Discrete | Continuous) for space in spaces):
         raise TypeError(f"spaces must be Spaces(observation, action), each Discrete or Continuous, found {spaces!r}")
@@ -39,7 +42,7 @@ def agreed(spaces: Any, known: Spaces | None) -> Spaces:
     return Spaces(observation, action._replace(masked=False) if isinstance(action, Discrete) else action)
 
 
-def numeric(given: Any, argument: str, rows: int | None = None) -> np.ndarray:
+def numeric(given: ArrayLike, argument: str, rows: int | None = None) -> np.ndarray:
     try:
         array = np.asarray(given)
     except ValueError as error:
@@ -61,8 +64,8 @@ def are_indices(array: np.ndarray) -> bool:
     return bool(array.min() >= 0 and array.max() < MOST_PAIRS and not (array % 1).any())
 
 
-def smallest_space(names: Any, *arrays: np.ndarray) -> Discrete | Continuous:
-    if hasattr(names, "__len__"):
+def smallest_space(names: object, *arrays: np.ndarray) -> Discrete | Continuous:
+    if isinstance(names, Sized):
         return Discrete(len(names))
     if all(array.ndim == 1 and (array.dtype.kind != "f" or are_indices(array)) for array in arrays):
         return Discrete(min(max(0, *(int(array.max()) for array in arrays)) + 1, MOST_PAIRS))
@@ -84,7 +87,7 @@ def within(array: np.ndarray, space: Discrete | Continuous, argument: str, first
     return array.astype(np.int32) - first
 
 
-def as_flags(given: Any, argument: str, rows: int) -> Any:
+def as_flags(given: ArrayLike, argument: str, rows: int) -> np.ndarray:
     flags = numeric(given, argument)
     if flags.shape not in ((), (rows,)):
         raise ValueError(f"{argument} must be shaped ({rows},) to match rewards, found {flags.shape}")
@@ -100,7 +103,7 @@ def first_number(system: System, side: int) -> int:
     return 0 if codings is None else codings[side].first
 
 
-def coded(given: Any, system: System, side: int, argument: str) -> Any:
+def coded(given: ArrayLike, system: System, side: int, argument: str) -> ArrayLike:
     """Observations (side 0) or actions (side 1), from the system's own names or numbers."""
     given = positions(given, getattr(system, NAMES[side], None), argument)
     if not (first := first_number(system, side)):

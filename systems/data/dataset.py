@@ -5,10 +5,12 @@ from __future__ import annotations
 import os
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
+from numpy.typing import ArrayLike
 
+from optics.wires import PyTree
 from optics.wording import counted
 from systems.arguments import real
 from systems.data.columns import agreed, are_indices, as_flags, check_length, coded, numeric, smallest_space, within
@@ -18,13 +20,20 @@ from systems.finite.outcomes import check_size
 from systems.naming import NAMES, Names, Naming, label, named
 from systems.spaces import Discrete, Spaces
 
+if TYPE_CHECKING:
+    from systems.adapters.coding import Coding
+
 LONG_HORIZON = 1000
 """Where the discount is not known, a dead end is taken to go on costing for this many steps."""
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Dataset:
-    """Transitions that someone else experienced. `system`, if known, is where a policy is evaluated."""
+    """Transitions that someone else experienced. `system`, if known, is where a policy is evaluated.
+
+    >>> Dataset.from_arrays([0, 0, 1], [0, 1, 1], [-1, -5, -2], [1, 0, 1]).coverage.tolist()
+    [[True, True], [False, True]]
+    """
 
     log: Log
     spaces: Spaces
@@ -32,7 +41,7 @@ class Dataset:
     state_names: Names = None
     action_names: Names = None
     dead_end: float | None = None
-    codings: tuple[Any, Any] | None = None
+    codings: tuple[Coding, Coding] | None = None
 
     @property
     def advice(self) -> str:
@@ -43,17 +52,17 @@ class Dataset:
 
     @staticmethod
     def from_arrays(
-        observations: Any,
-        actions: Any,
-        rewards: Any,
-        next_observations: Any = None,
-        terminated: Any = False,
-        truncated: Any = False,
+        observations: ArrayLike,
+        actions: ArrayLike,
+        rewards: ArrayLike,
+        next_observations: ArrayLike | None = None,
+        terminated: ArrayLike = False,
+        truncated: ArrayLike = False,
         *,
         spaces: Spaces | None = None,
         system: System | str | None = None,
-        state_names: Any = None,
-        action_names: Any = None,
+        state_names: object = None,
+        action_names: object = None,
         dead_end: float | None = None,
     ) -> Dataset:
         """A dataset from arrays with a row for each transition. Everything is checked.
@@ -108,18 +117,18 @@ class Dataset:
             after, cut = before[np.minimum(np.arange(size) + ~ended, size - 1)], ~ended & np.append(~kept[1:], True)
             before, taken, rewards, after, ended, cut = (x[kept] for x in (before, taken, rewards, after, ended, cut))
         jumps = np.append((after[:-1] != before[1:]).any(tuple(range(1, before.ndim))), True)
-        feedback = Feedback(rewards.astype(float), after, ended, cut | (jumps & ~ended), np.ones_like(ended))
+        columns: PyTree = rewards.astype(float), after, ended, cut | (jumps & ~ended), np.ones_like(ended)
         names = [
             named(getattr(system, argument, None) if given is None else given, space.size, argument)
             for given, space, argument in zip((state_names, action_names), spaces, NAMES, strict=True)
         ]
         dead_end = None if dead_end is None else real(dead_end, "dead_end")
-        data = Dataset(Log(before, taken, feedback), spaces, system, names[0], names[1], dead_end)
+        data = Dataset(Log(before, taken, Feedback(*columns)), spaces, system, names[0], names[1], dead_end)
         data._check_allowed()
         return data
 
     @staticmethod
-    def from_csv(path: str | os.PathLike[str], **settings: Any) -> Dataset:
+    def from_csv(path: str | os.PathLike[str], **settings: object) -> Dataset:
         """A dataset from a CSV file or a workbook, with the columns state, action, reward and next state.
 
         States and actions are names, numbers, or vectors with a column for each entry. The columns
@@ -134,7 +143,7 @@ class Dataset:
         return read_as(Dataset, ".csv", path, settings)
 
     @staticmethod
-    def from_minari(dataset: Any, *, system: System | str | None = None, dead_end: float | None = None) -> Dataset:
+    def from_minari(dataset: object, *, system: System | str | None = None, dead_end: float | None = None) -> Dataset:
         """From a `MinariDataset`, the id of a local one, or its folder.
 
         Nothing is downloaded, and the environment that the dataset names is never made.

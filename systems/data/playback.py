@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple
+from typing import NamedTuple, TypeVar
 
 import equinox as eqx
 import jax
@@ -11,18 +11,23 @@ import numpy as np
 from jax import Array
 
 from optics import Box, Diagram, identity
+from optics.wires import PyTree
 from optics.xla.indexing import read
+from systems.adapters.coding import Coding
 from systems.environment import Environment, Episode, Feedback, Observe, Respond, Simulator, Wrapped
+from systems.experience import Transition
 from systems.masks import Masked, bare, offered
 from systems.naming import Naming
 from systems.spaces import Spaces
+
+P = TypeVar("P")
 
 
 class Log(NamedTuple):
     """Transitions, with a row for each."""
 
-    observation: Any
-    action: Any
+    observation: PyTree
+    action: PyTree
     feedback: Feedback
 
 
@@ -46,7 +51,7 @@ class Playback(Simulator):
     coverage: np.ndarray | None
     dead_ends: np.ndarray | None
     dead_end: float
-    logged_codings: tuple[Any, Any] | None
+    logged_codings: tuple[Coding, Coding] | None
     naming: Naming
     time_limit = None
     terminates = True
@@ -61,7 +66,7 @@ class Playback(Simulator):
         return self.coverage
 
     @property
-    def codings(self) -> tuple[Any, Any] | None:
+    def codings(self) -> tuple[Coding, Coding] | None:
         return self.logged_codings or (None if self.source is None else self.source.codings)
 
     def row(self, state: Position) -> Log:
@@ -88,7 +93,7 @@ class Playback(Simulator):
         following = Position((state.row + 1) % len(self.log.action), feedback.observation)
         return following, feedback.reward, feedback.terminated
 
-    def observe(self, state: Position) -> Any:
+    def observe(self, state: Position) -> Array | Masked:
         return offered(self.coverage, state.observation)
 
     def nominal(self) -> Simulator:
@@ -112,22 +117,22 @@ class Covered(Wrapped):
         return self.coverage
 
     @property
-    def noises(self) -> tuple[Any, Any]:
+    def noises(self) -> tuple[PyTree, PyTree]:
         return self.inner.noises
 
-    def blank(self) -> Any:
+    def blank(self) -> PyTree:
         return self.inner.blank()
 
-    def restart(self, state: Any, over: Array, noise: Any) -> Any:
+    def restart(self, state: PyTree, over: Array, noise: PyTree) -> PyTree:
         return self.inner.restart(state, over, noise)
 
-    def step(self, state: Any, action: Array, noise: Any) -> tuple[Any, Array, Array]:
+    def step(self, state: PyTree, action: Array, noise: PyTree) -> tuple[PyTree, Array, Array]:
         return self.inner.step(state, action, noise)
 
-    def truncated(self, state: Any, elapsed: Array) -> Array:
+    def truncated(self, state: PyTree, elapsed: Array) -> Array:
         return self.inner.truncated(state, elapsed)
 
-    def observe(self, state: Any) -> Masked:
+    def observe(self, state: PyTree) -> Masked:
         own = self.inner.observe(state)
         covered = offered(self.coverage, bare(own))
         if not isinstance(own, Masked):
@@ -135,10 +140,10 @@ class Covered(Wrapped):
         both = own.available & covered.available
         return Masked(own.observation, jnp.where(both.any(), both, own.available))
 
-    def true_state(self, state: Any) -> Any:
+    def true_state(self, state: PyTree) -> PyTree:
         return self.inner.true_state(state)
 
-    def valid(self, state: Any) -> Any:
+    def valid(self, state: PyTree) -> Array | bool:
         return self.inner.valid(state)
 
 
@@ -167,10 +172,12 @@ class Overrule(Box):
     playback: Playback
     dom = cod = ("policy", "observation", "episode")
 
-    def forward(self, policy: Any, observation: Any, episode: Episode) -> tuple[Array, tuple[Any, Any, Episode]]:
+    def forward(self, policy: P, observation: PyTree, episode: Episode) -> tuple[Array, tuple[P, PyTree, Episode]]:
         return self.playback.row(episode.state).action, (policy, observation, episode)
 
-    def backward(self, action: Array, experience: Any, _: None, episode: Episode) -> tuple[Any, None, Episode]:
+    def backward(
+        self, action: Array, experience: Transition, _: None, episode: Episode
+    ) -> tuple[Transition, None, Episode]:
         return experience._replace(action=action), None, episode
 
 

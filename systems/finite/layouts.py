@@ -1,16 +1,25 @@
 """The arrays in which MDPs are commonly kept, as lists of outcomes. Nothing sparse is ever made dense."""
 
+from __future__ import annotations
+
 import sys
-from typing import Any
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from systems.finite import ragged
 from systems.finite.outcomes import MOST_PAIRS, Outcomes, check_size
 
+if TYPE_CHECKING:
+    from scipy.sparse import sparray, spmatrix
 
-def by_state_and_action(transitions: Any, rewards: Any) -> Outcomes:
-    transitions, rewards = _array(transitions, "transitions"), _array(rewards, "rewards")
+Matrix: TypeAlias = "ArrayLike | sparray | spmatrix"
+"""Numbers in any form that a user may have them in."""
+
+
+def by_state_and_action(moves: Matrix, payoffs: Matrix) -> Outcomes:
+    transitions, rewards = _array(moves, "transitions"), _array(payoffs, "rewards")
     states, actions = _sizes(transitions, rewards)
     check_size(states, actions)
     offsets, probabilities, successors = _entries(transitions, states)
@@ -28,8 +37,8 @@ def by_state_and_action(transitions: Any, rewards: Any) -> Outcomes:
     return Outcomes(~barred.reshape(states, actions), offsets, probabilities, successors, earned)
 
 
-def by_pair(rewards: Any, transitions: Any, s_indices: Any, a_indices: Any) -> Outcomes:
-    rewards, transitions = _array(rewards, "rewards"), _array(transitions, "transitions")
+def by_pair(payoffs: Matrix, moves: Matrix, s_indices: ArrayLike, a_indices: ArrayLike) -> Outcomes:
+    rewards, transitions = _array(payoffs, "rewards"), _array(moves, "transitions")
     if rewards.ndim != 1 or transitions.ndim != 2 or transitions.shape[:1] != rewards.shape or 0 in transitions.shape:
         raise ValueError(
             "for L pairs, rewards must be shaped (L,) and transitions (L, S), in that order, "
@@ -57,7 +66,7 @@ def by_pair(rewards: Any, transitions: Any, s_indices: Any, a_indices: Any) -> O
     return Outcomes(table != -np.inf, ragged.offsets_of(lengths), probabilities, successors, table)
 
 
-def _is_sparse(array: Any) -> bool:
+def _is_sparse(array: object) -> bool:
     """Whoever has a sparse matrix has imported SciPy, and nobody else waits for that."""
     return "scipy.sparse" in sys.modules and sys.modules["scipy.sparse"].issparse(array)
 
@@ -80,7 +89,7 @@ def _array(given: Any, argument: str) -> Any:
     return given
 
 
-def _sizes(transitions: Any, rewards: Any) -> tuple[int, int]:
+def _sizes(transitions: np.ndarray | sparray, rewards: np.ndarray | sparray) -> tuple[int, int]:
     """The numbers of states and actions."""
     shape, found = transitions.shape, f"found {transitions.shape} and rewards shaped {rewards.shape}"
     if len(shape) in (2, 3) and 0 not in shape:
@@ -123,8 +132,8 @@ def _entries(transitions: Any, states: int) -> tuple[np.ndarray, np.ndarray, np.
     return offsets, matrix.data[order], matrix.col[order]
 
 
-def _indices(given: Any, argument: str, pairs: int, size: int) -> np.ndarray:
-    given = _array(given, argument)
+def _indices(listed: ArrayLike, argument: str, pairs: int, size: int) -> np.ndarray:
+    given = _array(listed, argument)
     if given.shape != (pairs,):
         hint = "; the discount is an argument of solve" * (not given.ndim)
         raise ValueError(f"{argument} must be shaped ({pairs},) to match rewards, found {given.shape}{hint}")

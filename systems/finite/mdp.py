@@ -5,16 +5,16 @@ from __future__ import annotations
 import os
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from optics.counts import whole
 from optics.wording import counted
 from systems.environment import Environment, advice
 from systems.finite import ragged
 from systems.finite.dynamics import FiniteDynamics
-from systems.finite.layouts import by_pair, by_state_and_action
+from systems.finite.layouts import Matrix, by_pair, by_state_and_action
 from systems.finite.outcomes import Outcomes, absorbing, check_size
 from systems.finite.sampling import Sampler
 from systems.naming import Names, named, start_distribution, states_in
@@ -29,6 +29,9 @@ class MDP:
     whether the episode terminates with it. Where some actions are unavailable, they have no outcomes
     and `available` has flags shaped (S, A). `payoffs` holds the rewards as they were given: one for each
     outcome, or shaped (S, A).
+
+    >>> MDP.from_arrays([[[0, 1]], [[0, 1]]], [[5], [0]]).terminal.tolist()
+    [False, True]
     """
 
     states: int
@@ -46,7 +49,7 @@ class MDP:
     advice = "for a finite MDP, use value_iteration or q_learning"
 
     @staticmethod
-    def from_arrays(transitions: Any, rewards: Any, **settings: Any) -> MDP:
+    def from_arrays(transitions: Matrix, rewards: Matrix, **settings: object) -> MDP:
         """An MDP from its transition probabilities and rewards.
 
         >>> MDP.from_arrays([[[0.5, 0.5]], [[0.5, 0.5]]], [[1], [3]])
@@ -61,7 +64,9 @@ class MDP:
         return _assembled(by_state_and_action(transitions, rewards), **settings)
 
     @staticmethod
-    def from_pairs(rewards: Any, transitions: Any, s_indices: Any, a_indices: Any, **settings: Any) -> MDP:
+    def from_pairs(
+        rewards: Matrix, transitions: Matrix, s_indices: ArrayLike, a_indices: ArrayLike, **settings: object
+    ) -> MDP:
         """An MDP from its L available state-action pairs, in any order, as QuantEcon's `DiscreteDP` takes them.
 
         >>> MDP.from_pairs([5, 10, -1], [[0.5, 0.5], [0, 1], [0, 1]], [0, 0, 1], [0, 1, 0]).available.tolist()
@@ -75,7 +80,7 @@ class MDP:
         return _assembled(by_pair(rewards, transitions, s_indices, a_indices), **settings)
 
     @staticmethod
-    def from_npz(path: str | os.PathLike[str], **settings: Any) -> MDP:
+    def from_npz(path: str | os.PathLike[str], **settings: object) -> MDP:
         """An MDP from the arguments of `from_arrays` or `from_pairs`, saved by `numpy.savez` under their names.
 
         A sparse matrix is saved as `data`, `indices` and `indptr`. `settings` take the place of the file's own.
@@ -85,7 +90,7 @@ class MDP:
         return read_as(MDP, ".npz", path, settings)
 
     @staticmethod
-    def from_csv(path: str | os.PathLike[str], **settings: Any) -> MDP:
+    def from_csv(path: str | os.PathLike[str], **settings: object) -> MDP:
         """An MDP from a CSV file or a workbook, with the columns state, action, next state, probability and reward.
 
         States and actions are names or numbers. An action with no row in a state is unavailable
@@ -108,12 +113,12 @@ class MDP:
         successors: np.ndarray,
         rewards: np.ndarray,
         terminated: np.ndarray,
-        start: Any = None,
+        start: object = None,
         time_limit: int | None = None,
         *,
-        terminal: Any = (),
-        state_names: Any = None,
-        action_names: Any = None,
+        terminal: object = (),
+        state_names: object = None,
+        action_names: object = None,
         available: np.ndarray | None = None,
         origins: np.ndarray | None = None,
     ) -> MDP:
@@ -130,9 +135,12 @@ class MDP:
         """
         check_size(states, actions, len(rows))
         offsets, order = ragged.grouped(rows, states * actions)
-        columns = (probabilities, successors, np.array(rewards, float), np.array(terminated, bool), origins)
+        columns = probabilities, successors, np.array(rewards, float), np.array(terminated, bool)
         available = np.ones((states, actions), bool) if available is None else available
-        found = Outcomes(available, offsets, *(x if x is None else x[order] for x in columns))  # type: ignore[arg-type]
+        chances, entered, earned, ended = (column[order] for column in columns)
+        found = Outcomes(
+            available, offsets, chances, entered, earned, ended, None if origins is None else origins[order]
+        )
         return _assembled(found, start, time_limit, terminal, state_names, action_names)
 
     @cached_property
@@ -166,7 +174,7 @@ class MDP:
         return f"MDP({counted(self.states, 'state')}, {counted(self.actions, 'action')})"
 
 
-def finite(system: Any, user: str) -> MDP:
+def finite(system: object, user: str) -> MDP:
     """`system`, if it is a finite MDP."""
     if not isinstance(system, MDP):
         raise TypeError(f"{user} needs a finite MDP with known dynamics, found {system!r}; {advice(system)}")
@@ -175,15 +183,15 @@ def finite(system: Any, user: str) -> MDP:
 
 def _assembled(
     found: Outcomes,
-    start: Any = None,
-    time_limit: int | None = None,
-    terminal: Any = (),
-    state_names: Any = None,
-    action_names: Any = None,
+    start: object = None,
+    time_limit: object = None,
+    terminal: object = (),
+    state_names: object = None,
+    action_names: object = None,
 ) -> MDP:
     states, actions = found.available.shape
     names = named(state_names, states, "state_names"), named(action_names, actions, "action_names")
-    time_limit = None if time_limit is None else whole(time_limit, "time_limit")
+    limit = None if time_limit is None else whole(time_limit, "time_limit")
     ends = np.zeros(states, bool)
     ends[states_in(terminal, states, names[0], "terminal")] = True
     found = replace(found, state_names=names[0], action_names=names[1]).possible(ends).checked()
@@ -201,7 +209,7 @@ def _assembled(
         found.rewards,
         terminated | ends[found.successors] if ends.any() else terminated,
         start_distribution(start, states, names[0]),
-        time_limit,
+        limit,
         None if found.available.all() else found.available,
         *names,
     )

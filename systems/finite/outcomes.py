@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from optics.wording import some
 from systems.arguments import SUM_TOLERANCE
@@ -102,7 +102,7 @@ class Outcomes:
         probabilities = ragged.divided(self.probabilities, self.offsets, sums)
         return replace(self, probabilities=probabilities, successors=successors)
 
-    def _row(self, outcomes: Any) -> Any:
+    def _row(self, outcomes: ArrayLike) -> np.ndarray:
         return self.offsets.searchsorted(np.asarray(outcomes, self.offsets.dtype), "right") - 1
 
     def _refuse(self, wrong: np.ndarray, values: np.ndarray, problem: str) -> None:
@@ -111,7 +111,7 @@ class Outcomes:
             place = self._place(self._row(first), [first]) if wrong.ndim == 1 else self._place(first, [])
             raise ValueError(f"{place}: {problem.format(values.flat[first])}")
 
-    def _place(self, row: Any, which: Any) -> str:
+    def _place(self, row: int | np.ndarray, which: slice | list[int]) -> str:
         state, action = divmod(int(row), self.available.shape[1])
         place = f"state {label(self.state_names, state)}, action {label(self.action_names, action)}"
         origins = [] if self.origins is None else self.origins[which].tolist()

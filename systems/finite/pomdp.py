@@ -1,19 +1,21 @@
 """Partially observed Markov decision processes."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import equinox as eqx
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from numpy.typing import ArrayLike
 
 from optics.counts import whole
+from optics.wires import PyTree
 from optics.xla.indexing import read
 from systems.arguments import distributions, indices, reals
 from systems.environment import Environment, Wrapped
 from systems.finite.mdp import MDP, finite
 from systems.finite.sampling import CategoricalRows, Sampler
-from systems.masks import beneath
+from systems.masks import Masked, beneath
 from systems.spaces import Discrete, Spaces
 
 
@@ -36,25 +38,25 @@ class PartialSampler(Wrapped):
         return Spaces(Discrete(self.size), self.inner.spaces.action)
 
     @property
-    def noises(self) -> tuple[Any, Any]:
+    def noises(self) -> tuple[PyTree, PyTree]:
         start, step = self.inner.noises
         return (start, self.emissions.noise), (step, self.emissions.noise)
 
-    def _observed(self, state: Array, action: Array | int, noise: Any) -> Observed:
+    def _observed(self, state: Array, action: Array | int, noise: Array) -> Observed:
         row = state * (self.inner.shape[1] + 1) + action if self.by_action else state
         return Observed(state, read(self.observations, self.emissions.draw(row, noise)))
 
     def blank(self) -> Observed:
         return Observed(jnp.int32(0), jnp.int32(0))
 
-    def reset(self, state: Observed, noise: Any) -> Observed:
+    def reset(self, state: Observed, noise: tuple[Array, Array]) -> Observed:
         return self._observed(self.inner.reset(state.state, noise[0]), self.inner.shape[1], noise[1])
 
-    def step(self, state: Observed, action: Array, noise: Any) -> tuple[Observed, Array, Array]:
+    def step(self, state: Observed, action: Array, noise: tuple[Array, Array]) -> tuple[Observed, Array, Array]:
         following, reward, terminated = self.inner.step(state.state, action, noise[0])
         return self._observed(following, action, noise[1]), reward, terminated
 
-    def observe(self, state: Observed) -> Any:
+    def observe(self, state: Observed) -> Array | Masked:
         return beneath(lambda _: state.observation, self.inner.observe(state.state))
 
     def true_state(self, state: Observed) -> Array:
@@ -75,7 +77,7 @@ class POMDP:
 
     advice = "where the state is hidden, use memory_q_learning; its .mdp is the problem with the state in view"
 
-    def __init__(self, mdp: MDP, observations: Any) -> None:
+    def __init__(self, mdp: MDP, observations: ArrayLike) -> None:
         self.mdp = finite(mdp, "POMDP")
         states, actions = mdp.states, mdp.actions
         expected = f"{states} integers, or probabilities shaped ({states}, O) or ({states}, {actions}, O)"

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import equinox as eqx
 import jax.numpy as jnp
@@ -46,7 +46,7 @@ class CategoricalRows(eqx.Module):
     def noise(self) -> Uniform | None:
         return Uniform() if self.width > 1 else None
 
-    def draw(self, row: Any, uniform: Any) -> Array:
+    def draw(self, row: Array | int, uniform: Array) -> Array:
         """The position of the first entry of `row` whose cumulative probability is above `uniform`."""
         if self.offsets is None:
             first, last = row * self.width, (row + 1) * self.width - 1
@@ -57,7 +57,7 @@ class CategoricalRows(eqx.Module):
         for power in reversed(range((self.width - 1).bit_length())):
             probe = jnp.minimum(first + (1 << power) - 1, last)
             first = jnp.where(read(self.cumulative, probe) <= uniform, probe + 1, first)
-        return first
+        return jnp.asarray(first)
 
 
 class Sampler(Simulator):
@@ -101,16 +101,16 @@ class Sampler(Simulator):
         return self.flags
 
     @property
-    def noises(self) -> tuple[Any, Any]:
+    def noises(self) -> tuple[Uniform | None, Uniform | None]:
         return self.starts.noise, self.outcomes.noise
 
     def blank(self) -> Array:
         return jnp.int32(0)
 
-    def reset(self, state: Array, noise: Any) -> Array:
+    def reset(self, state: Array, noise: Array) -> Array:
         return read(self.start_states, self.starts.draw(0, noise))
 
-    def step(self, state: Array, action: Array, noise: Any) -> tuple[Array, Array, Array]:
+    def step(self, state: Array, action: Array, noise: Array) -> tuple[Array, Array, Array]:
         outcome = self.outcomes.draw(state * self.shape[1] + action, noise)
         result = read(self.successors, outcome), read(self.rewards, outcome), read(self.terminated, outcome)
         if self.flags is None:

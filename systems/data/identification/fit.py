@@ -45,6 +45,11 @@ class Fit:
         operating_point: u₀ and y₀, the first inputs of the log and the outputs at which they would settle.
         unsettled: a sentence for each thing that the log cannot settle.
         predicted: the fit's outputs, row by row of the `log`, whose outputs are NaN where they were left out.
+
+    >>> t = np.arange(60.0)
+    >>> log = pd.DataFrame({"t": t, "u": 1.0 * (t >= 10), "y": 22 - 2 * np.exp(-np.maximum(t - 13, 0) / 8)})
+    >>> round(identify(log, time="t", inputs="u", outputs="y").operating_point[1].item(), 3)
+    20.0
     """
 
     gains: np.ndarray

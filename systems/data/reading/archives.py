@@ -16,6 +16,7 @@ from optics.wording import some
 from systems.data.columns import endings
 from systems.data.dataset import Dataset
 from systems.data.reading.headings import roles, words
+from systems.finite.layouts import Matrix
 from systems.finite.mdp import MDP
 from systems.finite.outcomes import check_size
 from systems.naming import NAMES
@@ -80,7 +81,7 @@ def is_model(archive: Archive) -> bool:
     return not (logged or "next state" in found or archive.find("observations"))
 
 
-def model(archive: Archive, given: dict[str, Any]) -> MDP:
+def model(archive: Archive, given: dict[str, object]) -> MDP:
     optional = "start", "terminal", "time_limit", "state_names", "action_names"
     settings = {name: archive.array(name)[()] for name in optional if archive.find(name)} | given
     pairs = archive.find("s_indices", "a_indices")
@@ -91,7 +92,7 @@ def model(archive: Archive, given: dict[str, Any]) -> MDP:
     return MDP.from_arrays(transitions, rewards, **settings)
 
 
-def _sparse(archive: Archive) -> Any:
+def _sparse(archive: Archive) -> Matrix:
     """A matrix from its arrays, named as `scipy.sparse.save_npz` names them."""
     from scipy import sparse
 

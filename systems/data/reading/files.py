@@ -20,7 +20,7 @@ SETTINGS = {
 }
 
 
-def read(path: str | os.PathLike[str], **given: Any) -> MDP | Dataset:
+def read(path: str | os.PathLike[str], **given: object) -> MDP | Dataset:
     """The MDP or the logged experience in a table, a `.npz` file or the folder of a Minari dataset.
 
     A table is an MDP if it has probabilities, and a `.npz` file if it has transitions.
@@ -34,7 +34,7 @@ def settings(path: str | os.PathLike[str]) -> list[str]:
     return list(dict.fromkeys(name for (_, form), names in SETTINGS.items() if form == found for name in names))
 
 
-def read_as(kind: Any, form: str, path: str | os.PathLike[str], given: dict[str, Any]) -> Any:
+def read_as(kind: type | None, form: str, path: str | os.PathLike[str], given: dict[str, Any]) -> Any:
     """A system of this kind, or of either if that is None. Every refusal starts with the path."""
     if not isinstance(path, str | os.PathLike):
         raise TypeError(f"path must be the name of a file, found {type(path).__name__}")
@@ -75,7 +75,7 @@ def _form(path: str | os.PathLike[str]) -> str:
     return ".npz" if file.suffix.lower() == ".npz" else ".csv"
 
 
-def _check(kind: Any, form: str, given: dict[str, Any]) -> None:
+def _check(kind: type, form: str, given: dict[str, object]) -> None:
     for name in given:
         if name not in SETTINGS[kind, form]:
             what = "an MDP" if kind is MDP else "logged experience"

@@ -42,7 +42,7 @@ def labelled(sheet: Sheet, columns: Sequence[int], exact: bool, optional: np.nda
     names = found.tolist()
 
     def first(code: int) -> tuple[int, int]:
-        index, place = divmod(int((code == codes.T).argmax()), len(columns))
+        index, place = divmod(int(np.argmax(code == codes.T)), len(columns))
         return columns[place], index
 
     for code, name in enumerate(names):

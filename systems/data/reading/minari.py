@@ -2,7 +2,8 @@
 
 import os
 from pathlib import Path
-from typing import Any
+from types import ModuleType
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -11,8 +12,11 @@ from systems.adapters.coding import Coding, action_coding, coding
 from systems.data.columns import check_length
 from systems.spaces import Discrete
 
+if TYPE_CHECKING:
+    from minari import MinariDataset
 
-def transitions(dataset: Any) -> tuple[list[np.ndarray], tuple[Coding, Coding]]:
+
+def transitions(dataset: object) -> tuple[list[np.ndarray], tuple[Coding, Coding]]:
     """The columns that `Dataset.from_arrays` takes, and their codings. T actions and T + 1 observations give T rows."""
     minari = require("minari", "minari")
     if not isinstance(dataset, minari.MinariDataset | str | os.PathLike):
@@ -25,7 +29,7 @@ def transitions(dataset: Any) -> tuple[list[np.ndarray], tuple[Coding, Coding]]:
         raise ValueError(f"Minari cannot read the dataset, which may be damaged: {error!r}") from error
 
 
-def _local(minari: Any, name: str | os.PathLike[str]) -> Any:
+def _local(minari: ModuleType, name: str | os.PathLike[str]) -> "MinariDataset":
     root = Path(os.environ.get("MINARI_DATASETS_PATH", "~/.minari/datasets")).expanduser()
     places = [place / inner for place in (Path(name).expanduser(), root / name) for inner in ("data", "")]
     folder = next((place for place in places if (place / "metadata.json").is_file()), None)
@@ -45,7 +49,7 @@ def _local(minari: Any, name: str | os.PathLike[str]) -> Any:
     return minari.MinariDataset(folder)
 
 
-def _transitions(dataset: Any) -> tuple[list[np.ndarray], tuple[Coding, Coding]]:
+def _transitions(dataset: "MinariDataset") -> tuple[list[np.ndarray], tuple[Coding, Coding]]:
     seen, taken = coding(dataset.observation_space), action_coding(dataset.action_space)
     width = sum(1 if isinstance(x.space, Discrete) else x.space.size for x in (seen, seen, taken))
     check_length(int(dataset.total_steps), width)

@@ -16,7 +16,7 @@ from systems.data.reading.headings import choices
 from systems.data.reading.labels import Labels, labelled, slips
 from systems.data.reading.sheet import Sheet
 from systems.data.reading.unused import check_spare
-from systems.environment import environment
+from systems.environment import System, environment
 from systems.finite.mdp import MDP
 from systems.finite.outcomes import MOST_PAIRS, check_size
 from systems.naming import NAMES, Names, states_in
@@ -34,7 +34,9 @@ def is_model(sheet: Sheet) -> bool:
     return "probability" in sheet.roles and not logged
 
 
-def model(sheet: Sheet, exact: bool, start: Any = None, terminal: Any = None, time_limit: Any = None) -> MDP:
+def model(
+    sheet: Sheet, exact: bool, start: object = None, terminal: object = None, time_limit: int | None = None
+) -> MDP:
     sheet.need("state", "action", "next state", "probability", "reward")
     check_spare(sheet)
     for role, columns in sheet.roles.items():
@@ -51,7 +53,7 @@ def model(sheet: Sheet, exact: bool, start: Any = None, terminal: Any = None, ti
     check_size(size, count)
     rows, available = np.int64(count) * sources + actions.codes[0], np.zeros((size, count), bool)
     available.ravel()[rows] = True
-    ends = ~available.any(1)
+    ends = np.count_nonzero(available, 1) == 0
     available.flat[rows[rewards == -np.inf]] = False
 
     listed = _listed(terminal, states.names, "terminal")
@@ -64,7 +66,7 @@ def model(sheet: Sheet, exact: bool, start: Any = None, terminal: Any = None, ti
     ends[listed] = True
     if isinstance(start, Mapping):
         start = dict(zip(_listed(list(start), states.names, "start").tolist(), start.values(), strict=True))
-    elif start is not None and np.ndim(start) == 0:
+    elif start is not None and np.asarray(start).ndim == 0:
         start = int(_listed([start], states.names, "start")[0])
     elif start is None and (starts := np.unique(sources[cells.flags(sheet, "start")])).size:
         start = dict.fromkeys(starts.tolist(), 1 / starts.size)
@@ -95,7 +97,13 @@ def _refuse_slips(sheet: Sheet, column: int, successors: np.ndarray, names: list
             raise sheet.refusal(column, (successors == doubtful[slip]).argmax(), advice)
 
 
-def log(sheet: Sheet, exact: bool, system: Any = None, terminal: Any = None, dead_end: Any = None) -> Dataset:
+def log(
+    sheet: Sheet,
+    exact: bool,
+    system: System | str | None = None,
+    terminal: object = None,
+    dead_end: float | None = None,
+) -> Dataset:
     """With no next state, each row leads to the next; or if nothing says where episodes end, each is one."""
     roles, episodic = sheet.roles, bool({"terminated", "truncated", "done", "episode"} & sheet.roles.keys())
     sheet.need("state", "action", "reward")
@@ -161,7 +169,7 @@ def _endings(sheet: Sheet) -> tuple[np.ndarray, np.ndarray]:
     return endings(len(sheet.rows), **flags)
 
 
-def _listed(given: Any, names: list[str], argument: str) -> np.ndarray:
+def _listed(given: object, names: list[str], argument: str) -> np.ndarray:
     """States as the table spells them: one, a list, or text with commas between them."""
     if isinstance(given, str) and given not in names:
         given = given.split(",")
@@ -174,13 +182,15 @@ def _unless_numbered(labels: Labels) -> Names:
     return None if numbered else tuple(labels.names)
 
 
-def _is_real(sheet: Sheet, columns: list[int], entries: int, space: Any, exact: bool) -> bool:
+def _is_real(sheet: Sheet, columns: list[int], entries: int, space: Discrete | Continuous | None, exact: bool) -> bool:
     if entries > 1 or space is not None:
         return entries > 1 or isinstance(space, Continuous)
     return not exact and cells.are_real(sheet, columns)
 
 
-def _indices(sheet: Sheet, columns: list[int], labels: Labels, system: Any, side: int) -> tuple[Any, Names]:
+def _indices(
+    sheet: Sheet, columns: list[int], labels: Labels, system: System | None, side: int
+) -> tuple[np.ndarray, Names]:
     """A log's own numbers are kept, so that they mean the same to the controller. Names get numbers."""
     names = getattr(system, NAMES[side], None)
     space = None if system is None else environment(system).simulator.spaces[side]
@@ -188,7 +198,7 @@ def _indices(sheet: Sheet, columns: list[int], labels: Labels, system: Any, side
         positions = {name: number for number, name in enumerate(names)}
         indices, size = np.array([positions.get(name, -1) for name in labels.names]), len(names)
         expected = f"the system has only {some(names)}"
-    elif isinstance(space, Discrete):
+    elif system is not None and isinstance(space, Discrete):
         wholes, first = map(cells.WHOLE.fullmatch, labels.names), first_number(system, side)
         indices, size = np.array([int(whole[1]) - first if whole else -1 for whole in wholes]), space.size
         expected = f"the system numbers them from {first} to {first + size - 1}"

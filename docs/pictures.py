@@ -31,7 +31,7 @@ def diagrams():
         "return": (step >> step >> optics.Continuation(abs, name="values")).draw(),
         "bellman": rl.bellman(rl.SampledStep(0.9), rl.Max()).draw(),
         "comb": cliff.environment().draw(),
-        "q-learning": rl.q_learning(cliff, discount=0.9).draw(),
+        "q-learning": rl.q_learning(cliff, discount=0.9, step_size=0.1).draw(),
         "hybrid": q_learning.draw(against=hybrid(q_learning), captions=["Q-learning", "hybrid"]),
         "value-iteration": rl.value_iteration(cliff).draw(depth=1),
         "dqn": rl.dqn(pole).draw(depth=1),

@@ -28,6 +28,7 @@ OUTPUTS = {
     "baird.py": r"off the policy, .* from 12 to \d{3,}\non the policy, .* from 12 to \d\n",
     "own_plant.py": r"costs 1\.0[0-3] times the optimum",
     "mellowmax.py": r"(?s)Mellowmax is monotone.*monotonicity fails for Boltzmann.*mellowmax 0\.01 +-13",
+    "munchausen.py": r"(?s)monotonicity fails.*over 3 systems.*DQN on CartPole: .*return (4[89]\d|500)",
     "inventory.py": r"at 6 units or fewer, order up to 40; that costs 35\.\d a period",
     "savings.py": r"spend 10\.0%; the value is -23\.5\d+, and in closed form -23\.5\d+",
     "slides_ablation.py": r"Q-learning 0\.\d+ +1-step Monte Carlo 0\.0\d +value iteration 0\.[67]\d",

@@ -41,6 +41,9 @@ WORK_PER_LOOK = 10**9
 ELIMINATING = 2**21, 24, 4
 """Passing over actions pays from so many entries in all, entries to a row, and actions."""
 
+EARLY = 10
+"""A problem that mixes quickly is solved within so many steps, so until then the change is looked at more often."""
+
 TIE = 1e-14
 """Actions are all best if their values differ by this share or less, as rounding falls otherwise in other units."""
 
@@ -79,8 +82,8 @@ def iterates(
     entries, sweeps = len(mdp.successors), 0
     # A look at the change costs about as much as a sweep of short rows, and a sweep over every action, with the
     # choice that follows, as much as `actions` + 6 sweeps over one.
-    pairs = min(max(18 * mdp.states * mdp.actions // entries, 2), 6)
-    cheap = entries // mdp.actions
+    cheap = max(entries // mdp.actions, 1)
+    pairs = min(max((18 * mdp.states + 4 * LAUNCH_COST) // cheap, 1), 6)
     most = max(24, 3 * (entries + 6 * cheap) // (cheap + LAUNCH_COST)) * settling
     while sweeps < MOST_SWEEPS:
         limit = sweeps + max(1, min(64 + sweeps, WORK_PER_LOOK // entries // (1 + 3 * settling)))
@@ -101,8 +104,12 @@ def _advance(
     The diagram is made here, of its numbers, so a later call costs Python next to nothing.
     """
     (pairs, most, done, limit), nothing, rewards = counts, jnp.zeros(0), jnp.asarray(dynamics.rewards)
-    diagram = resolve(solver(dynamics, discount, Settling(accuracy, pairs, most), exact=whole))
-    start = init(diagram, 0)
+
+    def diagram(done: Array) -> Diagram:
+        evaluation = Settling(accuracy, jnp.where(done < EARLY, jnp.minimum(pairs, 2), pairs), most)
+        return resolve(solver(dynamics, discount, evaluation, exact=whole))
+
+    start = init(diagram(done), 0)
 
     def first_best(worth: Array) -> Array:
         slack = TIE * (abs(worth) + abs(rewards))
@@ -110,7 +117,8 @@ def _advance(
 
     def step(carry: tuple[Array, PyTree, Iterate[Array]]) -> tuple[Array, PyTree, Iterate[Array]]:
         done, memory, last = carry
-        after, _, taps = fold.step(diagram, Snapshot(memory, start.clock.plus(jnp.int32(done)), start.stream), {})
+        now = Snapshot(memory, start.clock.plus(jnp.int32(done)), start.stream)
+        after, _, taps = fold.step(diagram(done), now, {})
         values, worth = memory["update"], taps.forward["environment"]["policy"](EVERY).values
         verdict = accuracy.verdict(values, improved := largest(worth))
         if whole:

@@ -21,6 +21,7 @@ HERE = Path(__file__).resolve().parent
 ENVIRONMENTS = {
     "numba": ["quantecon", "numba", "jitcdde", "sympy", "setuptools", "gymnasium"],
     "rejax": ["rejax==0.1.3", "gymnax<1"],
+    "sbx": ["sbx-rl", "gymnasium[mujoco]"],
 }
 
 

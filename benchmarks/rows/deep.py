@@ -10,10 +10,9 @@ REPLAYED = {"normalize_observations": True, "fill_buffer": 0, "batch_size": 128,
 REJAX = {
     "ppo": ON_POLICY | {"num_envs": 8, "num_steps": 128, "num_epochs": 4, "max_grad_norm": 0.5, "ent_coef": 0.0},
     "pqn": ON_POLICY | {"num_envs": 16, "num_steps": 32, "num_epochs": 2, "max_grad_norm": 10, "eps_end": 0.2},
-    "dqn": REPLAYED
-    | {"num_envs": 16, "buffer_size": 200_000, "polyak": 0.0, "target_update_freq": 300, "eps_end": 0.3},
-    "sac": REPLAYED | {"buffer_size": 500_000},
-    "td3": REPLAYED | {"buffer_size": 500_000},
+    "dqn": REPLAYED | {"num_envs": 16, "polyak": 0.0, "target_update_freq": 300, "eps_end": 0.3},
+    "sac": REPLAYED,
+    "td3": REPLAYED,
 }
 RANDOM = {"CartPole-v1": 22, "Acrobot-v1": -499, "Pendulum-v1": -1200}
 
@@ -42,8 +41,10 @@ def theirs(algorithm, name, steps, width):
     import rejax
 
     warnings.filterwarnings("ignore", "Explicitly requested dtype int64")
+    # Its buffer is no longer than the run, since a longer one slows it.
+    settings = REJAX[algorithm] | ({"buffer_size": steps} if "batch_size" in REJAX[algorithm] else {})
     learner = rejax.get_algo(algorithm).create(
-        env=name, total_timesteps=steps, eval_freq=steps, skip_initial_evaluation=True, **REJAX[algorithm]
+        env=name, total_timesteps=steps, eval_freq=steps, skip_initial_evaluation=True, **settings
     )
     changes = {"hidden_layer_sizes": (width, width)}
     if algorithm != "pqn":

@@ -66,7 +66,7 @@ def attributes(named: dict[str, Any], seen: set[int]) -> dict[str, str]:
     return found
 
 
-def members(kind: type) -> dict[str, str]:
+def members(kind: type, by_source: bool = True) -> dict[str, str]:
     """The methods and the constants that a class has from outside the libraries."""
     found = {}
     for ancestor in kind.__mro__[::-1]:
@@ -75,14 +75,14 @@ def members(kind: type) -> dict[str, str]:
             if name.startswith("__") and name != "__call__" or name in ("dom", "cod", "role"):
                 continue
             if isinstance(member, FunctionType):
-                found[f"{name}()"] = epitome(member)
+                found[f"{name}()"] = epitome(member, by_source)
             elif isinstance(member, int | float | str | tuple) or eqx.is_array(member):
                 found[f"{name} of the class"] = epitome(member)
     return found
 
 
-def epitome(value: Any) -> str:
-    """Numbers count to about single precision.
+def epitome(value: Any, by_source: bool = True) -> str:
+    """Numbers count to about single precision. A function is known by its source, or else by its bytecode.
 
     >>> epitome({"b": [1, 1 / 3], "a": None})
     '((a, None), (b, (1, 0.3333333)))'
@@ -98,13 +98,13 @@ def epitome(value: Any) -> str:
             return shortened(str(value))
         if id(value) not in known:
             known[id(value)] = value, ""  # For anything within it that refers back to it.
-            known[id(value)] = value, _composite(value, functools.partial(visit, depth=depth + 1))
+            known[id(value)] = value, _composite(value, functools.partial(visit, depth=depth + 1), by_source)
         return known[id(value)][1]
 
     return visit(value, 0)
 
 
-def _composite(value: Any, inner: Callable[[Any], str]) -> str:
+def _composite(value: Any, inner: Callable[[Any], str], by_source: bool) -> str:
     if hasattr(type(value), "to_numpy"):
         return inner(dict(value.items()) if hasattr(type(value), "iterrows") else value.to_numpy())
     if eqx.is_array(value):
@@ -125,7 +125,7 @@ def _composite(value: Any, inner: Callable[[Any], str]) -> str:
         fields = [getattr(value, field.name, None) for field in dataclasses.fields(value) if field.compare]
         return type(value).__name__ + inner(fields)
     if callable(value) and isinstance(function := inspect.unwrap(value), FunctionType):
-        return _function(function, inner)
+        return _function(function, inner, by_source)
     if _is_record(value):
         return type(value).__name__ + inner((vars(value), type(value).__call__ if callable(value) else None))
     return getattr(value, "__name__", type(value).__name__)
@@ -140,7 +140,7 @@ def _array(array: np.ndarray, inner: Callable[[Any], str]) -> str:
     return f"an array shaped {array.shape}, #{digest(array.astype(float).tobytes())}"
 
 
-def _function(function: FunctionType, inner: Callable[[Any], str]) -> str:
+def _function(function: FunctionType, inner: Callable[[Any], str], by_source: bool) -> str:
     code, read = function.__code__, {}
     for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
         with suppress(ValueError):  # It has no value yet.
@@ -153,7 +153,7 @@ def _function(function: FunctionType, inner: Callable[[Any], str]) -> str:
     for name, holder in list(read.items()):
         if isinstance(holder, type | ModuleType) and _is_users(holder):
             read |= {f"{name}.{key}": getattr(holder, key) for key in attributes if key in vars(holder)}
-    source = _source(code) or code.co_code.hex() + inner(code.co_consts)
+    source = (by_source and _source(code)) or code.co_code.hex() + inner(code.co_consts)
     return (
         f"{function.__name__} #{digest(source, inner(read), inner((function.__defaults__, function.__kwdefaults__)))}"
     )

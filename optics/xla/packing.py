@@ -10,6 +10,9 @@ from typing import Any
 import equinox as eqx
 import jax
 import jax.numpy as jnp
+import numpy as np
+
+from optics.wires import PyTree
 
 
 class Packed(eqx.Module):
@@ -46,3 +49,9 @@ class Packed(eqx.Module):
 
 def unpacked(tree: Any) -> Any:
     return tree.tree if isinstance(tree, Packed) else tree
+
+
+def copied(tree: PyTree) -> PyTree:
+    """The same arrays in buffers of their own, which a compiled function may use up."""
+    own = jax.tree.map(lambda leaf: leaf if isinstance(leaf, jax.Array) else np.array(leaf), tree)
+    return jax.block_until_ready(jax.device_put(own, may_alias=False))

@@ -21,6 +21,7 @@ from jax import Array
 
 from optics import Diagram, Snapshot
 from optics.interpreter.program import advance
+from optics.xla.packing import copied
 from rl.running.anatomy import Anatomy
 from rl.running.budget import Goal, Seed, moved_on, ticks_left
 from rl.running.checkpoints import Respite
@@ -86,11 +87,7 @@ def made(anatomy: Anatomy, snapshot: Snapshot, private: bool = False) -> Snapsho
     """The snapshot with all of its arrays. Nobody else holds those of a `private` one."""
     if is_unmade(snapshot):
         return anatomy.program.init(snapshot.stream[0])
-    return jax.block_until_ready(jax.tree.map(_copy, snapshot)) if private else snapshot
-
-
-def _copy(leaf: Any) -> Array:
-    return jax.device_put(leaf, may_alias=False) if isinstance(leaf, Array) else jax.device_put(np.array(leaf))
+    return copied(snapshot) if private else snapshot
 
 
 def spend(anatomy: Anatomy, state: Seed, pace: Pace, stop: Event, saving: bool) -> Iterator[tuple[Seed, bool]]:
@@ -132,8 +129,10 @@ def stepped(anatomy: Anatomy, state: Seed) -> Seed:
 
 def _after(anatomy: Anatomy, host: Host, state: Seed, ticks: int) -> tuple[Seed, bool]:
     """The seed after a chunk, which uses up its snapshot, and whether it is still finite."""
-    call = partial(anatomy.program.call, chunk, state.snapshot, np.int32(ticks), enough(anatomy, state.goal))
-    snapshot, summary = host.call(partial(call, donate=True, watched=anatomy.watched))
+    call = partial(anatomy.program.call, chunk, donate=True, watched=anatomy.watched)
+    snapshot, summary = host.call(
+        lambda start: call(start, np.int32(ticks), enough(anatomy, state.goal)), state.snapshot
+    )
     taken, finished, finite = np.asarray(summary).tolist()
     return moved_on(anatomy, state, snapshot, taken, finished)._replace(open=host.position()), finite
 

@@ -80,9 +80,9 @@ def _cohort(
     respite = Respite()
 
     def advanced(snapshots: Snapshot, ticks: int) -> tuple[Snapshot, list[list[int]]]:
-        call = partial(anatomy.program.call, _together, snapshots, np.int32(ticks), until)
+        call = partial(anatomy.program.call, _together, donate=True, watched=anatomy.watched)
         with pace.timing(ticks):
-            snapshots, summaries = host.call(partial(call, donate=True, watched=anatomy.watched))
+            snapshots, summaries = host.call(lambda starts: call(starts, np.int32(ticks), until), snapshots)
             return snapshots, np.asarray(summaries).tolist()
 
     while states:

@@ -171,6 +171,8 @@ class Vector(Coding):
         self.space = Continuous(len(low), *((tuple(low.tolist()), tuple(high.tolist())) if bounded else ()))
 
     def encode(self, value: Any) -> np.ndarray:
+        if isinstance(self.original, gym.Box):
+            return self.leaves[0].numbers(value).astype(float)
         vector = np.zeros(self.space.size)
         for leaf, place in zip(self.leaves, self._slices, strict=True):
             numbers = leaf.numbers(value)
@@ -189,6 +191,8 @@ class Vector(Coding):
                 return leaf.value(leaf.low + [group.argmax() for group in groups])
             return leaf.value(np.minimum(np.maximum(numbers.round() if leaf.whole else numbers, leaf.low), leaf.high))
 
+        if isinstance(self.original, gym.Box):
+            return nearest(self.leaves[0], code)
         return self._assembled(self.original, map(nearest, self.leaves, (code[place] for place in self._slices)))
 
 

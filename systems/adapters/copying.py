@@ -24,8 +24,25 @@ TRIAL_STEPS = 40
 INSTALLED = (*(sysconfig.get_path(place) for place in ("stdlib", "purelib", "platlib")), "<frozen")
 
 
-class Snapshot(cloudpickle.Pickler):
-    """An object as `deepcopy` sees it, but with an `EzPickle` as it now is, and not as its constructor made it.
+class _AsItIs(cloudpickle.Pickler):
+    """Takes an `EzPickle` as it now is, and not as its constructor made it."""
+
+    def reducer_override(self, value: object) -> Any:
+        if not isinstance(value, EzPickle):
+            return super().reducer_override(value)
+        # Without the `spec`, which a rebuilt one lacks too, saved work knows it by the same name.
+        state = {name: held for name, held in vars(value).items() if name != "spec"}
+        return object.__new__, (type(value),), state, None, None, _fill
+
+
+def pickled(value: object) -> bytes:
+    """For another process."""
+    _AsItIs(file := io.BytesIO()).dump(value)
+    return file.getvalue()
+
+
+class Snapshot(_AsItIs):
+    """An object as `deepcopy` sees it.
 
     Args:
         closed: whether the user's functions are copied too, with all that they read. Otherwise they are shared.
@@ -54,10 +71,6 @@ class Snapshot(cloudpickle.Pickler):
         return id(value) if apart else None
 
     def reducer_override(self, value: Any) -> Any:
-        if isinstance(value, EzPickle):
-            # Without the `spec`, which a rebuilt one lacks too, saved work knows it by the same name.
-            state = {name: held for name, held in vars(value).items() if name != "spec"}
-            return object.__new__, (type(value),), state, None, None, _fill
         if isinstance(value, FunctionType) and value not in self._clones.values():
             # cloudpickle copies only a function that it cannot find by name.
             clone = FunctionType(

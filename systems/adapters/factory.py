@@ -5,15 +5,17 @@ from __future__ import annotations
 import struct
 from collections.abc import Callable
 from contextlib import closing
-from functools import cached_property
+from functools import cached_property, partial
+from types import FunctionType
 from typing import Any
 
 import gymnasium
 import numpy as np
+from gymnasium import Env
 from gymnasium.wrappers import OrderEnforcing, PassiveEnvChecker
 
 from optics.interpreter.hashing import attributes, epitome, in_library, members
-from systems.adapters.coding import MASK, Index, action_coding, coding
+from systems.adapters.coding import MASK, REMEMBERED, Index, action_coding, coding
 from systems.adapters.relay import Outside
 from systems.loading import own_code
 from systems.spaces import Spaces
@@ -23,6 +25,8 @@ INSTEAD = "optics-rl makes the copies and does the resets, so pass one plain env
 SIGNS_OF_RESETTING = {"final_obs", "final_observation", "terminal_observation"}
 
 INCIDENTAL = {"env", "spec", "_cached_spec", "metadata", "render_mode", "_np_random", "_np_random_seed"}
+
+Info = dict[str, Any]
 
 _HEAD, _TABULAR = struct.Struct("fI"), struct.Struct("fII")
 
@@ -65,12 +69,16 @@ class Factory(Outside):
     Args:
         env: a copy to look at, which is then closed.
         opaque: why the environment's dynamics cannot be read.
+        processes: the most that may step its copies.
         copied: whether `make` only copies an object, so that the `traits` can wait until they are needed.
     """
 
-    def __init__(self, make: Callable[[], Any], env: Any, masks: bool, opaque: str, copied: bool = False) -> None:
-        self.make, self.opaque = make, opaque
+    def __init__(
+        self, make: Callable[[], Env], env: Env, masks: bool, opaque: str, processes: int | None, copied: bool = False
+    ) -> None:
+        self.make, self.opaque, self.processes = make, opaque, processes
         self._plain: dict[bytes, int] = {}
+        self._known: dict[tuple[object, ...], bytes] = {}
         with closing(env):
             self.name = getattr(env.unwrapped.spec, "id", type(env.unwrapped).__name__)
             self.time_limit = time_limit(env)
@@ -91,7 +99,22 @@ class Factory(Outside):
                 )
             action = self.actions.space._replace(masked=True) if self.masked else self.actions.space
             self.spaces, self._finite = Spaces(self.observations.space, action), isinstance(self.observations, Index)
+            self._repeating = self._finite and not self.masked
             self.width = len(self._answer(env, first[0], 0.0, 0, first[1])) // 4
+
+    @cached_property
+    def request(self) -> struct.Struct:
+        """How a step is asked for: by the episode's seed and the action."""
+        return struct.Struct(f"8s4x{4 if isinstance(self.actions, Index) else 4 * self.actions.space.size}s")
+
+    def __getstate__(self) -> dict[str, object]:
+        return {name: value for name, value in vars(self).items() if name != "request"}
+
+    def footprint(self, env: Env) -> str:
+        """A hash of all that the user's code reads outside a copy. It changes if that code keeps a count or a log."""
+        stack = layers(env)
+        functions = [x for layer in stack for x in vars(layer).values() if isinstance(x, FunctionType | partial)]
+        return epitome([self.make, functions, [members(type(layer), False) for layer in stack]], by_source=False)
 
     @cached_property
     def traits(self) -> dict[str, str]:
@@ -104,12 +127,12 @@ class Factory(Outside):
     def _lasting(self, before: dict[str, str], env: Any) -> dict[str, str]:
         return dict(sorted(before.items() & _traits(env).items())) | {"name": self.name, "masked": str(self.masked)}
 
-    def _mask(self, env: Any, observation: Any, info: dict[str, Any]) -> Any:
+    def _mask(self, env: Any, observation: Any, info: Info) -> Any:
         if self._method:
             return env.get_wrapper_attr("action_masks")()
         return observation[MASK] if isinstance(observation, dict) and MASK in observation else info.get(MASK)
 
-    def _answer(self, env: Any, observation: Any, reward: Any, flags: int, info: dict[str, Any]) -> bytes:
+    def _answer(self, env: Any, observation: Any, reward: Any, flags: int, info: Info) -> bytes:
         try:
             code = self.observations.encode(observation)
         except (ValueError, LookupError, TypeError) as error:
@@ -117,7 +140,7 @@ class Factory(Outside):
         if self._finite:
             answer = _TABULAR.pack(reward, flags, code)
         else:
-            answer = _HEAD.pack(reward, flags) + code.astype(np.float32).tobytes()
+            answer = _HEAD.pack(reward, flags) + code.astype(np.float32, copy=False).tobytes()
         if not self.masked:
             return answer
         mask, actions = self._mask(env, observation, info), self.actions
@@ -155,7 +178,22 @@ class Factory(Outside):
             if MASK in info and MASK in self._unwanted:
                 raise ValueError(f"{self.name} gives an {MASK} from step, so it must give one from reset too")
             raise ValueError(f"{self.name} resets itself, as its info shows; {INSTEAD}")
-        if type(reward) is not float and type(reward) is not int:
+        if not self._repeating:
+            return self._checked(env, *outcome)
+        try:
+            return self._known[observation, reward, terminated, truncated]
+        except KeyError:
+            if len(self._known) >= REMEMBERED:
+                self._known.clear()
+            return self._known.setdefault(tuple(outcome[:4]), self._checked(env, *outcome))
+        except TypeError:
+            self._repeating = False
+        return self._checked(env, *outcome)
+
+    def _checked(
+        self, env: Env, observation: object, reward: Any, terminated: bool, truncated: bool, info: Info
+    ) -> bytes:
+        if not isinstance(reward, float | int):
             if np.size(reward) != 1 or np.asarray(reward).dtype.kind not in "biuf":
                 raise TypeError(f"{self.name} gave the reward {reward!r}, which is not one number")
             reward = np.asarray(reward).item()

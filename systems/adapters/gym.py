@@ -11,6 +11,7 @@ import numpy as np
 from gymnasium.envs.registration import EnvSpec
 from gymnasium.wrappers import OrderEnforcing, PassiveEnvChecker, TimeLimit
 
+from optics.counts import whole
 from systems.adapters.callback import Hosted
 from systems.adapters.copying import copier
 from systems.adapters.factory import Factory, layers, time_limit
@@ -20,7 +21,7 @@ from systems.loading import own_code
 TABULAR = {"cliffwalking.CliffWalkingEnv", "frozen_lake.FrozenLakeEnv", "taxi.TaxiEnv"}
 
 
-def from_gymnasium(env: Any, *, masks: bool = True) -> Any:
+def from_gymnasium(env: Any, *, masks: bool = True, processes: int | None = None) -> Any:
     """A system from an environment, its id, or a function that makes one.
 
     An environment given as an object is copied, and never itself stepped or closed.
@@ -32,18 +33,20 @@ def from_gymnasium(env: Any, *, masks: bool = True) -> Any:
 
     Args:
         masks: whether to keep to the actions that a Python environment says are available.
+        processes: the most that may step the copies of a slow environment. By default one for each core, up to 8.
     """
+    processes = None if processes is None else whole(processes, "processes")
     if isinstance(env, str):
         env = partial(gymnasium.make, registered(env))
     if callable(env) and not isinstance(env, gymnasium.Env):
         make: Callable[[], Any] = env
         with own_code("the environment"):
             env = make()
-        return system_of(env, make, masks)
+        return system_of(env, make, masks, processes)
     if not (opaque := _opaque(env)):
         return _table(env)
     make = copier(env)
-    return Hosted(Factory(make, make(), masks, opaque, copied=True))
+    return Hosted(Factory(make, make(), masks, opaque, processes, copied=True))
 
 
 def registered(name: str, others: Collection[str] = ()) -> EnvSpec:
@@ -62,10 +65,10 @@ def registered(name: str, others: Collection[str] = ()) -> EnvSpec:
     return gymnasium.registry[short]
 
 
-def system_of(env: Any, make: Callable[[], Any], masks: bool = True) -> MDP | Hosted:
+def system_of(env: Any, make: Callable[[], Any], masks: bool = True, processes: int | None = None) -> MDP | Hosted:
     """The system of an environment that `make` has made. That one is closed."""
     if opaque := _opaque(env):
-        return Hosted(Factory(make, env, masks, opaque))
+        return Hosted(Factory(make, env, masks, opaque, processes))
     with env:
         return _table(env)
 

@@ -1,22 +1,24 @@
-"""The Python side of a compiled run: it keeps the live copies of Gymnasium environments, and answers for them."""
+"""The Python side of a compiled run: it keeps the open episodes of Gymnasium environments, and answers for them."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
 import jax
 
-from systems.adapters.relay import Outside, relayed
-from systems.loading import own_code
-from systems.spaces import Discrete
+from optics.wires import PyTree
+from systems.adapters.pool import Live, Pool
+from systems.adapters.relay import Outside, Relay
 
 if TYPE_CHECKING:
     from systems.adapters.factory import Factory
 
 T = TypeVar("T")
+
+RESET = 24
+"""The bytes of a request to reset: the new seed, whether the last episode is over, whether it was alone, its seed."""
 
 
 class OpenEpisode(NamedTuple):
@@ -32,98 +34,73 @@ class OpenEpisode(NamedTuple):
     answer: bytes
 
 
-@dataclass(slots=True)
-class _Live:
-    source: Factory
-    env: Any
-    answer: bytes
-    actions: bytearray
-
-
-class Host:
+class Host(Relay):
     def __init__(self, sources: list[Factory]) -> None:
-        self._sources = sources
-        self._spare: dict[Factory, list[Any]] = {source: [] for source in sources}
-        self._live: dict[bytes, _Live] = {}
         self.closing = ExitStack()
+        self._pools = {source: Pool(source, self.closing) for source in sources}
+        self._live: dict[bytes, Live] = {}
 
-    def _begin(self, source: Factory, seed: bytes) -> _Live:
-        if not self._spare[source]:
-            with own_code("the environment"):
-                self._spare[source].append(source.make())
-            made = self._spare[source][0]
-            if any(made.unwrapped is live.env.unwrapped for live in self._live.values()):
-                raise ValueError(
-                    f"the function for {source.name} gave the same environment twice; it must make a new one"
-                )
-            self.closing.callback(made.close)
-        env = self._spare[source].pop()
-        self._live[seed] = _Live(source, env, source.reset(env, int.from_bytes(seed[:4], "little")), bytearray())
-        return self._live[seed]
+    def _begin(self, source: Factory, seeds: list[bytes]) -> list[Live]:
+        episodes = self._pools[source].begin([int.from_bytes(seed[:4], "little") for seed in seeds])
+        self._live.update(zip(seeds, episodes, strict=True))
+        return episodes
 
     def _end(self, *seeds: bytes) -> None:
-        for live in filter(None, (self._live.pop(seed, None) for seed in seeds)):
-            self._spare[live.source].append(live.env)
+        for seed in seeds:
+            if episode := self._live.pop(seed, None):
+                self._pools[episode.source].end(episode)
 
-    def reset(self, source: Factory, requests: bytes, width: int) -> bytes:
-        """A request is the new seed, whether the last episode is over, whether it was alone, and its seed."""
-        answers = [bytes(4 * source.width)] * (len(requests) // width)
-        for row, over in enumerate(requests[8::width]):
-            if over:
-                request = requests[row * width : (row + 1) * width]
-                self._end(*(list(self._live) if request[12] else [request[16:]]))
-                answers[row] = self._begin(source, request[:8]).answer
+    def reset(self, source: Factory, requests: bytes) -> bytes:
+        """A copy whose episode is not over gets zeros."""
+        starts = [start for start in range(0, len(requests), RESET) if requests[start + 8]]
+        for start in starts:
+            self._end(*(list(self._live) if requests[start + 12] else [requests[start + 16 : start + RESET]]))
+        answers = [bytes(4 * source.width)] * (len(requests) // RESET)
+        for start, episode in zip(starts, self._begin(source, [requests[x : x + 8] for x in starts]), strict=True):
+            answers[start // RESET] = episode.answer
         return b"".join(answers)
 
-    def step(self, source: Factory, requests: bytes, width: int) -> bytes:
+    def step(self, source: Factory, requests: bytes) -> bytes:
         """A request is the episode's seed, a word that is not read, and the action."""
-        answers = b""
-        for start in range(0, len(requests), width):
-            live, action = self._live[requests[start : start + 8]], requests[start + 12 : start + width]
-            live.actions += action
-            live.answer = source.step(live.env, action)
-            answers += live.answer
-        return answers
+        if len(requests) == source.request.size:
+            return self._live[requests[:8]].step(requests[12:])
+        live = self._live
+        return self._pools[source].step([(live[seed], action) for seed, action in source.request.iter_unpack(requests)])
 
     def position(self) -> tuple[OpenEpisode, ...]:
+        sources = list(self._pools)
         return tuple(
-            OpenEpisode(
-                self._sources.index(x.source), int.from_bytes(seed, "little"), x.actions, len(x.actions), x.answer
-            )
+            OpenEpisode(sources.index(x.source), int.from_bytes(seed, "little"), x.actions, len(x.actions), x.answer)
             for seed, x in self._live.items()
-            if not x.answer[4]
+            if not x.over
         )
 
     def restore(self, position: tuple[OpenEpisode, ...]) -> bool:
         """Replay the open episodes, and say whether they all came out as before."""
         self._end(*self._live)
         same = True
-        for episode in position:
-            live = self._begin(self._sources[episode.source], episode.seed.to_bytes(8, "little"))
-            space = live.source.spaces.action
-            width, live.actions = 4 if isinstance(space, Discrete) else 4 * space.size, episode.actions[: episode.size]
-            for start in range(0, episode.size, width):
-                if not live.answer[4]:
-                    live.answer = live.source.step(live.env, bytes(live.actions[start : start + width]))
-            same &= live.answer == episode.answer
+        for saved in position:
+            (episode,) = self._begin(list(self._pools)[saved.source], [saved.seed.to_bytes(8, "little")])
+            episode.replay(bytes(saved.actions[: saved.size]))
+            same &= episode.answer == saved.answer
         return same
 
-    def call(self, function: Callable[[], T]) -> T:
+    def call(self, function: Callable[..., T], *used_up: PyTree) -> T:
         """Run a compiled function to its end, serving the environments in it."""
-        return relayed(function, self) if self._sources else function()
+        return self.run(function, *used_up) if self._pools else function(*used_up)
 
 
-def _sources(tree: Any) -> list[Any]:
+def _sources(tree: PyTree) -> list[PyTree]:
     return list(dict.fromkeys(leaf for leaf in jax.tree.leaves(tree) if isinstance(leaf, Outside)))
 
 
-def hosted(tree: Any) -> bool:
+def hosted(tree: PyTree) -> bool:
     """Whether a diagram or a simulator holds an environment that runs in Python."""
     return bool(_sources(tree))
 
 
 @contextmanager
-def serving(tree: Any) -> Iterator[Host]:
+def serving(tree: PyTree) -> Iterator[Host]:
     """A host for the Python environments in a diagram or a simulator. It closes every copy at the end."""
     host = Host(_sources(tree))
     with host.closing:

@@ -262,7 +262,7 @@ ROWS = [
     _building("random sparse", SPARSE, 4),
     _building("grid", GRID, 20),
     _building("dense", DENSE, 2),
-    _solving("Solving Taxi", "taxi", "vi", repeats=30),
+    _solving("Solving Taxi", ("taxi",), "vi", repeats=30),
     _solving("Solving with 2 to 5,000 successors", ("uneven", 100_000, 5), 5, repeats=3),
     _solving("Solving random episodes", ("episodic", 100_000, 4, 5), 100, repeats=2),
     _solving("Solving inventory, 400 levels", ("inventory", 400), "pi"),

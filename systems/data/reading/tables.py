@@ -46,15 +46,15 @@ def model(
     rewards, probabilities = _rewards(sheet, sheet.roles["probability"])
     if "%" in sheet.headings[sheet.roles["probability"][0]] and probabilities.max() > 1 + SUM_TOLERANCE:
         probabilities = probabilities / 100
-    terminated, following = _endings(sheet)[0], sheet.roles["next state"][0]
-    states = labelled(sheet, [*sheet.roles["state"], following], exact, terminated | (rewards == -np.inf))
+    terminated, following, barred = _endings(sheet)[0], sheet.roles["next state"][0], rewards == -np.inf
+    states = labelled(sheet, [*sheet.roles["state"], following], exact, terminated | barred)
     actions = labelled(sheet, sheet.roles["action"], exact)
     (sources, successors), size, count = states.codes, len(states.names), len(actions.names)
     check_size(size, count)
-    rows, available = np.int64(count) * sources + actions.codes[0], np.zeros((size, count), bool)
+    rows, available = count * sources + actions.codes[0], np.zeros((size, count), bool)
     available.ravel()[rows] = True
     ends = np.count_nonzero(available, 1) == 0
-    available.flat[rows[rewards == -np.inf]] = False
+    available.flat[rows[barred]] = False
 
     listed = _listed(terminal, states.names, "terminal")
     if terminal is not None or {"terminated", "done"} & set(sheet.roles):
@@ -159,9 +159,10 @@ def _reward_column(sheet: Sheet) -> int:
 
 def _rewards(sheet: Sheet, others: list[int]) -> list[np.ndarray]:
     """The rewards less the costs, of which one may be missing, and the other columns of numbers."""
-    signs = {sheet.roles[role][0]: sign for role, sign in (("reward", 1), ("cost", -1)) if role in sheet.roles}
-    found = cells.numbers(sheet, [*signs, *others])
-    return [sum(map(np.multiply, signs.values(), found), np.zeros(1)), *found[len(signs) :]]
+    amounts = {role: sheet.roles[role][0] for role in ("reward", "cost") if role in sheet.roles}
+    found = cells.numbers(sheet, [*amounts.values(), *others])
+    given = dict(zip(amounts, found, strict=False))
+    return [given.get("reward", 0.0) + (0.0 - given.get("cost", 0.0)), *found[len(amounts) :]]
 
 
 def _endings(sheet: Sheet) -> tuple[np.ndarray, np.ndarray]:

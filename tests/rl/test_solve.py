@@ -256,3 +256,13 @@ def test_passing_over_actions_changes_no_answer_and_keeps_the_bound(successors, 
         np.testing.assert_allclose(worth.max(1), truth, atol=1e-9)
         np.testing.assert_array_equal(solution.policy, (worth > truth[:, None] - 1e-9).argmax(1))
         assert np.abs(solution.values - truth).max() <= solution.error_bound + 1e-10 < 1.01e-7
+
+
+@pytest.mark.slow
+def test_elimination_can_stand_for_the_lookahead_of_a_trained_diagram(lake):
+    step = rl.ExpectedStep(lake.dynamics, 0.9)
+    model = rl.Model(rl.Table(per_action=False), rl.Elimination(step) >> rl.EpsilonGreedy(0), rl.Followed() >> step)
+    run = rl.train(rl.StepSize(1) >> model >> systems.Sweep(lake.sampler)(rl.Agent()), steps=200)
+    policy = rl.solve(lake, 0.9).policy
+    np.testing.assert_allclose(run.values[0], policy_values(lake, policy, 0.9), atol=1e-6)
+    assert run.controller()(0) == policy[0]

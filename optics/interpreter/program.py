@@ -28,8 +28,8 @@ from optics.wires import WireError, describe
 from optics.xla.indexing import read
 from optics.xla.kernel import compiler_options, one_kernel
 
-BLOCK_WORDS = 4096
-"""About how many random words are drawn at a time: few enough to stay in the fastest cache."""
+BLOCK_WORDS, LONG_BLOCK_WORDS = 2048, 16_384
+"""About how many random words are drawn at a time: in an episode, which may end at once, and in a long run."""
 
 MOST_STEPS = 2**30
 """The most steps in one call of the compiled loop, which counts them in 32 bits."""
@@ -194,9 +194,9 @@ def _record(diagram: Diagram, snapshot: Snapshot, steps: int, pick: Callable[[Ta
     return fold.scan(diagram, snapshot, steps, lambda _, taps: pick(taps))
 
 
-def _block(noises: list[tuple[Noise, Array]]) -> int:
+def _block(noises: list[tuple[Noise, Array]], words: int) -> int:
     """The steps whose noise is drawn at once."""
-    return max(1, BLOCK_WORDS // max(4, sum(noise.words * key.size // 2 for noise, key in noises)))
+    return max(1, words // max(4, sum(noise.words * key.size // 2 for noise, key in noises)))
 
 
 def _repeat(diagram: Diagram, snapshot: Snapshot, steps: int) -> Snapshot:
@@ -205,16 +205,22 @@ def _repeat(diagram: Diagram, snapshot: Snapshot, steps: int) -> Snapshot:
     def stretch(start: Snapshot, length: int) -> Snapshot:
         return fold.scan(diagram, start, length, lambda *_: None)[0] if length else start
 
-    block = _block(streams.declared(diagram, snapshot.stream))
+    block = _block(streams.declared(diagram, snapshot.stream), BLOCK_WORDS)
     if steps >= block:
         snapshot = jax.lax.fori_loop(0, steps // block, lambda _, start: stretch(start, block), snapshot)
     return stretch(snapshot, steps % block)
 
 
-def advance(diagram: Diagram, snapshot: Snapshot, steps: Any, until: Callable[..., Array] | None = None) -> Snapshot:
+def advance(
+    diagram: Diagram,
+    snapshot: Snapshot,
+    steps: Any,
+    until: Callable[..., Array] | None = None,
+    words: int = LONG_BLOCK_WORDS,
+) -> Snapshot:
     """The loop behind `Program.run`: draw a block of noise, step through it, and repeat."""
     noises = streams.declared(diagram, snapshot.stream)
-    block = _block(noises)
+    block = _block(noises, words)
 
     def unfinished(left: Array, memory: dict[str, Any]) -> Array:
         return left > 0 if until is None else (left > 0) & ~until(memory)

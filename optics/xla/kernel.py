@@ -25,6 +25,9 @@ T = TypeVar("T")
 LARGEST = 4000
 """Arrays with more elements than this are better left to XLA's threads and libraries."""
 
+MATRIX = 2**17
+"""The same for a matrix that multiplies a vector."""
+
 WIDEST = 400
 """The most inputs of a kernel. The work of compiling one grows with their square, and at 512 may never end."""
 
@@ -35,7 +38,7 @@ _SIMPLE = set(
     cos cumsum div eq erf erf_inv exp expm1 floor gather ge gt integer_pow iota is_finite le log log1p logistic
     lt max min mul ne neg not or pad pow reduce_and reduce_max reduce_min reduce_or reduce_sum rem reshape rev
     round rsqrt select_n shift_left shift_right_arithmetic shift_right_logical sign sin slice split sqrt square
-    squeeze stack stop_gradient sub tan tanh tile transpose unstack xor dot_general
+    squeeze stack stop_gradient sub tan tanh tile transpose unstack xor
     acos asin atan bitcast_convert_type cosh exp2 le_to lgamma lt_to one_minus_square sinh
     random_bits random_fold_in random_gamma random_split random_unwrap random_wrap""".split()  # noqa: SIM905
 )
@@ -53,11 +56,15 @@ def fits(jaxpr: Jaxpr) -> bool:
         if name in _STRUCTURE:
             if not all(map(fits, jaxprs_in_params(equation.params))):
                 return False
-        elif name not in _IN_PLACE:
-            arrays: list[Any] = equation.outvars if name in ("gather", "slice") else equation.outvars + equation.invars
-            if name not in _SIMPLE or any(array.aval.size > LARGEST for array in arrays):
+        elif name == "dot_general":
+            arrays: list[Any] = equation.outvars + equation.invars
+            if min(x.aval.ndim for x in arrays) > 1 or any(
+                x.aval.size > (MATRIX if x.aval.ndim > 1 else LARGEST) for x in arrays
+            ):
                 return False
-            if name == "dot_general" and min(array.aval.ndim for array in arrays) > 1:
+        elif name not in _IN_PLACE:
+            arrays = equation.outvars if name in ("gather", "slice") else equation.outvars + equation.invars
+            if name not in _SIMPLE or any(array.aval.size > LARGEST for array in arrays):
                 return False
     return True
 

@@ -14,6 +14,9 @@ T = TypeVar("T")
 LONGEST = 2048
 """Over more rows than this, transposing costs more than it saves."""
 
+LARGE = 10_000
+"""A result with more elements is kept in memory, or each of its uses would transpose it again."""
+
 
 def row_major(function: Callable[[], T]) -> T:
     """`function()`, with the narrower factor of each product AᵀB transposed in memory first.
@@ -37,8 +40,7 @@ def row_major(function: Callable[[], T]) -> T:
             with equation.ctx.manager:
                 outputs = primitive.bind(*inputs, **primitive.get_bind_params(equation.params))
         known.update(zip(equation.outvars, outputs if primitive.multiple_results else [outputs], strict=True))
-    # Otherwise each use of a result would transpose it again.
-    results = [barrier(x) if np.ndim(x) > 1 else x for x in values(closed.jaxpr.outvars)]
+    results = [barrier(x) if np.size(x) > LARGE else x for x in values(closed.jaxpr.outvars)]
     return jax.tree.unflatten(jax.tree.structure(shapes), results)
 
 

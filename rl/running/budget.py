@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 from typing import NamedTuple
 
 from optics import Snapshot
@@ -12,6 +13,9 @@ from systems.returns import MOST_EPISODES
 
 LONGEST_EPISODE = 10**8
 """A budget in episodes gives up on one that has not ended after this many steps."""
+
+LONG_EPISODE = 10**6
+"""It warns after this many."""
 
 
 class Goal(NamedTuple):
@@ -106,4 +110,10 @@ def moved_on(anatomy: Anatomy, state: Seed, snapshot: Snapshot, taken: int, fini
     idle = state.idle + taken * anatomy.steps_per_tick if finished == state.episodes else 0
     if state.goal.episodes is not None and idle > LONGEST_EPISODE:
         raise ValueError(f"an episode has not ended in {idle:,} steps; give a budget in steps, or a time limit")
+    if state.goal.episodes is not None and idle > LONG_EPISODE >= state.idle:
+        warnings.warn(
+            f"an episode has not ended in {LONG_EPISODE:,} steps, so the policy may be stuck; a budget in steps, or a "
+            "time limit, would end the run",
+            stacklevel=1,
+        )
     return state._replace(snapshot=snapshot, ticks=state.ticks + taken, episodes=finished, idle=idle)

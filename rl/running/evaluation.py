@@ -16,7 +16,7 @@ from optics import Box, Diagram, Snapshot, Taps, Uniform
 from optics.counts import whole
 from optics.interpreter import fold
 from optics.interpreter.initialisation import init
-from optics.interpreter.program import Compiled, advance
+from optics.interpreter.program import BLOCK_WORDS, Compiled, advance
 from optics.interpreter.resolution import resolve
 from optics.part import walk
 from rl.running.anatomy import Anatomy, final_policy
@@ -189,7 +189,7 @@ def _play(parts: tuple[Diagram, Diagram], trained: Snapshot, learnt: Learnt, max
 
 
 def _played(max_steps: Array, diagram: Diagram, start: Snapshot) -> tuple[Array, Array, Array]:
-    episode = _episode(advance(diagram, start, max_steps, _ended).memory)
+    episode = _episode(advance(diagram, start, max_steps, _ended, BLOCK_WORDS).memory)
     return episode.ledger.totals[0] + episode.ledger.running, episode.elapsed, episode.over
 
 

@@ -78,6 +78,10 @@ def start(
     more = budget(anatomy, steps, episodes)
     check_room(anatomy.program.shapes, len(listed))
     check(anatomy, compile_ahead=not batched(anatomy, len(listed), Goal(*more)))
+    if any(anatomy.offers("must_hold")):
+        from rl.running.holding import prepare_judgement
+
+        prepare_judgement(anatomy)
     if watch is not None:
         prepare_evaluation(anatomy, watch.episodes)
     states = tuple(extended(anatomy, Seed(unmade(anatomy, seed)), steps, episodes) for seed in listed)

@@ -10,7 +10,7 @@ import threading
 from collections import defaultdict, deque
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from functools import partial
 from typing import TypeVar
 
@@ -55,7 +55,8 @@ class Relay:
     def run(self, function: Callable[..., T], *used_up: PyTree) -> T:
         """If the loop moves, it starts again with the answers that it had, so no request is served twice."""
         log: list[bytes] = []  # Requests and answers in turn.
-        with _turn, jax.default_device(jax.devices("cpu")[0]):
+        # Naming the device that is the default anyway would compile the function again.
+        with _turn, nullcontext() if jax.default_backend() == "cpu" else jax.default_device("cpu"):
             while self._attempts and not log:
                 with suppress(_Moved):
                     return self._direct(partial(function, *copied(used_up)), log)

@@ -89,3 +89,20 @@ def environments(after):
     assert after("Dataset.from_arrays").printed == "[-2. -5.] 1\n"
     assert after("Dataset.from_csv").printed == "call\n"
     assert numbers(after("from_minari")) == [-13]
+
+
+def approximation(after):
+    assert after("np.allclose(*tables").printed == "True\n"
+
+
+def continuous(after):
+    assert numbers(after("steps=8000"))[0] > -200
+    assert [float(x) for x in re.findall(r"[\d.]+", after("rl.td3_bc").printed)] == approx([10, 11], abs=0.5)
+
+
+def fits(after):
+    assert numbers(after("with_traces")) == [-13]
+
+
+def memory(after):
+    assert after("four_frames").printed == "(1600, 8, 8, 3) uint8\n"

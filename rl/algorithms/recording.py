@@ -33,9 +33,8 @@ def record(system: System, samples: int = 100_000, seed: int = 0) -> Dataset:
     if not (isinstance(actions, Discrete) or np.isfinite(actions.bounds).all()):
         raise TypeError("record needs finitely many actions, or both bounds of real ones; use Dataset.from_arrays")
     check_length(steps, 3 if isinstance(seen, Discrete) else 2 * seen.size + 1)
-    program = optics.compile(
-        State(AtRandom(actions)).named("behaviour") >> world(Agent(Uniform(actions.element.shape)))
-    )
+    agent = Agent(Uniform(actions.element.shape))
+    program = optics.compile(State(AtRandom(actions)).named("behaviour") >> world(agent))
     start = program.init(whole(seed, "seed", 0, LAST_SEED))
     with serving(world.simulator) as host:
         _, experience = host.call(lambda: program.record(start, steps, _experience))

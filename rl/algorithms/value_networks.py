@@ -136,11 +136,9 @@ def pqn(
     >>> pqn(systems.make("CartPole-v1"))
     update >> model >> units >> Unroll(Copies(environment(agent), 16), 32)
     """
-    network, target = (
-        rl.Perceptron(activation=rl.normalised_relu, gain=0.1),
-        rl.GAE(rl.SampledStep(discount), trace_decay),
-    )
-    model = rl.Model(network, rl.EpsilonGreedy(epsilon), rl.bellman(target, rl.Max()), default_steps=500_000)
+    network = rl.Perceptron(activation=rl.normalised_relu, gain=0.1)
+    target = rl.bellman(rl.GAE(rl.SampledStep(discount), trace_decay), rl.Max())
+    model = rl.Model(network, rl.EpsilonGreedy(epsilon), target, default_steps=500_000)
     update = rl.Epochs(optimiser, learning_rate, 10, epochs=epochs, minibatches=minibatches)
     interaction = rollout(seeing(environment(system), rl.Agent()), rollout_steps, environments)
     return update >> model >> rl.Standardise(0.1) >> interaction

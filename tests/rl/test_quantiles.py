@@ -33,6 +33,12 @@ def test_the_quantile_loss_and_its_gradient_are_the_papers(width):
     np.testing.assert_allclose(slope.ravel(), differences, atol=1e-6)
 
 
+def test_a_weight_on_the_mean_adds_its_squared_error():
+    output, example = jnp.array([[0.0], [2.0]]), rl.Examples(None, 0, jnp.array([3.0, 7.0]), jnp.zeros(2))
+    plain, weighted = (jax.grad(rl.QuantileHuber(1, weight).of)(output, example) for weight in (0, 3))
+    np.testing.assert_allclose(weighted - plain, 3 * (1 - 5) / 2)
+
+
 def test_each_choice_gives_a_distribution():
     values = jnp.array([[0.0, 2], [1, 3], [4, 3.5], [5, 3.6]])
     policy, here = GivenPolicy(jnp.array([0.5, 0.5])), Situation(jnp.int32(0), 0)

@@ -20,7 +20,8 @@ RAINBOW_EPSILON = LinearSchedule(0.6, 0.03, 160_000)
 """It ends low, because a return of n steps counts whatever exploring was done in them."""
 RETRACE_EPSILON = LinearSchedule(1.0, 0.2, 10_000)
 PQN_RATE = LinearSchedule(2e-3, 1e-5, 500_000)
-PQN_EPSILON = LinearSchedule(1.0, 0.2, 100_000)
+PQN_EPSILON = LinearSchedule(0.5, 0.03, 800_000)
+"""It is 0.2 at the end of the default budget, which keeps examples of failure. A longer task needs longer episodes."""
 
 
 def dqn(

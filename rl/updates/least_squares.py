@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from optics import Box, Comb, Diagram, Unroll
-from optics.numbers import positive
+from optics.numbers import Number, positive
 from optics.wires import PyTree
 from optics.xla.indexing import total
 from optics.xla.kernel import settled
@@ -41,16 +41,15 @@ class LeastSquares(Comb):
     """
 
     steps: int = eqx.field(static=True)
-    lookahead: Setting = eqx.field(default=2.0, converter=positive("lookahead"))
-    trust: Setting = eqx.field(default=0.3, converter=positive("trust"))
-    ridge: Setting = eqx.field(default=1e-5, converter=positive("ridge"))
-    patience: Setting = eqx.field(default=200.0, converter=positive("patience"))
+    lookahead: Number = eqx.field(default=2.0, converter=positive("lookahead"))
+    trust: Number = eqx.field(default=0.3, converter=positive("trust"))
+    ridge: Number = eqx.field(default=1e-5, converter=positive("ridge"))
+    patience: Number = eqx.field(default=200.0, converter=positive("patience"))
     role = "update"
 
     def around(self, inner: Diagram) -> Diagram:
-        return Fit(self.ridge, self.trust, self.patience, self.lookahead).named(self.name) >> Unroll(
-            Linearise() >> inner, self.steps
-        )
+        fit = Fit(self.ridge, self.trust, self.patience, self.lookahead)
+        return fit.named(self.name) >> Unroll(Linearise() >> inner, self.steps)
 
 
 class Linearised(NamedTuple):

@@ -46,7 +46,7 @@ def test_it_keeps_its_settings_when_it_is_saved_again(name, saved):
     again = rl.load(folder, diagram(name))
     np.testing.assert_array_equal(learnt(again), learnt(later))
     assert again.steps == later.steps and repr(again.diagram) == repr(later.diagram)
-    assert again.anatomy.fingerprint == later.anatomy.fingerprint != rl.train(diagram(name), 0).anatomy.fingerprint
+    assert again.setup.fingerprint == later.setup.fingerprint != rl.train(diagram(name), 0).setup.fingerprint
 
 
 def test_another_diagram_is_still_refused(saved, cliff):

@@ -7,13 +7,13 @@ import equinox as eqx
 import jax
 import numpy as np
 
-from optics.interpreter.hashing import Unspoken, digest, epitome, in_library, members, shortened
+from optics.interpreter.hashing import Ignored, digest, in_library, members, shortened, stable_repr
 from optics.interpreter.settings import standard_promotion
 from optics.part import Part, inside, join
 from optics.wires import keyless
 
 
-class Traced(Unspoken):
+class Traced(Ignored):
     """What a plain function computes now, as a static field beside it.
 
     JAX knows a function by its identity. Without this, a system made after a change to a variable
@@ -67,7 +67,7 @@ def fingerprint(diagram: Any) -> dict[str, str]:
                 note(f"{place}.{name}", text)
         else:
             if id(value) not in texts:
-                texts[id(value)] = value, epitome(value)
+                texts[id(value)] = value, stable_repr(value)
             note(place, texts[id(value)][1])
 
     visit(diagram, "", "")
@@ -91,4 +91,8 @@ def flatten(tree: Any) -> tuple[list[Any], Any, tuple[str, ...]]:
     leaves, structure = jax.tree.flatten(tree, is_leaf=note)
     functions += filter(callable, leaves)
     distinct = {id(function): function for function in functions}.values()
-    return leaves, structure, (*map(epitome, distinct), *(text for kind in kinds for text in members(kind).values()))
+    return (
+        leaves,
+        structure,
+        (*map(stable_repr, distinct), *(text for kind in kinds for text in members(kind).values())),
+    )

@@ -29,8 +29,8 @@ INSTALLED = tuple(sysconfig.get_path(place) for place in ("stdlib", "purelib", "
 DEEPEST = 40
 
 
-class Unspoken(str):
-    """A text that is left out of every epitome."""
+class Ignored(str):
+    """A text that is left out of every `stable_repr`."""
 
 
 def in_library(thing: Any) -> bool:
@@ -52,7 +52,7 @@ def _is_record(value: Any) -> bool:
 
 
 def attributes(named: dict[str, Any], seen: set[int]) -> dict[str, str]:
-    """The epitome of each value, with the user's own objects taken apart. Those whose ids were `seen` are left out."""
+    """The `stable_repr` of each value, with the user's own objects taken apart. Those whose ids were `seen` are left out."""
     found: dict[str, str] = {}
     for name, value in named.items():
         if id(value) in seen:
@@ -62,7 +62,7 @@ def attributes(named: dict[str, Any], seen: set[int]) -> dict[str, str]:
             inside = attributes(vars(value), seen) | members(type(value))
             found |= {f"{name}.{key}": text for key, text in inside.items()}
         else:
-            found[name] = epitome(value)
+            found[name] = stable_repr(value)
     return found
 
 
@@ -75,22 +75,22 @@ def members(kind: type, by_source: bool = True) -> dict[str, str]:
             if name.startswith("__") and name != "__call__" or name in ("dom", "cod", "role"):
                 continue
             if isinstance(member, FunctionType):
-                found[f"{name}()"] = epitome(member, by_source)
+                found[f"{name}()"] = stable_repr(member, by_source)
             elif isinstance(member, int | float | str | tuple) or eqx.is_array(member):
-                found[f"{name} of the class"] = epitome(member)
+                found[f"{name} of the class"] = stable_repr(member)
     return found
 
 
-def epitome(value: Any, by_source: bool = True) -> str:
+def stable_repr(value: Any, by_source: bool = True) -> str:
     """Numbers count to about single precision. A function is known by its source, or else by its bytecode.
 
-    >>> epitome({"b": [1, 1 / 3], "a": None})
+    >>> stable_repr({"b": [1, 1 / 3], "a": None})
     '((a, None), (b, (1, 0.3333333)))'
     """
     known: dict[int, tuple[Any, str]] = {}
 
     def visit(value: Any, depth: int) -> str:
-        if isinstance(value, Unspoken) or depth > DEEPEST:
+        if isinstance(value, Ignored) or depth > DEEPEST:
             return ""
         if isinstance(value, float | np.floating):
             return f"{value:.7g}"

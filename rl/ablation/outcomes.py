@@ -73,9 +73,9 @@ def _thinned(starts: np.ndarray, means: np.ndarray, reached: np.ndarray) -> Curv
 
 
 def _while_learning(run: Run) -> tuple[np.ndarray, list[dict[str, Curves]]]:
-    if len(run.anatomy.environments) != 1:
+    if len(run.setup.environments) != 1:
         return np.full(len(run.seeds), np.nan), [{} for _ in run.seeds]
-    ledger, (starts, returns) = run.memory(*run.anatomy.environments).ledger, run.curve
+    ledger, (starts, returns) = run.memory(*run.setup.environments).ledger, run.curve
     totals, counts = (x.reshape(len(run.seeds), -1).sum(1, dtype=float) for x in (ledger.totals, ledger.episodes))
     return totals / np.where(counts, counts, np.nan), [{"returns": _thinned(starts, x, ~np.isnan(x))} for x in returns]
 

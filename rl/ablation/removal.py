@@ -12,8 +12,8 @@ from optics.context import Filled
 from optics.diagram import Group
 from optics.part import children, inside, join, rebuild, walk
 from rl.ablation.changes import arguments, remade
-from rl.running.anatomy import Anatomy
 from rl.running.chunks import check
+from rl.running.setup import Setup
 
 
 @dataclass(frozen=True)
@@ -90,11 +90,11 @@ def without_each(diagram: Diagram) -> dict[str, Without]:
     """
     if not isinstance(diagram, Diagram):
         raise TypeError(f"without_each takes a diagram, such as rl.dqn(system), found {diagram!r}")
-    check(Anatomy(diagram))
+    check(Setup(diagram))
     found = []
     for removal in dict.fromkeys(_removals(diagram, "")):
         with suppress(TypeError, ValueError):
-            check(Anatomy(removal(diagram)))
+            check(Setup(removal(diagram)))
             found.append(removal)
     words = {x: x.idea or x.path.rpartition("/")[2] for x in found}
     counts = Counter(words.values())

@@ -16,11 +16,11 @@ from rl.ablation.folder import Folder, as_stored
 from rl.ablation.jobs import Work, check_executor, run_jobs
 from rl.ablation.outcomes import Outcome
 from rl.ablation.variants import BASE, Grid, Recipe, Variants, blaming, expand, expand_on, firsts_on_system
-from rl.running.anatomy import Anatomy
 from rl.running.budget import Watch, budget
 from rl.running.chunks import check
 from rl.running.probes import probe
 from rl.running.progress import progress_bar
+from rl.running.setup import Setup
 from rl.running.watching import Log
 from systems.arguments import real
 
@@ -92,8 +92,8 @@ def ablate(
     probed, budgets, simulators = {}, {}, {}
     for key, variant in diagrams.items():
         with blaming(key):
-            check(anatomy := Anatomy(variant))
-            budgets[key], simulators[key] = [*budget(anatomy, steps, episodes)], anatomy.simulator
+            check(setup := Setup(variant))
+            budgets[key], simulators[key] = [*budget(setup, steps, episodes)], setup.simulator
             probed[key] = probe(variant, *wires) if wires else variant
     units = {} if systems is None else scales({x: simulators[keys[x, BASE]] for x in plans}, references)
 

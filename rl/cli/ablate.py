@@ -51,10 +51,10 @@ def ablate(
 ) -> None:
     """Compare variants of an algorithm on the same seeds."""
     names = [system, *(others or [])]
-    setups = {name: Setup(algorithm, name, settings or []) for name in names}
-    if len(setups) < len(names):
+    tasks = {name: Task(algorithm, name, settings or []) for name in names}
+    if len(tasks) < len(names):
         raise ValueError(f"the systems must differ, found {', '.join(names)}")
-    first = setups[system]
+    first = tasks[system]
     axes = {
         key.replace("-", "_"): list(map(literal, _commas(text)))
         for key, text in _pairs(grid or [], "--grid", "NAME=V1,V2").items()
@@ -87,7 +87,7 @@ def ablate(
         study = rl.ablate(
             recipe({}),
             variants,
-            systems=setups if others else None,
+            systems=tasks if others else None,
             grid=axes,
             steps=steps,
             episodes=episodes,
@@ -105,7 +105,7 @@ def ablate(
         print("Add --out DIR to see the recorded wires", file=sys.stderr)
 
 
-class Setup:
+class Task:
     """The base algorithm on one system, with the settings of the command."""
 
     def __init__(self, algorithm: str, system: str, settings: list[str]) -> None:
@@ -143,8 +143,8 @@ class Setup:
         return found.parts[slot]
 
 
-def _recipe(first: Setup, texts: dict[str, str]) -> Callable[..., Diagram]:
-    """A variant as a function of a `Setup` and of settings, so that whatever follows from a setting does."""
+def _recipe(first: Task, texts: dict[str, str]) -> Callable[..., Diagram]:
+    """A variant as a function of a `Task` and of settings, so that whatever follows from a setting does."""
     from optics.part import walk
     from rl.ablation.changes import changed
 
@@ -153,15 +153,15 @@ def _recipe(first: Setup, texts: dict[str, str]) -> Callable[..., Diagram]:
     settings = {key.replace("-", "_"): literal(text) for key, text in texts.items() if key.replace("-", "_") in names}
     rest = {key: text for key, text in texts.items() if key.replace("-", "_") not in [*names, "algorithm"]}
 
-    def make(setup: Setup, /, **point: object) -> Diagram:
-        diagram = setup.diagram(function, settings | point)
+    def make(task: Task, /, **point: object) -> Diagram:
+        diagram = task.diagram(function, settings | point)
         slots = {*diagram.parts, *dict(walk(diagram))}
-        changes = {k: setup.part(k, x, settings | point) if k in slots else literal(x) for k, x in rest.items()}
+        changes = {k: task.part(k, x, settings | point) if k in slots else literal(x) for k, x in rest.items()}
         return changed(diagram, changes, names)
 
-    setup, _ = inspect.signature(make).parameters.values()
+    task, _ = inspect.signature(make).parameters.values()
     keywords = [inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY) for name in names]
-    make.__signature__ = inspect.Signature([setup, *keywords])  # type: ignore[attr-defined]
+    make.__signature__ = inspect.Signature([task, *keywords])  # type: ignore[attr-defined]
     return make
 
 

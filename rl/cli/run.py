@@ -61,7 +61,7 @@ def run(
         begun = training.start(diagram, steps, episodes, 1 if seeds is None else seeds, record or (), out, watch)
         begun = dataclasses.replace(begun, settings={"algorithm": algorithm, "system": system, "set": settings or []})
     if evaluable(problem):  # A run that cannot be evaluated is refused here, before it trains.
-        prepare_evaluation(begun.anatomy)
+        prepare_evaluation(begun.setup)
     try:
         with options.tensorboard_log(tensorboard) as log:
             trained = training.complete(begun, None, out, log)
@@ -84,11 +84,11 @@ def _reopened(saved: Run, seeds: int | None, steps: int | None, episodes: int | 
 
     if seeds not in (None, len(saved.seeds)):
         raise ValueError(f"the saved run has {len(saved.seeds)} seeds, found --seeds {seeds}")
-    if record and set(record) != set(saved.anatomy.record):
-        raise ValueError(f"the saved run records {list(saved.anatomy.record)}, found --record {record}")
+    if record and set(record) != set(saved.setup.record):
+        raise ValueError(f"the saved run records {list(saved.setup.record)}, found --record {record}")
     if steps is None and episodes is None:
         return saved
-    goal, old = Goal(*budget(saved.anatomy, steps, episodes)), saved.states[0].goal
+    goal, old = Goal(*budget(saved.setup, steps, episodes)), saved.states[0].goal
     if any(
         (new is None) != (was is None) or (new or 0) < (was or 0) for new, was in zip(goal[:2], old[:2], strict=True)
     ):

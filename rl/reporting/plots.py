@@ -131,7 +131,7 @@ def _smoothed(starts: np.ndarray, means: np.ndarray, points: int) -> tuple[np.nd
 def learning_curves(axes: Axes, runs: Mapping[str, Run], points: int = 100) -> None:
     """The evaluations by step, if every run has them. Otherwise the returns while learning, by episode."""
     watched = all(run.watch for run in runs.values())
-    costs = watched and all(run.anatomy.simulator.costs for run in runs.values())
+    costs = watched and all(run.setup.simulator.costs for run in runs.values())
     for label, run in runs.items():
         starts, returns = (run.history.steps - 1, run.history.evaluation) if watched else run.curve
         x, y = _smoothed(starts, -returns if costs else returns, points)
@@ -149,7 +149,7 @@ def _series(label: str, result: Response) -> tuple[str, np.ndarray, dict[str, np
     if isinstance(result, Trajectory):
         times, states, actions, costs = result.times, result.states[None], result.actions[None], result.costs[None]
     else:
-        plant, kept = result.run.anatomy.simulator, ~np.isnan(result.returns)
+        plant, kept = result.run.setup.simulator, ~np.isnan(result.returns)
         if plant.dt is None:
             raise TypeError(f"{label!r} is not on a delay system; plot its run for the learning curve")
         states, actions, costs = result.states[kept], result.actions[kept], -result.rewards[kept]

@@ -68,7 +68,7 @@ class Result:
             return []
         if not (system.state_names or system.action_names) and evaluable(system):
             return []
-        if not all(isinstance(space, systems.Discrete) for space in run.anatomy.simulator.spaces):
+        if not all(isinstance(space, systems.Discrete) for space in run.setup.simulator.spaces):
             return [None] * len(run.seeds)
         if isinstance(system, systems.Dataset):
             left = np.unique(bare(system.log.observation))
@@ -76,7 +76,7 @@ class Result:
             left = np.flatnonzero(~system.terminal).astype(np.int32)
 
         def policy(seed: int) -> dict[str, str]:
-            actions = greedy_actions(run.anatomy, run.snapshot(seed), left)
+            actions = greedy_actions(run.setup, run.snapshot(seed), left)
             return dict(zip(_named(system.state_names, left), _named(system.action_names, actions), strict=True))
 
         return [None if seed in run.failures else policy(seed) for seed in run.seeds]
@@ -94,7 +94,7 @@ class Result:
             "seconds": run.seconds,
             "error_bounds": run.error_bound,
             "policies": self.policies or None,
-            "recorded": run.recorded if run.anatomy.record else None,
+            "recorded": run.recorded if run.setup.record else None,
             "history": run.history if run.watch else None,
         } | {f"{name.replace(' ', '_')}_cost": trajectory.cost for name, trajectory in self.yardsticks.items()}
         return plain({name: value for name, value in found.items() if value is not None})
@@ -116,12 +116,12 @@ class Result:
             more = f"{len(states) - MOST_ROWS:,} more in --json" * (len(states) > MOST_ROWS)
             yield Table("The policy", headings, rows, more, range(len(headings)))
         if run.watch:
-            (steps, returns, *_), costs = run.history, run.anatomy.simulator.costs
+            (steps, returns, *_), costs = run.history, run.setup.simulator.costs
             shown = np.unique(np.linspace(0, len(steps) - 1, min(10, len(steps))).round().astype(int))
             means = (-returns if costs else returns).mean(0)
             rows = [[f"{steps[i]:,}", number(means[i], bool(run.failures))] for i in shown]
             yield Table("Evaluated on the way", ["step", "cost" if costs else "return"], rows, words=())
-        if run.anatomy.record:
+        if run.setup.record:
             yield Table("Recorded", ["wire", "from step", "mean", "mean magnitude"], list(_recordings(run)))
 
     def _scores(self, evaluation: Evaluation) -> Table:
@@ -141,7 +141,7 @@ class Result:
         worst = scores.max() if is_cost else scores.min()
         summary = [["mean", number(scores.mean())], ["worst", number(worst)]] if len(scores) > 1 else []
         summary += [[name, "blows up" if x.failed_at else number(x.cost)] for name, x in self.yardsticks.items()]
-        steps = "steps" if run.anatomy.environments else "sweeps"
+        steps = "steps" if run.setup.environments else "sweeps"
         headings = ["seed", "cost" if is_cost else "return", steps, "episodes", "note" if notes else ""]
         note = f"Trained in {run.seconds:.1f} s, with compiling{run.remark and '; ' + run.remark}."
         return Table(self.title, headings, [*rows, [], *summary] if rows and summary else rows + summary, note, (0, 4))

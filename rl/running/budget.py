@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from optics import Snapshot
 from optics.counts import whole
-from rl.running.anatomy import Anatomy
+from rl.running.setup import Setup
 from systems.adapters.host import OpenEpisode
 from systems.returns import MOST_EPISODES
 
@@ -67,15 +67,15 @@ class Seed(NamedTuple):
     pause: int | None = None
 
 
-def budget(anatomy: Anatomy, steps: int | None, episodes: int | None) -> tuple[int | None, int | None]:
+def budget(setup: Setup, steps: int | None, episodes: int | None) -> tuple[int | None, int | None]:
     """The steps or the episodes to train for. A part may set the default by having `default_steps`."""
-    simulators = anatomy.environments.values()
+    simulators = setup.environments.values()
     if steps is not None and episodes is not None:
         raise ValueError(f"give steps or episodes, not both; found steps={steps} and episodes={episodes}")
     if steps is not None:
         return whole(steps, "steps", least=0, most=2**43), None
     if episodes is None:
-        if wishes := anatomy.offers("default_steps"):
+        if wishes := setup.offers("default_steps"):
             return max(wishes), None
         return min(
             (simulator.default_budget for simulator in simulators), key=lambda x: x[0] or 0, default=(1000, None)
@@ -85,29 +85,29 @@ def budget(anatomy: Anatomy, steps: int | None, episodes: int | None) -> tuple[i
     return None, whole(episodes, "episodes", least=0, most=MOST_EPISODES)
 
 
-def extended(anatomy: Anatomy, state: Seed, steps: int | None, episodes: int | None) -> Seed:
+def extended(setup: Setup, state: Seed, steps: int | None, episodes: int | None) -> Seed:
     """The seed with its goal moved on by a budget. With none, a planner is to settle."""
-    settle, (steps, episodes) = steps is None and anatomy.plans, budget(anatomy, steps, episodes)
+    settle, (steps, episodes) = steps is None and setup.plans, budget(setup, steps, episodes)
     if steps is not None:
-        total = steps + (state.goal.steps or state.ticks * anatomy.steps_per_tick)
+        total = steps + (state.goal.steps or state.ticks * setup.steps_per_tick)
         return state._replace(goal=Goal(total, None, settle))
     return state._replace(
         goal=Goal(episodes=min((episodes or 0) + (state.goal.episodes or state.episodes), MOST_EPISODES))
     )
 
 
-def ticks_left(anatomy: Anatomy, state: Seed) -> int:
+def ticks_left(setup: Setup, state: Seed) -> int:
     """At most how many ticks it will take to reach the goal, or the pause."""
     if state.failed_at is not None or (state.goal.episodes is not None and state.episodes >= state.goal.episodes):
         return 0
     ends = [steps for steps in (state.goal.steps, state.pause) if steps is not None]
     if not ends:
         return 2**43 * (state.goal.episodes is not None)
-    return max(0, -(-min(ends) // anatomy.steps_per_tick) - state.ticks)
+    return max(0, -(-min(ends) // setup.steps_per_tick) - state.ticks)
 
 
-def moved_on(anatomy: Anatomy, state: Seed, snapshot: Snapshot, taken: int, finished: int) -> Seed:
-    idle = state.idle + taken * anatomy.steps_per_tick if finished == state.episodes else 0
+def moved_on(setup: Setup, state: Seed, snapshot: Snapshot, taken: int, finished: int) -> Seed:
+    idle = state.idle + taken * setup.steps_per_tick if finished == state.episodes else 0
     if state.goal.episodes is not None and idle > LONGEST_EPISODE:
         raise ValueError(f"an episode has not ended in {idle:,} steps; give a budget in steps, or a time limit")
     if state.goal.episodes is not None and idle > LONG_EPISODE >= state.idle:

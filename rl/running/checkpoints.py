@@ -8,36 +8,36 @@ from contextlib import contextmanager
 INTERVAL = 2.0
 """The fewest seconds between checkpoints."""
 
-RESPITE = 20
+SPACING = 20
 """The next copy or checkpoint waits at least this many times as long as the last one took."""
 
 
-class Respite:
-    """Spaces out a chore, so that it takes a small share of the time."""
+class Throttle:
+    """Spaces out a repeated task, so that it takes a small share of the time."""
 
     def __init__(self, interval: float = 0.0) -> None:
         self._interval, self._end = interval, 0.0
 
     @property
-    def over(self) -> bool:
+    def due(self) -> bool:
         return time.monotonic() >= self._end
 
     @contextmanager
-    def chore(self) -> Iterator[None]:
+    def timing(self) -> Iterator[None]:
         began = time.monotonic()
         yield
-        self._end = time.monotonic() + max(self._interval, RESPITE * (time.monotonic() - began))
+        self._end = time.monotonic() + max(self._interval, SPACING * (time.monotonic() - began))
 
 
 @contextmanager
 def checkpoints(save: Callable[[], None] | None) -> Iterator[Callable[[], None]]:
     """Saves on entering and on leaving, and gives a function for any thread that saves if it is time to."""
-    lock, respite = threading.Lock(), Respite(INTERVAL)
+    lock, throttle = threading.Lock(), Throttle(INTERVAL)
 
     def if_due() -> None:
-        if save is not None and respite.over and lock.acquire(blocking=False):
+        if save is not None and throttle.due and lock.acquire(blocking=False):
             try:
-                with respite.chore():
+                with throttle.timing():
                     save()
             finally:
                 lock.release()

@@ -22,11 +22,11 @@ from jax import Array
 from optics import Diagram, Snapshot
 from optics.interpreter.program import advance
 from optics.xla.packing import copied
-from rl.running.anatomy import Anatomy
 from rl.running.budget import Goal, Seed, moved_on, ticks_left
-from rl.running.checkpoints import Respite
+from rl.running.checkpoints import Throttle
 from rl.running.progress import Pace
 from rl.running.seeds import size_of
+from rl.running.setup import Setup
 from systems.adapters.host import Host, serving
 from systems.returns import MOST_EPISODES
 
@@ -64,99 +64,97 @@ def chunk(diagram: Diagram, snapshot: Snapshot, ticks: Any, enough: Enough, watc
     return after, jnp.stack([taken, _finished(after.memory, enough.paths), finite])
 
 
-def enough(anatomy: Anatomy, goal: Goal) -> Enough:
-    return Enough(np.uint32(2**32 - 1 if goal.episodes is None else goal.episodes), tuple(anatomy.environments))
+def enough(setup: Setup, goal: Goal) -> Enough:
+    return Enough(np.uint32(2**32 - 1 if goal.episodes is None else goal.episodes), tuple(setup.environments))
 
 
-def check(anatomy: Anatomy, compile_ahead: bool = False) -> None:
+def check(setup: Setup, compile_ahead: bool = False) -> None:
     """Trace the training loop, which is where a wire that does not fit is refused."""
-    look = anatomy.program.prepare if compile_ahead else anatomy.program.trace
-    look(chunk, anatomy.program.shapes, np.int32(0), enough(anatomy, Goal()), donate=True, watched=anatomy.watched)
+    look = setup.program.prepare if compile_ahead else setup.program.trace
+    look(chunk, setup.program.shapes, np.int32(0), enough(setup, Goal()), donate=True, watched=setup.watched)
 
 
-def unmade(anatomy: Anatomy, seed: int) -> Snapshot:
+def unmade(setup: Setup, seed: int) -> Snapshot:
     """The snapshot before the first step, as just its types and its seed."""
-    return anatomy.program.shapes._replace(stream=np.array([seed, 0], np.uint32))  # type: ignore[arg-type]
+    return setup.program.shapes._replace(stream=np.array([seed, 0], np.uint32))  # type: ignore[arg-type]
 
 
 def is_unmade(snapshot: Snapshot) -> bool:
     return isinstance(snapshot.clock.low, jax.ShapeDtypeStruct)
 
 
-def made(anatomy: Anatomy, snapshot: Snapshot, private: bool = False) -> Snapshot:
+def made(setup: Setup, snapshot: Snapshot, private: bool = False) -> Snapshot:
     """The snapshot with all of its arrays. Nobody else holds those of a `private` one."""
     if is_unmade(snapshot):
-        return anatomy.program.init(snapshot.stream[0])
+        return setup.program.init(snapshot.stream[0])
     return copied(snapshot) if private else snapshot
 
 
-def spend(anatomy: Anatomy, state: Seed, pace: Pace, stop: Event, saving: bool) -> Iterator[tuple[Seed, bool]]:
+def spend(setup: Setup, state: Seed, pace: Pace, stop: Event, saving: bool) -> Iterator[tuple[Seed, bool]]:
     """The seed after each chunk on the way to its goal, and whether its snapshot lasts beyond the next chunk."""
-    if not ticks_left(anatomy, state) or stop.is_set():
+    if not ticks_left(setup, state) or stop.is_set():
         return
-    copying, respite = saving or size_of(anatomy.program.shapes) <= SMALL, Respite()
-    with serving(tuple(anatomy.environments.values())) as host:
+    copying, throttle = saving or size_of(setup.program.shapes) <= SMALL, Throttle()
+    with serving(tuple(setup.environments.values())) as host:
         if not host.restore(state.open):
-            state = _abandoned(anatomy, state)
-        kept, state = state, state._replace(snapshot=made(anatomy, state.snapshot, private=True))
-        while left := ticks_left(anatomy, state):
+            state = _abandoned(setup, state)
+        kept, state = state, state._replace(snapshot=made(setup, state.snapshot, private=True))
+        while left := ticks_left(setup, state):
             ticks, before = min(pace.size, left), state.ticks
             with pace.timing(ticks):
-                state, finite = _after(anatomy, host, state, ticks)
+                state, finite = _after(setup, host, state, ticks)
             if not finite:
                 taken = state.ticks - before
                 del state
-                yield from _failure(anatomy, host, kept, before, taken, pace, stop)
+                yield from _failure(setup, host, kept, before, taken, pace, stop)
                 return
-            if stop.is_set() or not ticks_left(anatomy, state):
+            if stop.is_set() or not ticks_left(setup, state):
                 yield state, True
                 return
             if not pace.overhead:
                 with pace.timing(0):
-                    state = state._replace(snapshot=_after(anatomy, host, state, 0)[0].snapshot)
-            if copying and respite.over:
-                with respite.chore():
-                    kept = state._replace(snapshot=made(anatomy, state.snapshot, private=True))
+                    state = state._replace(snapshot=_after(setup, host, state, 0)[0].snapshot)
+            if copying and throttle.due:
+                with throttle.timing():
+                    kept = state._replace(snapshot=made(setup, state.snapshot, private=True))
                 yield kept, True
             else:
                 yield state, False
 
 
-def stepped(anatomy: Anatomy, state: Seed) -> Seed:
+def stepped(setup: Setup, state: Seed) -> Seed:
     """The seed one tick on, for a diagram without a Python environment. The seed itself is left as it is."""
-    return _after(anatomy, Host([]), state._replace(snapshot=made(anatomy, state.snapshot, private=True)), 1)[0]
+    return _after(setup, Host([]), state._replace(snapshot=made(setup, state.snapshot, private=True)), 1)[0]
 
 
-def _after(anatomy: Anatomy, host: Host, state: Seed, ticks: int) -> tuple[Seed, bool]:
+def _after(setup: Setup, host: Host, state: Seed, ticks: int) -> tuple[Seed, bool]:
     """The seed after a chunk, which uses up its snapshot, and whether it is still finite."""
-    call = partial(anatomy.program.call, chunk, donate=True, watched=anatomy.watched)
-    snapshot, summary = host.call(
-        lambda start: call(start, np.int32(ticks), enough(anatomy, state.goal)), state.snapshot
-    )
+    call = partial(setup.program.call, chunk, donate=True, watched=setup.watched)
+    snapshot, summary = host.call(lambda start: call(start, np.int32(ticks), enough(setup, state.goal)), state.snapshot)
     taken, finished, finite = np.asarray(summary).tolist()
-    return moved_on(anatomy, state, snapshot, taken, finished)._replace(open=host.position()), finite
+    return moved_on(setup, state, snapshot, taken, finished)._replace(open=host.position()), finite
 
 
 def _failure(
-    anatomy: Anatomy, host: Host, kept: Seed, sound: int, doubtful: int, pace: Pace, stop: Event
+    setup: Setup, host: Host, kept: Seed, sound: int, doubtful: int, pace: Pace, stop: Event
 ) -> Iterator[tuple[Seed, bool]]:
     """The seed where it failed, which was after `sound` ticks, and within the `doubtful` ticks that follow."""
 
     def again(state: Seed) -> Seed:
         host.restore(state.open)
-        return state._replace(snapshot=made(anatomy, state.snapshot, private=True))
+        return state._replace(snapshot=made(setup, state.snapshot, private=True))
 
     start = again(kept)
-    while start.ticks < sound and ticks_left(anatomy, start):
+    while start.ticks < sound and ticks_left(setup, start):
         if stop.is_set():
             return
-        start, _ = _after(anatomy, host, start, min(pace.size, sound - start.ticks))
-    taken = bisect_left(range(doubtful), True, key=lambda ticks: not _after(anatomy, host, again(start), ticks)[1])
-    failed, _ = _after(anatomy, host, again(start), taken)
-    yield failed._replace(failed_at=failed.ticks * anatomy.steps_per_tick), True
+        start, _ = _after(setup, host, start, min(pace.size, sound - start.ticks))
+    taken = bisect_left(range(doubtful), True, key=lambda ticks: not _after(setup, host, again(start), ticks)[1])
+    failed, _ = _after(setup, host, again(start), taken)
+    yield failed._replace(failed_at=failed.ticks * setup.steps_per_tick), True
 
 
-def _abandoned(anatomy: Anatomy, state: Seed) -> Seed:
+def _abandoned(setup: Setup, state: Seed) -> Seed:
     """The seed without its open episodes, which a Python environment could not repeat."""
     warnings.warn(
         "the environment does not repeat itself from the same seed and actions, so training goes on from a new "
@@ -164,7 +162,7 @@ def _abandoned(anatomy: Anatomy, state: Seed) -> Seed:
         stacklevel=2,
     )
     memory = dict(state.snapshot.memory)
-    for path in anatomy.environments:
+    for path in setup.environments:
         nothing = jnp.zeros_like(memory[path].ledger.running)
         ledger = memory[path].ledger._replace(running=nothing, excess=nothing)
         memory[path] = memory[path]._replace(over=jnp.ones_like(memory[path].over), ledger=ledger)

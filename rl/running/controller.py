@@ -20,8 +20,8 @@ from optics.part import offered as offered_by
 from optics.part import replace, rewrite
 from optics.wires import PyTree
 from optics.wording import some
-from rl.running.anatomy import Anatomy, final_policy
 from rl.running.freezing import Learnt, Outcome, frozen
+from rl.running.setup import Setup, final_policy
 from systems.arguments import vector
 from systems.delay.plant import Plant
 from systems.delay.system import DelaySystem, Earlier
@@ -58,10 +58,10 @@ def _policies(parts: tuple[Diagram, None], trained: Snapshot) -> tuple[PyTree, S
     return arrays, Static(rest)
 
 
-def _acting(anatomy: Anatomy, snapshot: Snapshot) -> Acting:
-    arrays, rest = anatomy.with_policy(None).call(_policies, snapshot)
-    outcome = Outcome(None, anatomy.simulator.spaces)
-    return Acting(eqx.combine(arrays, rest.value), anatomy.agent, outcome, anatomy.learnt(snapshot))
+def _acting(setup: Setup, snapshot: Snapshot) -> Acting:
+    arrays, rest = setup.with_policy(None).call(_policies, snapshot)
+    outcome = Outcome(None, setup.simulator.spaces)
+    return Acting(eqx.combine(arrays, rest.value), setup.agent, outcome, setup.learnt(snapshot))
 
 
 class Controller:
@@ -84,19 +84,19 @@ class Controller:
         rest: for a controller with a `set_point`, the control that it starts from.
     """
 
-    def __init__(self, anatomy: Anatomy, snapshot: Snapshot) -> None:
-        self._spaces, self._agent = anatomy.simulator.spaces, anatomy.agent
-        self._available, self._codings = anatomy.simulator.available, anatomy.simulator.codings
-        self._naming = getattr(anatomy.simulator, "naming", None) or Naming(None, None)
+    def __init__(self, setup: Setup, snapshot: Snapshot) -> None:
+        self._spaces, self._agent = setup.simulator.spaces, setup.agent
+        self._available, self._codings = setup.simulator.available, setup.simulator.codings
+        self._naming = getattr(setup.simulator, "naming", None) or Naming(None, None)
         self._numbers = {name: number for number, name in enumerate(self._naming.states or ())}
         self._ambiguous = numerals(self._naming.states) or numerals(self._naming.actions)
-        self.horizon, self.dt = min(anatomy.offers("valid_steps"), default=np.inf), anatomy.simulator.dt
+        self.horizon, self.dt = min(setup.offers("valid_steps"), default=np.inf), setup.simulator.dt
         self._windowed = bool(offered_by(self._agent, "after"))
-        self._simulator = simulator = anatomy.simulator
+        self._simulator = simulator = setup.simulator
         self.rest = simulator.actuator.rest if isinstance(simulator, Service) else None
         self._set_point = self._asked = simulator.set_point.copy() if isinstance(simulator, Service) else np.zeros(0)
         with self._precision():
-            self._acting = _acting(anatomy, snapshot)
+            self._acting = _acting(setup, snapshot)
         self.reset()
 
     @property
@@ -263,6 +263,6 @@ def _each(parts: tuple[Acting, Array | None], states: Array) -> Array:
     return jax.lax.map(lambda x: _first(parts[0], offered(parts[1], x))[0], states, batch_size=1024)
 
 
-def greedy_actions(anatomy: Anatomy, snapshot: Snapshot, states: np.ndarray) -> np.ndarray:
+def greedy_actions(setup: Setup, snapshot: Snapshot, states: np.ndarray) -> np.ndarray:
     """The controller's first action from each of many states."""
-    return np.asarray(Compiled((_acting(anatomy, snapshot), anatomy.simulator.available)).call(_each, states))
+    return np.asarray(Compiled((_acting(setup, snapshot), setup.simulator.available)).call(_each, states))

@@ -19,11 +19,11 @@ from optics.interpreter.initialisation import init
 from optics.interpreter.program import BLOCK_WORDS, Compiled, advance
 from optics.interpreter.resolution import resolve
 from optics.part import walk
-from rl.running.anatomy import Anatomy, final_policy
 from rl.running.freezing import Learnt, frozen
 from rl.running.progress import progress_bar
 from rl.running.run import Run
 from rl.running.seeds import in_parallel
+from rl.running.setup import Setup, final_policy
 from systems.adapters.host import hosted, serving
 from systems.environment import Environment, Episode, Observe, Respond, Simulator
 from systems.masks import restricted
@@ -75,7 +75,7 @@ class Evaluation:
         )
         rewards = np.where(last < np.arange(steps), 0, rewards)
         apart = abs(rewards.sum(2, dtype=float) - self.returns) > 1e-4 * abs(rewards).sum(2)
-        if self.run.anatomy.hosted and apart.any():
+        if self.run.setup.hosted and apart.any():
             raise ValueError(
                 "the steps are found by playing the episodes again, and the environment did not repeat itself; "
                 "draw all of its randomness from self.np_random"
@@ -98,7 +98,7 @@ class Evaluation:
         return self._recorded[2]
 
     def __repr__(self) -> str:
-        mean, is_cost = self.returns.mean(), self.run.anatomy.simulator.costs
+        mean, is_cost = self.returns.mean(), self.run.setup.simulator.costs
         notes = [f"mean cost {-mean:.6g}" if is_cost else f"mean return {mean:.6g}"]
         if self.cut.any():
             notes.append(f"{self.cut.sum()} of {self.cut.size} episodes cut at {self.max_steps:,} steps")
@@ -124,7 +124,7 @@ def evaluate(
     """
     if not isinstance(run, Run):
         raise TypeError(f"evaluate takes the result of rl.train, found {type(run).__name__}")
-    usual_episodes, usual_steps = _usual(run.anatomy.simulator)
+    usual_episodes, usual_steps = _usual(run.setup.simulator)
     episodes = whole(usual_episodes if episodes is None else episodes, "episodes", most=10**7)
     max_steps = whole(usual_steps if max_steps is None else max_steps, "max_steps", most=2**30)
     returns, lengths, over = _each_seed(run, progress, _play, episodes, np.int32(max_steps))
@@ -137,22 +137,22 @@ def _usual(simulator: Simulator) -> tuple[int, int]:
     return 1 if simulator.repeats else 100, simulator.nominal().time_limit or 10_000
 
 
-def prepare_evaluation(anatomy: Anatomy, episodes: int | None = None) -> None:
+def prepare_evaluation(setup: Setup, episodes: int | None = None) -> None:
     """Compile what `evaluate` runs by default, on another core."""
-    episodes = episodes or _usual(anatomy.simulator)[0]
-    anatomy.with_policy(anatomy.nominal()).prepare(_play, anatomy.program.shapes, {}, np.int32(0), episodes=episodes)
+    episodes = episodes or _usual(setup.simulator)[0]
+    setup.with_policy(setup.nominal()).prepare(_play, setup.program.shapes, {}, np.int32(0), episodes=episodes)
 
 
 def _each_seed(
     run: Run, progress: bool | None, function: Any, episodes: int, *arguments: Any, **static: Any
 ) -> list[np.ndarray]:
-    nominal = run.anatomy.nominal()
-    call = partial(run.anatomy.with_policy(nominal).call, function, episodes=episodes, **static)
+    nominal = run.setup.nominal()
+    call = partial(run.setup.with_policy(nominal).call, function, episodes=episodes, **static)
 
     def work(state: Any) -> Any:
         with serving(nominal) as host:
             found = jax.device_get(
-                host.call(partial(call, state.snapshot, run.anatomy.learnt(state.snapshot), *arguments))
+                host.call(partial(call, state.snapshot, run.setup.learnt(state.snapshot), *arguments))
             )
         report(1 / len(run.states))
         return found

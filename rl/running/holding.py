@@ -15,8 +15,8 @@ from optics.interpreter.resolution import resolve
 from optics.part import replace
 from optics.wires import PyTree
 from rl.heads.closed_loop import played
-from rl.running.anatomy import Anatomy, final_policy
 from rl.running.budget import Seed
+from rl.running.setup import Setup, final_policy
 from systems.delay.actuator import Actuator
 from systems.delay.plant import Aids, Plant
 from systems.delay.scenario import FENCE
@@ -77,12 +77,12 @@ class Trials:
         unit: the natural unit of each state.
     """
 
-    def __init__(self, anatomy: Anatomy, plant: Plant, unit: np.ndarray, horizons: int, double: bool = False) -> None:
+    def __init__(self, setup: Setup, plant: Plant, unit: np.ndarray, horizons: int, double: bool = False) -> None:
         assert plant.time_limit is not None
         self.plant, self.unit, self.horizons, self._steps = plant, unit, horizons, horizons * plant.time_limit
         self._precision = jax.enable_x64 if double else nullcontext
         with self._precision():
-            self._compiled = anatomy.with_policy((anatomy.agent, replace(plant, aids=Aids(), time_limit=None)))
+            self._compiled = setup.with_policy((setup.agent, replace(plant, aids=Aids(), time_limit=None)))
 
     def prepare(self, trained: Snapshot, **changes: PyTree) -> None:
         """Compile `follow` on another core."""
@@ -179,26 +179,26 @@ def running_on(own: Trial, free: Trial, steps: int) -> str:
     return f"the controller is for running on: {compared}"
 
 
-def _trials(anatomy: Anatomy) -> Trials:
-    plant = anatomy.simulator
+def _trials(setup: Setup) -> Trials:
+    plant = setup.simulator
     assert isinstance(plant, Plant)
     fence = np.asarray(plant.aids.fence)
     unit = np.where(np.isfinite(fence), fence / 6, np.abs(plant.integrator.start).max() or 1.0)
-    return Trials(anatomy, plant, unit, 1 if any(anatomy.offers("valid_steps")) else HORIZONS)
+    return Trials(setup, plant, unit, 1 if any(setup.offers("valid_steps")) else HORIZONS)
 
 
-def prepare_judgement(anatomy: Anatomy) -> None:
+def prepare_judgement(setup: Setup) -> None:
     """Compile what `judged` runs, on another core."""
-    trials = _trials(anatomy)
-    trials.prepare(anatomy.program.shapes, aids=Aids(0 * trials.unit))
+    trials = _trials(setup)
+    trials.prepare(setup.program.shapes, aids=Aids(0 * trials.unit))
 
 
-def judged(anatomy: Anatomy, seeds: Sequence[Seed]) -> list[Judgement]:
+def judged(setup: Setup, seeds: Sequence[Seed]) -> list[Judgement]:
     """Each seed's final policy, on the plant that it was trained for.
 
     It is tried without measurement noise, from the plant's own start or, if that is at rest, from a training start.
     """
-    trials, sound = _trials(anatomy), min(seeds, key=lambda seed: seed.failed_at is not None)
+    trials, sound = _trials(setup), min(seeds, key=lambda seed: seed.failed_at is not None)
     integrator = trials.plant.integrator
     rest = np.clip(0.0, *integrator.control_bounds) if integrator.actuator is None else integrator.actuator.rest
 

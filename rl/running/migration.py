@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from optics import Diagram, Part
-from optics.interpreter.hashing import epitome
+from optics.interpreter.hashing import stable_repr
 from optics.part import inside, join, rebuild, replace
 from rl.algorithms.tabular import MONTE_CARLO_EPSILON
 from rl.features.history import History
@@ -68,7 +68,7 @@ def as_saved(diagram: Diagram, described: Mapping[str, str]) -> Diagram:
         for key, (then, now) in NUMBERS.items():
             name, field = key.split(".")
             was = [text for place, text in described.items() if f"/{place}".endswith(f"/{key}")]
-            if part.name == name and getattr(part, field, None) == now and epitome(then) in was:
+            if part.name == name and getattr(part, field, None) == now and stable_repr(then) in was:
                 part = replace(part, **{field: then})
         if isinstance(part, History) and isinstance(part.features, Moments):
             part = _with_signature(part, path, described)

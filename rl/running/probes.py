@@ -174,7 +174,7 @@ def _probes(part: Part, steps: int) -> Iterator[tuple[Probe, int]]:
 
 def recorded(run: Run) -> dict[str, Recording]:
     """What the probes of a run have seen, by the names that they were given."""
-    resolved, found = run.anatomy.program.diagram, {}
+    resolved, found = run.setup.program.diagram, {}
     for box, steps in _probes(resolved, span(resolved)):
         (firsts, total), (_, size), (_, finite) = (
             curve([Ledger(*seed) for seed in zip(*ledger, strict=True)]) for ledger in run.memory(box.name)[:3]

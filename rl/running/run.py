@@ -12,8 +12,8 @@ import numpy as np
 
 from optics import Diagram, Snapshot
 from optics.wires import keyless
-from rl.running.anatomy import Anatomy
 from rl.running.budget import Seed, Watch, budget, extended, ticks_left
+from rl.running.setup import Setup
 from systems.returns import Curve, curve
 
 if TYPE_CHECKING:
@@ -30,7 +30,7 @@ Location = str | os.PathLike[str]
 class Run:
     """A diagram and the state that each seed has reached. It never changes: `resume` gives another."""
 
-    anatomy: Anatomy
+    setup: Setup
     seeds: tuple[int, ...]
     states: tuple[Seed, ...]
     seconds: float = 0.0
@@ -44,12 +44,12 @@ class Run:
 
     @property
     def diagram(self) -> Diagram:
-        return self.anatomy.diagram
+        return self.setup.diagram
 
     @property
     def steps(self) -> np.ndarray:
         """The environment steps, or the sweeps, that each seed has taken."""
-        return np.array([state.ticks for state in self.states]) * self.anatomy.steps_per_tick
+        return np.array([state.ticks for state in self.states]) * self.setup.steps_per_tick
 
     @property
     def episodes(self) -> np.ndarray:
@@ -67,11 +67,11 @@ class Run:
 
     @cached_property
     def _judgements(self) -> dict[int, Judgement]:
-        if self.defaults == 1 or not any(self.anatomy.offers("must_hold")):
+        if self.defaults == 1 or not any(self.setup.offers("must_hold")):
             return {}
         from rl.running.holding import judged
 
-        return dict(zip(self.seeds, judged(self.anatomy, self.states), strict=True))
+        return dict(zip(self.seeds, judged(self.setup, self.states), strict=True))
 
     @property
     def _faults(self) -> dict[int, str]:
@@ -90,9 +90,9 @@ class Run:
 
         An action that is never available in a state is worth −inf there. Those of several updates are by path.
         """
-        values = _stacked([self.anatomy.parameters(state.snapshot) for state in self.states])
-        simulators = self.anatomy.simulators
-        for report in self.anatomy.offers("reported")[: len(simulators) == 1]:
+        values = _stacked([self.setup.parameters(state.snapshot) for state in self.states])
+        simulators = self.setup.simulators
+        for report in self.setup.offers("reported")[: len(simulators) == 1]:
             values = report(values, simulators[0])
         return values
 
@@ -101,7 +101,7 @@ class Run:
         """For a planner, how far each seed's values may be from where its sweeps lead. Otherwise None."""
         from rl.running.settling import error_bound
 
-        return np.array([error_bound(self.anatomy, state) for state in self.states]) if self.anatomy.plans else None
+        return np.array([error_bound(self.setup, state) for state in self.states]) if self.setup.plans else None
 
     @property
     def remark(self) -> str:
@@ -119,9 +119,9 @@ class Run:
     @cached_property
     def curve(self) -> Curve:
         """The returns of the episodes while learning."""
-        if len(self.anatomy.environments) != 1:
-            raise ValueError(f"a curve needs one sampled environment, found {len(self.anatomy.environments)}")
-        (path,) = self.anatomy.environments
+        if len(self.setup.environments) != 1:
+            raise ValueError(f"a curve needs one sampled environment, found {len(self.setup.environments)}")
+        (path,) = self.setup.environments
         return curve([state.snapshot.memory[path].ledger for state in self.states])
 
     @cached_property
@@ -144,7 +144,7 @@ class Run:
         """Every curve of the run, in the columns seed, curve, axis ("episode" or "step"), at and value."""
         import pandas
 
-        curves = [("return", "episode", *self.curve)] if len(self.anatomy.environments) == 1 else []
+        curves = [("return", "episode", *self.curve)] if len(self.setup.environments) == 1 else []
         if self.watch is not None:
             steps, *columns = self.history
             curves += [(name, "step", steps, x) for name, x in zip(self.history._fields[1:], columns, strict=True)]
@@ -165,7 +165,7 @@ class Run:
 
             if Watcher(self, None).going(self.states):
                 return False
-        return not any(ticks_left(self.anatomy, x) or (x.goal.settle and x.failed_at is None) for x in self.states)
+        return not any(ticks_left(self.setup, x) or (x.goal.settle and x.failed_at is None) for x in self.states)
 
     def resume(
         self,
@@ -183,10 +183,10 @@ class Run:
 
         run = self
         if self.finished or steps is not None or episodes is not None:
-            more = budget(self.anatomy, steps, episodes)
+            more = budget(self.setup, steps, episodes)
             if not self.finished and (more[0] is None) != (self.states[0].goal.steps is None):
                 return self.resume(progress=progress, out=out, log=log).resume(steps, episodes, progress, out, log)
-            run = replace(self, states=tuple(extended(self.anatomy, state, steps, episodes) for state in self.states))
+            run = replace(self, states=tuple(extended(self.setup, state, steps, episodes) for state in self.states))
         return complete(run, progress, out, log)
 
     def save(self, path: Location, overwrite: bool = False) -> None:
@@ -209,7 +209,7 @@ class Run:
         if seed in self.failures:
             why = self.remark and f": {self.remark}"
             raise ValueError(f"seed {seed} failed at step {self.failures[seed]:,}, so it has no controller{why}")
-        return Controller(self.anatomy, snapshot)
+        return Controller(self.setup, snapshot)
 
     def __repr__(self) -> str:
         failed = f", {len(self.failures)} failed" if self.failures else ""

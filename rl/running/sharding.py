@@ -14,12 +14,12 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from optics import Diagram, Snapshot
 from optics.interpreter.initialisation import init
 from optics.wires import is_key
-from rl.running.anatomy import Anatomy
 from rl.running.budget import Goal, Seed, moved_on, ticks_left
-from rl.running.checkpoints import Respite
+from rl.running.checkpoints import Throttle
 from rl.running.chunks import SMALL, Enough, chunk, enough, is_unmade, made
 from rl.running.progress import Pace
 from rl.running.seeds import size_of
+from rl.running.setup import Setup
 from systems.adapters.callback import among
 from systems.adapters.host import Host, serving
 
@@ -33,13 +33,13 @@ MOST_COPIES = 32
 """Of a Python environment, alive at once."""
 
 
-def batched(anatomy: Anatomy, seeds: int, goal: Goal) -> bool:
+def batched(setup: Setup, seeds: int, goal: Goal) -> bool:
     """On a single CPU device, one seed after another on each core is faster, unless each step calls Python.
 
     Under a budget in episodes, a Python environment would be stepped for the seeds that have finished.
     """
-    if anatomy.hosted:
-        return any(anatomy.offers("tabular")) and anatomy.steps_per_tick == 1 and seeds >= 4 and goal.episodes is None
+    if setup.hosted:
+        return any(setup.offers("tabular")) and setup.steps_per_tick == 1 and seeds >= 4 and goal.episodes is None
     return jax.local_device_count() > 1 or jax.default_backend() != "cpu"
 
 
@@ -47,56 +47,56 @@ def _together(diagram: Diagram, snapshots: Snapshot, ticks: Any, until: Enough, 
     return jax.vmap(lambda snapshot: chunk(diagram, snapshot, ticks, until, watched))(snapshots)
 
 
-def march(anatomy: Anatomy, states: Sequence[Seed], saving: bool) -> Iterator[tuple[int, Seed, bool]]:
+def march(setup: Setup, states: Sequence[Seed], saving: bool) -> Iterator[tuple[int, Seed, bool]]:
     """After each chunk, each seed's number, its state, and whether its snapshot is up to date.
 
     A seed that fails is left at its last such snapshot.
     """
-    copying = saving or size_of(anatomy.program.shapes) <= SMALL
-    devices, alike = jax.devices("cpu")[:1] if anatomy.hosted else jax.local_devices(), defaultdict(list)
+    copying = saving or size_of(setup.program.shapes) <= SMALL
+    devices, alike = jax.devices("cpu")[:1] if setup.hosted else jax.local_devices(), defaultdict(list)
     room = (devices[0].memory_stats() or {}).get("bytes_limit", ROOM)
-    size = len(devices) * max(1, room // (WORKSPACE * size_of(anatomy.program.shapes)))
-    size = min(size, MOST_COPIES) if anatomy.hosted else size
+    size = len(devices) * max(1, room // (WORKSPACE * size_of(setup.program.shapes)))
+    size = min(size, MOST_COPIES) if setup.hosted else size
     for number, state in enumerate(states):
-        if left := ticks_left(anatomy, state):
+        if left := ticks_left(setup, state):
             alike[state.goal, left].append(number)
     for numbers in alike.values():
         for first in range(0, len(numbers), size):
             cohort = {number: states[number] for number in numbers[first : first + size]}
-            with serving(tuple(anatomy.environments.values())) as host:
+            with serving(tuple(setup.environments.values())) as host:
                 if host.restore(sum((state.open for state in cohort.values()), ())):
-                    yield from _cohort(anatomy, cohort, devices, host, copying)
+                    yield from _cohort(setup, cohort, devices, host, copying)
 
 
 def _cohort(
-    anatomy: Anatomy, states: dict[int, Seed], devices: list[Any], host: Host, copying: bool
+    setup: Setup, states: dict[int, Seed], devices: list[Any], host: Host, copying: bool
 ) -> Iterator[tuple[int, Seed, bool]]:
     members = list(states.values())
     members += members[:1] * (-len(members) % len(devices))
     sharding = NamedSharding(Mesh(np.array(devices), ("seeds",)), PartitionSpec("seeds"))
-    snapshots = _spread(anatomy, [state.snapshot for state in members], sharding)
+    snapshots = _spread(setup, [state.snapshot for state in members], sharding)
     rows, pace, goal = {number: row for row, number in enumerate(states)}, Pace(16, 1.0), members[0].goal
-    until = Enough(None, tuple(anatomy.environments)) if goal.episodes is None else enough(anatomy, goal)
-    respite = Respite()
+    until = Enough(None, tuple(setup.environments)) if goal.episodes is None else enough(setup, goal)
+    throttle = Throttle()
 
     def advanced(snapshots: Snapshot, ticks: int) -> tuple[Snapshot, list[list[int]]]:
-        call = partial(anatomy.program.call, _together, donate=True, watched=anatomy.watched)
+        call = partial(setup.program.call, _together, donate=True, watched=setup.watched)
         with pace.timing(ticks):
             snapshots, summaries = host.call(lambda starts: call(starts, np.int32(ticks), until), snapshots)
             return snapshots, np.asarray(summaries).tolist()
 
     while states:
-        snapshots, summaries = advanced(snapshots, min(pace.size, *(ticks_left(anatomy, x) for x in states.values())))
+        snapshots, summaries = advanced(snapshots, min(pace.size, *(ticks_left(setup, x) for x in states.values())))
         states = {
-            number: moved_on(anatomy, state, state.snapshot, *summaries[rows[number]][:2])
+            number: moved_on(setup, state, state.snapshot, *summaries[rows[number]][:2])
             for number, state in states.items()
             if summaries[rows[number]][2]
         }
-        going = {number: state for number, state in states.items() if ticks_left(anatomy, state)}
-        due = copying and respite.over
+        going = {number: state for number, state in states.items() if ticks_left(setup, state)}
+        due = copying and throttle.due
         fetched = {}
         if wanted := [number for number in states if due or number not in going]:
-            with respite.chore():
+            with throttle.timing():
                 fetched = {n: jax.tree.map(partial(_row, rows[n], bool(going)), snapshots) for n in wanted}
         position = host.position()
         for number, state in states.items():
@@ -108,11 +108,11 @@ def _cohort(
             snapshots, _ = advanced(snapshots, 0)
 
 
-def _spread(anatomy: Anatomy, snapshots: list[Snapshot], sharding: NamedSharding) -> Snapshot:
+def _spread(setup: Setup, snapshots: list[Snapshot], sharding: NamedSharding) -> Snapshot:
     """The snapshots as one, over the devices. New ones are made where they belong."""
     if all(map(is_unmade, snapshots)):
-        return anatomy.program.call(_begun, np.array([snapshot.stream[0] for snapshot in snapshots]), sharding=sharding)
-    return jax.device_put(jax.tree.map(_stacked, *(made(anatomy, snapshot) for snapshot in snapshots)), sharding)
+        return setup.program.call(_begun, np.array([snapshot.stream[0] for snapshot in snapshots]), sharding=sharding)
+    return jax.device_put(jax.tree.map(_stacked, *(made(setup, snapshot) for snapshot in snapshots)), sharding)
 
 
 def _begun(diagram: Diagram, seeds: Array, sharding: NamedSharding) -> Snapshot:

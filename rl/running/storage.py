@@ -21,9 +21,9 @@ from optics import Diagram, Snapshot
 from optics.files import atomically
 from optics.wires import is_key, keyless
 from rl.running import migration
-from rl.running.anatomy import Anatomy
 from rl.running.budget import Goal, Mark, Seed, Watch
 from rl.running.run import Location, Run
+from rl.running.setup import Setup
 from systems.adapters.host import OpenEpisode
 
 FORMAT, VERSION = "optics-rl run", 2
@@ -70,8 +70,8 @@ def check_vacant(path: Location) -> None:
 def _check_replaceable(run: Run, folder: Path) -> None:
     if not (folder / ARCHIVE).exists():
         return check_vacant(folder)
-    saved = _current(manifest(folder), run.anatomy)
-    if saved["seeds"] != list(run.seeds) or _difference(saved, run.anatomy, strict=True):
+    saved = _current(manifest(folder), run.setup)
+    if saved["seeds"] != list(run.seeds) or _difference(saved, run.setup, strict=True):
         raise ValueError(f"{str(folder)!r} holds another run; choose another folder, or use run.save(overwrite=True)")
     if any(old["ticks"] > new.ticks for old, new in zip(saved["progress"], run.states, strict=True)):
         raise ValueError(f"{str(folder)!r} holds a later state of this run; load that, or use run.save(overwrite=True)")
@@ -82,9 +82,9 @@ def save(run: Run, path: Location, overwrite: bool = False) -> None:
     if not overwrite:
         _check_replaceable(run, folder)
     about = {"format": FORMAT, "version": VERSION, "settings": run.settings, "seeds": list(run.seeds)}
-    about |= {"goal": run.states[0].goal._asdict(), "record": list(run.anatomy.record), "versions": _versions()}
-    about |= {"watch": run.watch and run.watch._asdict(), "defaults": run.defaults, "diagram": run.anatomy.fingerprint}
-    details = {"seconds": run.seconds, "arrays": _types(run.anatomy.program.shapes)}
+    about |= {"goal": run.states[0].goal._asdict(), "record": list(run.setup.record), "versions": _versions()}
+    about |= {"watch": run.watch and run.watch._asdict(), "defaults": run.defaults, "diagram": run.setup.fingerprint}
+    details = {"seconds": run.seconds, "arrays": _types(run.setup.program.shapes)}
     text = json.dumps(about | details | {"progress": [_progress(state) for state in run.states]})
     seeds = [jax.tree.leaves(state.snapshot) for state in run.states]
     folder.mkdir(parents=True, exist_ok=True)
@@ -100,7 +100,7 @@ def save(run: Run, path: Location, overwrite: bool = False) -> None:
                     member.write(np.ascontiguousarray(row).reshape(-1).view(np.uint8).data)
 
         archive.writestr(MANIFEST, text)
-        for name, leaves in zip(_leaves(run.anatomy.program.shapes), zip(*seeds, strict=True), strict=True):
+        for name, leaves in zip(_leaves(run.setup.program.shapes), zip(*seeds, strict=True), strict=True):
             write(name, [np.asarray(keyless(x)) for x in leaves])
         for seed, state in zip(run.seeds, run.states, strict=True):
             for number, episode in enumerate(state.open):
@@ -133,11 +133,11 @@ def manifest(path: Location) -> dict[str, Any]:
     return {"defaults": version} | saved
 
 
-def _current(saved: dict[str, Any], anatomy: Anatomy) -> dict[str, Any]:
+def _current(saved: dict[str, Any], setup: Setup) -> dict[str, Any]:
     """A manifest in today's terms, with the `members` of the archive that hold its arrays."""
     if saved["version"] == VERSION:
         return saved | {"members": {name: name for name in saved["arrays"]}}
-    types = _types(anatomy.program.shapes)
+    types = _types(setup.program.shapes)
     members = migration.arrays(saved["arrays"], types)
     arrays = {
         name: kind for name, kind in types.items() if migration.ADDED.search(name) or name.endswith("target.wait")
@@ -146,13 +146,13 @@ def _current(saved: dict[str, Any], anatomy: Anatomy) -> dict[str, Any]:
     return saved | {
         "members": members,
         "arrays": arrays,
-        "diagram": migration.description(saved["diagram"], anatomy.fingerprint),
+        "diagram": migration.description(saved["diagram"], setup.fingerprint),
     }
 
 
-def _difference(saved: dict[str, Any], anatomy: Anatomy, strict: bool) -> str:
+def _difference(saved: dict[str, Any], setup: Setup, strict: bool) -> str:
     """The first thing in which the saved diagram differs from this one. A setting that only one has is passed over."""
-    comparisons = [(saved["arrays"], _types(anatomy.program.shapes)), (saved["diagram"], anatomy.fingerprint)]
+    comparisons = [(saved["arrays"], _types(setup.program.shapes)), (saved["diagram"], setup.fingerprint)]
     for theirs, ours in comparisons[: 1 + strict]:
         lone = [key for key in theirs.keys() ^ ours if "." not in key or theirs is saved["arrays"]]
         changed = [key for key in theirs if key in ours and theirs[key] != ours[key]]
@@ -178,14 +178,14 @@ def restored(path: Location, diagram: Diagram, strict: bool, remedy: str) -> Run
     saved = manifest(path)
     if saved["defaults"] < VERSION and isinstance(diagram, Diagram):
         diagram = migration.as_saved(diagram, saved["diagram"])
-    anatomy = Anatomy(diagram, tuple(saved["record"]))
-    saved = _current(saved, anatomy)
-    if difference := _difference(saved, anatomy, strict):
-        remedy = "" if _difference(saved, anatomy, False) else f"; {remedy}"
+    setup = Setup(diagram, tuple(saved["record"]))
+    saved = _current(saved, setup)
+    if difference := _difference(saved, setup, strict):
+        remedy = "" if _difference(saved, setup, False) else f"; {remedy}"
         raise ValueError(f"the run in {str(path)!r} is of another diagram: {difference}{remedy}")
-    if not strict and (difference := _difference(saved, anatomy, True)):
+    if not strict and (difference := _difference(saved, setup, True)):
         warnings.warn(f"{difference}, so the saved memory may not give the policy that was saved", stacklevel=3)
-    shapes, seeds = anatomy.program.shapes, tuple(saved["seeds"])
+    shapes, seeds = setup.program.shapes, tuple(saved["seeds"])
     with _opened(path) as archive:
 
         def read(name: str) -> Any:
@@ -222,4 +222,4 @@ def restored(path: Location, diagram: Diagram, strict: bool, remedy: str) -> Run
             for seed, row, entry in zip(seeds, rows, saved["progress"], strict=True)
         )
         watch = Watch(**saved["watch"]) if saved.get("watch") else None
-        return Run(anatomy, seeds, states, saved["seconds"], saved["settings"], saved["defaults"], watch)
+        return Run(setup, seeds, states, saved["seconds"], saved["settings"], saved["defaults"], watch)

@@ -10,7 +10,6 @@ from threading import Event
 
 from optics import Diagram
 from optics.counts import seed_list
-from rl.running.anatomy import Anatomy
 from rl.running.budget import Goal, Seed, Watch, budget, extended, ticks_left
 from rl.running.checkpoints import checkpoints
 from rl.running.chunks import check, made, spend, unmade
@@ -19,6 +18,7 @@ from rl.running.progress import Pace, progress_bar
 from rl.running.run import Location, Run
 from rl.running.seeds import check_room, in_parallel
 from rl.running.settling import unsettled
+from rl.running.setup import Setup
 from rl.running.sharding import batched, march
 from rl.running.watching import Log, Watcher
 
@@ -74,18 +74,18 @@ def start(
 
         check_vacant(out)
     names = (record,) if isinstance(record, str) else tuple(record)
-    began, listed, anatomy = time.perf_counter(), seed_list(seeds), Anatomy(diagram, names)
-    more = budget(anatomy, steps, episodes)
-    check_room(anatomy.program.shapes, len(listed))
-    check(anatomy, compile_ahead=not batched(anatomy, len(listed), Goal(*more)))
-    if any(anatomy.offers("must_hold")):
+    began, listed, setup = time.perf_counter(), seed_list(seeds), Setup(diagram, names)
+    more = budget(setup, steps, episodes)
+    check_room(setup.program.shapes, len(listed))
+    check(setup, compile_ahead=not batched(setup, len(listed), Goal(*more)))
+    if any(setup.offers("must_hold")):
         from rl.running.holding import prepare_judgement
 
-        prepare_judgement(anatomy)
+        prepare_judgement(setup)
     if watch is not None:
-        prepare_evaluation(anatomy, watch.episodes)
-    states = tuple(extended(anatomy, Seed(unmade(anatomy, seed)), steps, episodes) for seed in listed)
-    return Run(anatomy, listed, states, time.perf_counter() - began, watch=watch)
+        prepare_evaluation(setup, watch.episodes)
+    states = tuple(extended(setup, Seed(unmade(setup, seed)), steps, episodes) for seed in listed)
+    return Run(setup, listed, states, time.perf_counter() - began, watch=watch)
 
 
 def complete(run: Run, progress: bool | None, out: Location | None, log: Log | None = None) -> Run:
@@ -93,27 +93,25 @@ def complete(run: Run, progress: bool | None, out: Location | None, log: Log | N
     while True:
         run = _reached(run, progress, out, Watcher(run, log))
         run = (
-            replace(run, states=tuple(unsettled(run.anatomy, state) for state in run.states))
-            if run.anatomy.plans
-            else run
+            replace(run, states=tuple(unsettled(run.setup, state) for state in run.states)) if run.setup.plans else run
         )
         if run.finished:
-            if out is not None and run.anatomy.plans:
+            if out is not None and run.setup.plans:
                 run.save(out)
             return run
 
 
 def _reached(run: Run, progress: bool | None, out: Location | None, watcher: Watcher) -> Run:
-    anatomy, states, began, stop = run.anatomy, list(run.states), time.perf_counter(), Event()
-    pace = Pace(max(1, 4096 // anatomy.steps_per_tick) if anatomy.environments and not anatomy.hosted else 1)
+    setup, states, began, stop = run.setup, list(run.states), time.perf_counter(), Event()
+    pace = Pace(max(1, 4096 // setup.steps_per_tick) if setup.environments and not setup.hosted else 1)
 
     def current() -> Run:
-        whole = tuple(state._replace(snapshot=made(anatomy, state.snapshot), pause=None) for state in states)
+        whole = tuple(state._replace(snapshot=made(setup, state.snapshot), pause=None) for state in states)
         return replace(run, states=whole, seconds=run.seconds + time.perf_counter() - began)
 
     def done(first: Seed, state: Seed) -> float:
         if first.goal.episodes is None:
-            return (state.ticks - first.ticks) / ticks_left(anatomy, first)
+            return (state.ticks - first.ticks) / ticks_left(setup, first)
         return (state.episodes - first.episodes) / (first.goal.episodes - first.episodes)
 
     def publish(number: int, state: Seed, lasting: bool) -> None:
@@ -125,21 +123,21 @@ def _reached(run: Run, progress: bool | None, out: Location | None, watcher: Wat
             checkpoint()
 
     def work(pause: int | None, number: int) -> None:
-        for state, lasting in spend(anatomy, states[number]._replace(pause=pause), pace, stop, out is not None):
+        for state, lasting in spend(setup, states[number]._replace(pause=pause), pace, stop, out is not None):
             publish(number, state, lasting)
 
     shown = [0.0] * len(states)
-    waiting = [number for number, state in enumerate(states) if ticks_left(anatomy, state)]
+    waiting = [number for number, state in enumerate(states) if ticks_left(setup, state)]
     save = None if out is None else lambda: current().save(out)
     with progress_bar("Training", progress) as report, checkpoints(save) as checkpoint:
         try:
             while going := watcher.going(states):
                 pause = watcher.pause(going)
-                if batched(anatomy, len(states), states[0].goal):
+                if batched(setup, len(states), states[0].goal):
                     paused = [state._replace(pause=pause) for state in states]
-                    for number, state, lasting in march(anatomy, paused, out is not None):
+                    for number, state, lasting in march(setup, paused, out is not None):
                         publish(number, state, lasting)
-                in_parallel(partial(work, pause), waiting, threads=not anatomy.hosted)
+                in_parallel(partial(work, pause), waiting, threads=not setup.hosted)
                 states[:], scores = watcher.seen(states)
                 watcher.tell(states, scores)
         finally:

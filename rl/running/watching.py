@@ -10,12 +10,12 @@ from typing import NamedTuple
 import numpy as np
 
 from optics.part import walk
-from rl.running.anatomy import Anatomy
 from rl.running.budget import Mark, Seed, ticks_left
 from rl.running.chunks import is_unmade
 from rl.running.evaluation import evaluate
 from rl.running.probes import Probe
 from rl.running.run import Run
+from rl.running.setup import Setup
 
 Log = Callable[[int, dict[str, float]], object]
 """`log(step, {name: value})`"""
@@ -53,11 +53,11 @@ def _sum(array: np.ndarray) -> float:
     return float(np.asarray(array).sum(dtype=float))
 
 
-def _earned(anatomy: Anatomy, state: Seed) -> tuple[float, float]:
+def _earned(setup: Setup, state: Seed) -> tuple[float, float]:
     """The sum of the finished episodes' returns, and that of all the rewards."""
-    if len(anatomy.environments) != 1:
+    if len(setup.environments) != 1:
         return math.nan, math.nan
-    ledger = state.snapshot.memory[next(iter(anatomy.environments))].ledger
+    ledger = state.snapshot.memory[next(iter(setup.environments))].ledger
     return _sum(ledger.totals), _sum(ledger.totals) + _sum(ledger.running)
 
 
@@ -71,7 +71,7 @@ class Watcher:
         self.step, self.sums = int(run.steps.max()), self._sums(run.states) if log else {}
 
     def _steps(self, state: Seed) -> int:
-        return state.ticks * self.run.anatomy.steps_per_tick
+        return state.ticks * self.run.setup.steps_per_tick
 
     def _due(self, state: Seed) -> float:
         """The step of its next evaluation."""
@@ -80,7 +80,7 @@ class Watcher:
         return ((state.marks[-1].step if state.marks else 0) // self.run.watch.every + 1) * self.run.watch.every
 
     def going(self, states: Sequence[Seed]) -> list[Seed]:
-        return [x for x in states if ticks_left(self.run.anatomy, x) or self._steps(x) >= self._due(x)]
+        return [x for x in states if ticks_left(self.run.setup, x) or self._steps(x) >= self._due(x)]
 
     def pause(self, going: Sequence[Seed]) -> int | None:
         """The step at which to look next, if that is before the end."""
@@ -91,30 +91,30 @@ class Watcher:
 
     def seen(self, states: Sequence[Seed]) -> tuple[list[Seed], list[float]]:
         """The seeds, with a mark on each that is due, and the returns of those."""
-        anatomy, states = self.run.anatomy, list(states)
+        setup, states = self.run.setup, list(states)
         due = [number for number, state in enumerate(states) if self._steps(state) >= self._due(state)]
         if not due or self.run.watch is None:
             return states, []
         some = replace(self.run, seeds=tuple(self.run.seeds[n] for n in due), states=tuple(states[n] for n in due))
         scores = evaluate(some, self.run.watch.episodes, progress=False).returns.mean(1).tolist()
         for number, state, score in zip(due, some.states, scores, strict=True):
-            mark = Mark(self._steps(state), score, state.episodes, *_earned(anatomy, state))
+            mark = Mark(self._steps(state), score, state.episodes, *_earned(setup, state))
             states[number] = state._replace(marks=(*state.marks, mark))
         return states, scores
 
     @property
     def _unit(self) -> tuple[str, int]:
-        costs = [simulator.costs for simulator in self.run.anatomy.simulators]
+        costs = [simulator.costs for simulator in self.run.setup.simulators]
         return ("cost", -1) if costs and all(costs) else ("return", 1)
 
     def _sums(self, states: Sequence[Seed]) -> dict[str, np.ndarray]:
         """For each name, a total over the seeds so far, and the count that it is a total of."""
-        anatomy, (unit, sign), sums = self.run.anatomy, self._unit, dict[str, np.ndarray]()
-        probes = [box for _, box in walk(anatomy.program.diagram) if isinstance(box, Probe)]
+        setup, (unit, sign), sums = self.run.setup, self._unit, dict[str, np.ndarray]()
+        probes = [box for _, box in walk(setup.program.diagram) if isinstance(box, Probe)]
         for state in (state for state in states if not is_unmade(state.snapshot)):
             own = {}
-            if len(anatomy.environments) == 1:
-                returns, rewards = _earned(anatomy, state)
+            if len(setup.environments) == 1:
+                returns, rewards = _earned(setup, state)
                 own[f"learning/{unit}"] = sign * returns, float(state.episodes)
                 own["learning/reward"] = rewards, float(self._steps(state))
             for box in probes:

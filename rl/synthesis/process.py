@@ -186,7 +186,7 @@ def _trials(plant: DelaySystem, run: Run) -> Trials:
     """Each dead time is exact. The natural units know only of the start, so they grow with the loads."""
     upsets, natural = Upsets(plant), scales(plant)
     unit = natural.state * max(1, (upsets.duty.measurement_size / natural.observation).max())
-    return Trials(run.anatomy, replace(upsets.service(upsets.nominal), time_limit=plant.steps), unit, HORIZONS, True)
+    return Trials(run.setup, replace(upsets.service(upsets.nominal), time_limit=plant.steps), unit, HORIZONS, True)
 
 
 def gains(run: Run) -> np.ndarray:

@@ -201,4 +201,4 @@ class Verdict:
 
 def _trials(plant: DelaySystem, run: Run, **changes: Integrator) -> Trials:
     scenario, horizons = Scenario.of(plant, plant.steps), HORIZONS if plant.linearisation.turns is None else 1
-    return Trials(run.anatomy, replace(scenario, **changes), scales(plant).state, horizons, double=True)
+    return Trials(run.setup, replace(scenario, **changes), scales(plant).state, horizons, double=True)

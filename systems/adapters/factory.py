@@ -14,7 +14,7 @@ import numpy as np
 from gymnasium import Env
 from gymnasium.wrappers import OrderEnforcing, PassiveEnvChecker
 
-from optics.interpreter.hashing import attributes, epitome, in_library, members
+from optics.interpreter.hashing import attributes, in_library, members, stable_repr
 from systems.adapters.coding import MASK, REMEMBERED, Index, action_coding, coding
 from systems.adapters.relay import Outside
 from systems.loading import own_code
@@ -50,7 +50,7 @@ def time_limit(env: Any) -> int | None:
 def _traits(env: Any) -> dict[str, str]:
     """The classes, arguments, attributes and methods of an environment and its wrappers."""
     stack = [layer for layer in layers(env) if not isinstance(layer, OrderEnforcing | PassiveEnvChecker)]
-    found = {"layers": epitome([type(layer) for layer in stack])}
+    found = {"layers": stable_repr([type(layer) for layer in stack])}
     for depth, layer in enumerate(stack[::-1]):
         known = vars(layer)
         if depth and in_library(type(layer)):
@@ -114,7 +114,7 @@ class Factory(Outside):
         """A hash of all that the user's code reads outside a copy. It changes if that code keeps a count or a log."""
         stack = layers(env)
         functions = [x for layer in stack for x in vars(layer).values() if isinstance(x, FunctionType | partial)]
-        return epitome([self.make, functions, [members(type(layer), False) for layer in stack]], by_source=False)
+        return stable_repr([self.make, functions, [members(type(layer), False) for layer in stack]], by_source=False)
 
     @cached_property
     def traits(self) -> dict[str, str]:

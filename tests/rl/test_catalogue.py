@@ -46,7 +46,7 @@ def test_the_difference_from_its_neighbour_gives_it_bit_for_bit(name, neighbour,
     names |= {"γ": 0.9, "α": 0.01, "natural": "natural" in difference and rl.PlantDefaults(system)}
     steps = 3 if near.parts["environment"].__class__ is systems.Sweep or "Sweep" in difference else 2500
     runs = [rl.train(d, steps=steps) for d in (eval(difference, names), at_equal_settings(name)(system))]
-    updates = [[run.memory(path) for path in run.anatomy.updates] for run in runs]
+    updates = [[run.memory(path) for path in run.setup.updates] for run in runs]
     assert any(leaf.any() for leaf in jax.tree.leaves(updates[0]))
     chex.assert_trees_all_equal(*updates)
 

@@ -60,7 +60,7 @@ def test_a_failure_is_found_at_its_very_step(size, path, last):
 def test_every_checkpoint_is_whole_while_other_seeds_go_on(size, path, monkeypatch):
     seen = []
     monkeypatch.setattr(checkpoints, "INTERVAL", 0)
-    monkeypatch.setattr(checkpoints, "RESPITE", 0)
+    monkeypatch.setattr(checkpoints, "SPACING", 0)
     monkeypatch.setattr(rl.Run, "save", lambda run, _: seen.append(run))
     rl.train(counting(), steps=100_000, seeds=3, out="unused")
     assert any(0 < steps < 100_000 for run in seen for steps in run.steps)
@@ -81,10 +81,10 @@ def test_an_interruption_just_after_a_chunk_leaves_a_checkpoint_to_resume(size, 
     moved_on = chunks.moved_on
     monkeypatch.setattr(training, "batched", lambda *_: False)
 
-    def interrupted(anatomy, state, *rest):
+    def interrupted(setup, state, *rest):
         if state.ticks > 20:
             raise KeyboardInterrupt
-        return moved_on(anatomy, state, *rest)
+        return moved_on(setup, state, *rest)
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
         patch.setattr(chunks, "moved_on", interrupted)
@@ -96,9 +96,9 @@ def test_an_interruption_just_after_a_chunk_leaves_a_checkpoint_to_resume(size, 
 def test_a_large_state_stays_where_it_is(monkeypatch):
     places, moved_on = set(), chunks.moved_on
 
-    def noting(anatomy, state, snapshot, *rest):
+    def noting(setup, state, snapshot, *rest):
         places.add(snapshot.memory["table"].unsafe_buffer_pointer())
-        return moved_on(anatomy, state, snapshot, *rest)
+        return moved_on(setup, state, snapshot, *rest)
 
     monkeypatch.setattr(chunks, "moved_on", noting)
     monkeypatch.setattr(training, "batched", lambda *_: False)

@@ -20,7 +20,7 @@ import optics
 import rl
 import systems
 from optics.interpreter.fingerprint import fingerprint
-from optics.interpreter.hashing import epitome
+from optics.interpreter.hashing import stable_repr
 from rl.cli import main
 
 ROOT = Path(__file__).parents[2]
@@ -153,7 +153,7 @@ def command(*arguments, capsys):
 STOPPING = """
 import os, signal, threading, rl.cli, rl.running.checkpoints as checkpoints, rl.running.storage as storage
 signal.signal(signal.SIGINT, signal.default_int_handler)  # A process in the background inherits an ignored one.
-checkpoints.INTERVAL = checkpoints.RESPITE = 0
+checkpoints.INTERVAL = checkpoints.SPACING = 0
 save = storage.save
 def save_and_stop(run, *rest):
     save(run, *rest)
@@ -192,7 +192,7 @@ from rl.running import sharding as cohorts
 from rl.running import training
 cohorts.ROOM = 500_000
 cliff, alone, spend = systems.make("CliffWalking-v1"), [], training.spend
-training.spend = lambda anatomy, state, *rest: alone.append(state.ticks) or spend(anatomy, state, *rest)
+training.spend = lambda setup, state, *rest: alone.append(state.ticks) or spend(setup, state, *rest)
 rl.train(rl.q_learning(cliff, step_size=0.5, discount=1), episodes=20, seeds=3, out={str(tmp_path / "a")!r})
 assert min(alone) > 0
 rl.train(rl.q_learning(cliff, step_size=50.0), episodes=900, seeds=3, out={str(tmp_path / "b")!r})
@@ -260,5 +260,5 @@ def test_a_run_and_its_controller_can_be_copied(cliff):
         lambda x: {1j * x, "a"},
     ],
 )
-def test_any_data_that_an_environment_holds_has_an_epitome(make):
-    assert epitome(make(1.0)) == epitome(make(1.0)) != epitome(make(2.0))
+def test_any_data_that_an_environment_holds_has_a_stable_repr(make):
+    assert stable_repr(make(1.0)) == stable_repr(make(1.0)) != stable_repr(make(2.0))

@@ -59,7 +59,7 @@ def test_rewards_in_any_units_give_the_same_policy(name):
     returns = []
     for scale in SCALES:
         diagram = algorithm(name)(SYSTEMS[name](scale))
-        run = rl.train(diagram, steps=3000 if rl.train(diagram, 0).anatomy.environments else 5)
+        run = rl.train(diagram, steps=3000 if rl.train(diagram, 0).setup.environments else 5)
         returns.append(rl.evaluate(run, episodes=30).returns / scale)
     assert np.isfinite(returns).all()
     np.testing.assert_allclose(*returns, rtol=1e-3)

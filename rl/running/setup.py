@@ -21,7 +21,7 @@ from systems.environment import Environment, Observe, Simulator
 PORT = "policy port"
 
 
-class Anatomy:
+class Setup:
     """An algorithm's compiled diagram, and the places in it that training and reports look at.
 
     Attributes:

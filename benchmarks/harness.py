@@ -33,6 +33,7 @@ class Side:
     function: Callable
     arguments: tuple = ()
     environment: str | None = None
+    uses_our_jax: bool = False
 
 
 @dataclass(frozen=True)
@@ -40,6 +41,7 @@ class Row:
     """`target` is the least ratio of the best peer's time to ours, in the time called `judged`.
 
     `agree(ours, theirs)` says whether two answers are the same. `repeats` warm calls follow the first.
+    The answer of a `scored` row is a return, which is shown.
     """
 
     name: str
@@ -49,6 +51,7 @@ class Row:
     target: float | None = None
     judged: str = "warm"
     repeats: int = 3
+    scored: bool = False
 
 
 def python_of(environment):
@@ -64,11 +67,11 @@ def python_of(environment):
     return python
 
 
-def measure(side, repeats):
+def measure(side, repeats, python=None):
     """Seconds from the start of the process to the first answer (`cold`), for that call alone (`first`), and for
     the best later call (`warm`); the peak memory in MB; and the answer. JAX keeps nothing between processes."""
     request = json.dumps([side.function.__module__, side.function.__name__, side.arguments, repeats])
-    command = [python_of(side.environment), __file__, request]
+    command = [python or python_of(side.environment), __file__, request]
     settings = os.environ | {"JAX_ENABLE_COMPILATION_CACHE": "false", "BEGAN": repr(time.time())}
     return json.loads(subprocess.run(command, env=settings, check=True, stdout=subprocess.PIPE).stdout.splitlines()[-1])
 

@@ -1,6 +1,6 @@
 """The deep learners beside Rejax, with the same networks, batches, steps and number of updates.
 
-Rejax takes our default settings. Each side trains seed 0 and evaluates it once, and both must beat a random policy.
+Rejax takes our default settings. Each side trains from seed 0 and evaluates once, and both must beat a random policy.
 """
 
 from harness import Row, Side
@@ -14,33 +14,34 @@ REJAX = {
     "sac": REPLAYED,
     "td3": REPLAYED,
 }
-RANDOM = {"CartPole-v1": 22, "Acrobot-v1": -499, "Pendulum-v1": -1200}
+BREAKOUT = "Breakout-MinAtar"
+RANDOM = {BREAKOUT: 0.5, "CartPole-v1": 22, "Acrobot-v1": -499, "Pendulum-v1": -1200}
 
 
-def ours(algorithm, name, steps, width):
+def ours(algorithm, name, steps, width, seeds):
     import dataclasses
 
     import rl
     import systems
 
-    system = systems.from_gymnax(name) if name == "Acrobot-v1" else systems.make(name)
+    system = systems.from_gymnax(name) if name in ("Acrobot-v1", BREAKOUT) else systems.make(name)
     if algorithm in ("sac", "td3"):
         diagram = getattr(rl, algorithm)(system, width=width)
     else:
         diagram = getattr(rl, algorithm)(system)
         networks = {key: part for key, part in diagram.parts.items() if isinstance(part, rl.Perceptron)}
         diagram = diagram.swap(**{key: dataclasses.replace(part, width=width) for key, part in networks.items()})
-    return lambda: float(rl.evaluate(rl.train(diagram, steps=steps)).returns.mean())
+    return lambda: float(rl.evaluate(rl.train(diagram, steps=steps, seeds=seeds)).returns.mean())
 
 
-def theirs(algorithm, name, steps, width):
+def theirs(algorithm, name, steps, width, seeds):
     import warnings
 
     import flax.linen
     import jax
     import rejax
 
-    warnings.filterwarnings("ignore", "Explicitly requested dtype int64")
+    warnings.simplefilter("ignore")
     # Its buffer is no longer than the run, since a longer one slows it.
     settings = REJAX[algorithm] | ({"buffer_size": steps} if "batch_size" in REJAX[algorithm] else {})
     learner = rejax.get_algo(algorithm).create(
@@ -51,28 +52,52 @@ def theirs(algorithm, name, steps, width):
         changes["activation"] = flax.linen.tanh if algorithm == "ppo" else flax.linen.relu
     networks = [key for key in ("agent", "actor", "critic") if hasattr(learner, key)]
     learner = learner.replace(**{key: getattr(learner, key).clone(**changes) for key in networks})
-    train = jax.jit(lambda key: learner.train(key)[1][1].mean())
-    return lambda: float(train(jax.random.PRNGKey(0)))
+    if name == BREAKOUT:
+        learner = learner.replace(agent=convolutional(learner.agent))
+
+    def train(seed):
+        return learner.train(jax.random.PRNGKey(seed))[1][1].mean()
+
+    compiled = jax.jit(
+        lambda seed: train(seed) if seeds == 1 else jax.vmap(train)(seed + jax.numpy.arange(seeds)).mean()
+    )
+    return lambda: float(compiled(0))
 
 
-def row(algorithm, name, steps, width):
-    case = algorithm, name, steps, width
+def convolutional(agent):
+    """Rejax's network behind our convolution, as Flax writes it."""
+    from flax import linen
+    from rejax.networks import DiscreteQNetwork, EpsilonGreedyPolicy
+
+    class Network(DiscreteQNetwork):
+        @linen.compact
+        def __call__(self, images):
+            return super().__call__(linen.relu(linen.Conv(16, (3, 3), padding="VALID")(images)))
+
+    return EpsilonGreedyPolicy(Network)(agent.hidden_layer_sizes, agent.activation, agent.action_dim)
+
+
+def row(algorithm, name, steps, width, seeds=1):
+    case = algorithm, name, steps, width, seeds
     return Row(
-        f"`{algorithm}`, {name}, {steps:,} steps, {width} wide",
+        f"`{algorithm}`, {name}, {f'{seeds} × ' * (seeds > 1)}{steps:,} steps, {width} wide",
         Side("optics-rl", ours, case),
         (Side("Rejax", theirs, case, "rejax"),),
         lambda *returns: min(returns) > RANDOM[name],
         repeats=1,
+        scored=True,
     )
 
 
 ROWS = [
     row("ppo", "CartPole-v1", 204_800, 64),
     row("ppo", "Acrobot-v1", 51_200, 256),
+    row("ppo", "CartPole-v1", 102_400, 64, seeds=8),
     row("pqn", "CartPole-v1", 204_800, 64),
+    row("pqn", BREAKOUT, 25_600, 64),
     row("dqn", "CartPole-v1", 64_000, 64),
     row("dqn", "Acrobot-v1", 32_000, 256),
     row("sac", "Pendulum-v1", 10_000, 64),
-    row("sac", "Pendulum-v1", 3_000, 256),
+    row("sac", "Pendulum-v1", 3000, 256),
     row("td3", "Pendulum-v1", 10_000, 64),
 ]

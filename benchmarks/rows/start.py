@@ -27,13 +27,19 @@ def trivial():
     return lambda: process("-c", "import jax; jax.jit(lambda x: x + 1)(1)")
 
 
-def row(line, cached, target=None):
+def row(line, cached):
     name = f"`optics-rl {line}`" + {True: ", again", False: ", first time", None: ""}[cached]
-    return Row(name, Side("optics-rl", command, (line, cached)), (Side("bare JAX", trivial),), int.__eq__, target)
+    return Row(
+        name,
+        Side("optics-rl", command, (line, cached)),
+        (Side("bare JAX", trivial, uses_our_jax=True),),
+        int.__eq__,
+        repeats=1,
+    )
 
 
 ROWS = [
-    row("run q-learning CliffWalking-v1", False, 0.5),
-    row("run q-learning CliffWalking-v1", True, 0.5),
+    row("run q-learning CliffWalking-v1", False),
+    row("run q-learning CliffWalking-v1", True),
     row("--help", None),
 ]

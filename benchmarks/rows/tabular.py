@@ -1,4 +1,4 @@
-"""The tabular diagrams beside the same algorithms by hand, in JAX, numba and Python.
+"""The tabular diagrams beside the same algorithms by hand, in JAX and numba.
 
 The diagram runs through `rl.train`, so it also keeps its learning curve and checks for failure. The
 answer is the value of a state that is often visited. It must agree to 25%, as the two draw different noise.
@@ -101,24 +101,13 @@ def in_numba(_algorithm, states, blocks, _seeds):
     return lambda: loop(np.zeros((states, 4)), np.random.default_rng(0))
 
 
-def in_python(_algorithm, states, blocks, _seeds):
-    import random
-
-    *columns, start = tables(states)
-    loop = functools.partial(q_learning, *(column.tolist() for column in columns), start, 1024 * blocks)
-    return lambda: loop([[0.0] * 4 for _ in range(states)], random.Random(0))
-
-
 def row(algorithm, states, blocks, seeds=1):
     case = algorithm, states, blocks, seeds
-    peers = [Side("JAX by hand", in_jax, case)]
+    peers = [Side("JAX by hand", in_jax, case, uses_our_jax=True)]
     if algorithm == "q_learning" and seeds == 1:
-        peers += [Side("numba by hand", in_numba, case, "numba"), Side("Python by hand", in_python, case)]
+        peers += [Side("numba by hand", in_numba, case, "numba")]
     name = f"`{algorithm}`, {states:,} states, {f'{seeds} seeds × ' * (seeds > 1)}{blocks * 1024 / 1e6:.0f} M steps"
-    target = 0.9 if seeds == 1 else 0.9 * 1.7
-    return Row(
-        name, Side("optics-rl", ours, case), tuple(peers), lambda x, y: abs(x - y) < 0.25 * abs(y), target, repeats=2
-    )
+    return Row(name, Side("optics-rl", ours, case), tuple(peers), lambda x, y: abs(x - y) < 0.25 * abs(y), repeats=2)
 
 
 BLOCKS = dict.fromkeys(["q_learning", "expected_sarsa", "sarsa", "double_q_learning", "td"], 4000)

@@ -3,10 +3,9 @@
 import operator
 import threading
 import uuid
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from functools import lru_cache, partial
-from typing import Any
 from weakref import WeakSet
 
 import equinox as eqx
@@ -15,6 +14,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from jax.extend.core import find_top_trace
+from jax.stages import Traced, Wrapped
 
 from optics.diagram import Diagram
 from optics.interpreter import fold, streams
@@ -24,9 +24,12 @@ from optics.interpreter.initialisation import init
 from optics.interpreter.resolution import resolve
 from optics.interpreter.settings import inheriting, standard_promotion
 from optics.sources import Noise
-from optics.wires import WireError, describe
+from optics.wires import PyTree, WireError, describe
 from optics.xla.indexing import read
 from optics.xla.kernel import compiler_options, one_kernel
+
+Until = Callable[[dict[str, PyTree]], Array]
+"""Whether a run should stop, given its memory."""
 
 BLOCK_WORDS, LONG_BLOCK_WORDS = 2048, 16_384
 """About how many random words are drawn at a time: in an episode, which may end at once, and in a long run."""
@@ -53,7 +56,7 @@ class Compiled:
     differ only in numbers therefore share every compilation.
     """
 
-    def __init__(self, tree: Any) -> None:
+    def __init__(self, tree: PyTree) -> None:
         self._tree = tree
         try:
             leaves, structure, read = flatten(tree)
@@ -65,31 +68,39 @@ class Compiled:
         rest = tuple(None if number else x for x, number in zip(leaves, numeric, strict=True))
         self._skeleton = structure, rest, read, tuple(map(np.shape, self._numbers))
 
-    def __getstate__(self) -> dict[str, Any]:
+    def __getstate__(self) -> dict[str, object]:
         """The structure of a pytree does not survive a copy, so it is found again."""
         return {name: value for name, value in vars(self).items() if name not in ("_numbers", "_skeleton")}
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
+    def __setstate__(self, state: dict[str, object]) -> None:
         vars(self).update(state)
         Compiled.__init__(self, self._tree)
 
-    def _jitted(self, function: Callable[..., Any], arguments: tuple[Any, ...], donate: bool, static: Any) -> Any:
+    def _jitted(
+        self, function: Callable[..., PyTree], arguments: tuple[PyTree, ...], donate: bool, static: dict[str, Hashable]
+    ) -> Wrapped:
         shapes = tuple(getattr(argument, "shape", None) for argument in arguments)
         with _looking:
             return _jit(function, self._skeleton, tuple(static.items()), shapes, donate, _transformed())
 
-    def call(self, function: Callable[..., Any], *arguments: Any, donate: bool = False, **static: Any) -> Any:
+    def call(
+        self, function: Callable[..., PyTree], *arguments: PyTree, donate: bool = False, **static: Hashable
+    ) -> PyTree:
         """`function(tree, *arguments, **static)`, compiled. With `donate`, the first argument is used up."""
         jitted = self._jitted(function, arguments, donate, static)
         if compiling := _ahead.get(jitted):
             wait([compiling])
         return jitted(self._numbers, *arguments)
 
-    def trace(self, function: Callable[..., Any], *arguments: Any, donate: bool = False, **static: Any) -> Any:
+    def trace(
+        self, function: Callable[..., PyTree], *arguments: PyTree, donate: bool = False, **static: Hashable
+    ) -> Traced:
         """The same call as JAX traces it, which raises any wire error. The arguments may be just types."""
         return self._jitted(function, arguments, donate, static).trace(self._numbers, *arguments)
 
-    def prepare(self, function: Callable[..., Any], *arguments: Any, donate: bool = False, **static: Any) -> None:
+    def prepare(
+        self, function: Callable[..., PyTree], *arguments: PyTree, donate: bool = False, **static: Hashable
+    ) -> None:
         """Trace the call now, and compile it on another core, so that it is ready by the time it is made."""
         jitted = self._jitted(function, arguments, donate, static)
         traced = jitted.trace(self._numbers, *arguments)
@@ -100,17 +111,24 @@ class Compiled:
 
 
 _compiler, _looking = ThreadPoolExecutor(), threading.RLock()
-_ahead: dict[Any, Future[Any]] = {}
-_prepared: WeakSet[Any] = WeakSet()
+_ahead: dict[Wrapped, Future[jax.stages.Compiled]] = {}
+_prepared: WeakSet[object] = WeakSet()
 
 
 @lru_cache(KEPT)
-def _jit(function: Callable[..., Any], skeleton: Any, static: Any, _shapes: Any, donate: bool, nested: bool) -> Any:
+def _jit(
+    function: Callable[..., PyTree],
+    skeleton: PyTree,
+    static: tuple[tuple[str, Hashable], ...],
+    _shapes: Hashable,
+    donate: bool,
+    nested: bool,
+) -> Wrapped:
     """JAX keeps what it traces and compiles for as long as the function lives, so each key has its own function."""
     structure, rest, *_ = skeleton
 
     @standard_promotion()
-    def call(numbers: list[Any], *arguments: Any) -> Any:
+    def call(numbers: list[PyTree], *arguments: PyTree) -> PyTree:
         tree = structure.unflatten([other if x is None else x for x, other in zip(numbers, rest, strict=True)])
         return function(tree, *arguments, **dict(static))
 
@@ -154,9 +172,7 @@ class Program(Compiled):
         """One step without compiling, so that a box can print or stop in a debugger."""
         return fold.step(self.diagram, snapshot)[0]
 
-    def run(
-        self, snapshot: Snapshot, steps: int | Array, until: Callable[[dict[str, Any]], Array] | None = None
-    ) -> Snapshot:
+    def run(self, snapshot: Snapshot, steps: int | Array, until: Until | None = None) -> Snapshot:
         """`steps` steps, or fewer if the memory meets `until`, which is a pytree or a function.
 
         `jax.grad` needs a number of steps that is not traced, and no `until`.
@@ -175,12 +191,12 @@ class Program(Compiled):
                 snapshot = self.call(advance, snapshot, np.int32(more), until)
         return snapshot
 
-    def record(self, snapshot: Snapshot, steps: int, pick: Callable[[Taps], Any]) -> tuple[Snapshot, Any]:
+    def record(self, snapshot: Snapshot, steps: int, pick: Callable[[Taps], PyTree]) -> tuple[Snapshot, PyTree]:
         """`steps` steps, stacking what `pick` takes from the wires of each."""
         return self.call(_record, snapshot, steps=steps, pick=pick)
 
 
-def _traced_count(number: Any, name: str) -> Array:
+def _traced_count(number: Array, name: str) -> Array:
     if number.shape or not jnp.issubdtype(number.dtype, jnp.integer):
         raise TypeError(f"{name} must be a whole number, found {describe(number)}")
     return number
@@ -190,7 +206,9 @@ def _one_step(diagram: Diagram, snapshot: Snapshot) -> None:
     fold.step(diagram, snapshot)
 
 
-def _record(diagram: Diagram, snapshot: Snapshot, steps: int, pick: Callable[[Taps], Any]) -> tuple[Snapshot, Any]:
+def _record(
+    diagram: Diagram, snapshot: Snapshot, steps: int, pick: Callable[[Taps], PyTree]
+) -> tuple[Snapshot, PyTree]:
     return fold.scan(diagram, snapshot, steps, lambda _, taps: pick(taps))
 
 
@@ -214,22 +232,22 @@ def _repeat(diagram: Diagram, snapshot: Snapshot, steps: int) -> Snapshot:
 def advance(
     diagram: Diagram,
     snapshot: Snapshot,
-    steps: Any,
-    until: Callable[..., Array] | None = None,
+    steps: int | Array,
+    until: Until | None = None,
     words: int = LONG_BLOCK_WORDS,
 ) -> Snapshot:
     """The loop behind `Program.run`: draw a block of noise, step through it, and repeat."""
     noises = streams.declared(diagram, snapshot.stream)
     block = _block(noises, words)
 
-    def unfinished(left: Array, memory: dict[str, Any]) -> Array:
+    def unfinished(left: Array, memory: dict[str, PyTree]) -> Array:
         return left > 0 if until is None else (left > 0) & ~until(memory)
 
     def one_block(carry: tuple[Array, Snapshot]) -> tuple[Array, Snapshot]:
         left, start = carry
         samples, count = streams.draw(noises, start.clock, block), jnp.minimum(left, block)
 
-        def one_step(carry: tuple[Array, dict[str, Any]]) -> tuple[Array, dict[str, Any]]:
+        def one_step(carry: tuple[Array, dict[str, PyTree]]) -> tuple[Array, dict[str, PyTree]]:
             i, memory = carry
             now = jax.tree.map(lambda x: read(x, i), samples)
             return i + 1, fold.step(diagram, Snapshot(memory, start.clock.plus(i), start.stream), now)[0].memory

@@ -10,7 +10,9 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
+from jax.typing import ArrayLike
 
 SHORT = 16
 """Axes up to this length are unrolled, so that a reduction fuses with what feeds it."""
@@ -18,17 +20,17 @@ SHORT = 16
 UNCHECKED: dict[str, Any] = {"mode": "promise_in_bounds", "wrap_negative_indices": False}
 
 
-def read(array: Any, index: Any) -> Array:
+def read(array: Array | np.ndarray, index: ArrayLike) -> Array:
     """`array[index]`"""
     return jax.lax.dynamic_index_in_dim(array, index, 0, keepdims=False, allow_negative_indices=False)
 
 
-def write(array: Any, index: Any, value: Any) -> Array:
+def write(array: Array | np.ndarray, index: ArrayLike, value: ArrayLike) -> Array:
     """`array.at[index].set(value)`"""
     return jax.lax.dynamic_update_index_in_dim(array, value, index, 0, allow_negative_indices=False)
 
 
-def take(array: Any, indices: Any) -> Array:
+def take(array: ArrayLike, indices: ArrayLike | tuple[ArrayLike | slice, ...]) -> Array:
     """`array[indices]`"""
     return jnp.asarray(array).at[indices].get(**UNCHECKED)
 
@@ -38,6 +40,7 @@ def columns(array: Array) -> list[Array]:
     return [jax.lax.index_in_dim(array, i, -1, keepdims=False) for i in range(array.shape[-1])]
 
 
+@functools.partial(jax.jit, static_argnums=(0, 1), inline=True)
 def _reduce(pairwise: Callable[..., Array], whole: Callable[..., Array], array: Array) -> Array:
     return functools.reduce(pairwise, columns(array)) if array.shape[-1] <= SHORT else whole(array, axis=-1)
 

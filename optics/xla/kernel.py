@@ -6,18 +6,19 @@ becomes thirty times slower. `one_kernel` asks for that treatment for any loop t
 the attribute that XLA's own pass sets. It changes the speed and never the meaning.
 """
 
+import math
 from collections.abc import Callable
 from functools import partial
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 from jax.custom_derivatives import SymbolicZero
 from jax.experimental.xla_metadata import set_xla_metadata
-from jax.extend.core import Jaxpr, jaxprs_in_params
+from jax.extend.core import Jaxpr, JaxprEqn, jaxprs_in_params
 
-from optics.wires import keyless
+from optics.wires import PyTree, keyless
 
 C = TypeVar("C")
 T = TypeVar("T")
@@ -44,32 +45,29 @@ _SIMPLE = set(
 )
 
 
-def compiler_options() -> dict[str, Any]:
+def compiler_options() -> dict[str, bool | int]:
     """Without the analysis, JAX 0.10 copies a table at each step that both reads and writes it."""
     return {"xla_cpu_copy_insertion_use_region_analysis": True, "xla_cpu_prefer_vector_width": 512}
 
 
 def fits(jaxpr: Jaxpr) -> bool:
     """Whether XLA's single-kernel emitter supports every operation, and gains from it."""
-    for equation in jaxpr.eqns:
-        name = equation.primitive.name
-        if name in _STRUCTURE:
-            if not all(map(fits, jaxprs_in_params(equation.params))):
-                return False
-        elif name == "dot_general":
-            arrays: list[Any] = equation.outvars + equation.invars
-            if min(x.aval.ndim for x in arrays) > 1 or any(
-                x.aval.size > (MATRIX if x.aval.ndim > 1 else LARGEST) for x in arrays
-            ):
-                return False
-        elif name not in _IN_PLACE:
-            arrays = equation.outvars if name in ("gather", "slice") else equation.outvars + equation.invars
-            if name not in _SIMPLE or any(array.aval.size > LARGEST for array in arrays):
-                return False
-    return True
+    return all(map(_fits, jaxpr.eqns))
 
 
-def one_kernel(loop: Callable[[Callable[..., Any], C], T], body: Callable[..., Any], carry: C) -> T:
+def _fits(equation: JaxprEqn) -> bool:
+    name = equation.primitive.name
+    if name in _STRUCTURE:
+        return all(map(fits, jaxprs_in_params(equation.params)))
+    touched = [*equation.outvars, *(() if name in ("gather", "slice") else equation.invars)]
+    shapes = [getattr(array.aval, "shape", ()) for array in touched]
+    if name == "dot_general":
+        limits = [MATRIX if len(shape) > 1 else LARGEST for shape in shapes]
+        return LARGEST in limits and all(math.prod(shape) <= most for shape, most in zip(shapes, limits, strict=True))
+    return name in _IN_PLACE or (name in _SIMPLE and all(math.prod(shape) <= LARGEST for shape in shapes))
+
+
+def one_kernel(loop: Callable[[Callable[..., PyTree], C], T], body: Callable[..., PyTree], carry: C) -> T:
     """`loop(body, carry)`, as a single kernel where that is possible. It must not be known to run just once.
 
     Its batches and its derivatives are those of the plain loop.
@@ -124,11 +122,11 @@ def _kernel(plain: Callable[..., list[Array]], constants: int) -> Callable[..., 
     return differentiable
 
 
-def _one_call(body: Callable[..., Any], *inputs: Any) -> Any:
+def _one_call(body: Callable[..., PyTree], *inputs: PyTree) -> PyTree:
     """XLA takes a call whose results are the loop's carry, in order, for one that changes nothing. So reverse them."""
     structures = []
 
-    def step(*inputs: Any) -> list[Array]:
+    def step(*inputs: PyTree) -> list[Array]:
         leaves, structure = jax.tree.flatten(body(*inputs))
         structures.append(structure)
         return leaves[::-1]
@@ -137,7 +135,7 @@ def _one_call(body: Callable[..., Any], *inputs: Any) -> Any:
     return jax.tree.unflatten(structures[0], leaves)
 
 
-def _tagged(function: Callable[..., T], *inputs: Any) -> T:
+def _tagged(function: Callable[..., T], *inputs: PyTree) -> T:
     return set_xla_metadata(jax.jit(function)(*inputs), xla_cpu_small_call="true", inlineable="false")
 
 

@@ -2,16 +2,16 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jax.interpreters.partial_eval import dce_jaxpr
 
+from optics.wires import PyTree
 from optics.xla.kernel import fits, one_kernel
 
 
-def mapped(function: Callable[[Any], Any], rows: Any) -> Any:
+def mapped(function: Callable[[PyTree], PyTree], rows: PyTree) -> PyTree:
     """`jax.vmap(function)(rows)`, as one kernel that takes a row at a time where that is possible.
 
     The kernel runs as fast as the batch does, and compiles in a third of the time.
@@ -24,7 +24,7 @@ def mapped(function: Callable[[Any], Any], rows: Any) -> Any:
     jaxpr, _ = dce_jaxpr(closed.jaxpr, [True] * len(closed.jaxpr.outvars), instantiate=True)
     run = partial(jax.core.eval_jaxpr, jaxpr, closed.consts)
 
-    def one(row: Any) -> Any:
+    def one(row: PyTree) -> PyTree:
         return jax.tree.unflatten(jax.tree.structure(shapes), run(*jax.tree.leaves(row)))
 
     if jax.default_backend() != "cpu" or len(jax.tree.leaves(rows)[0]) == 1 or not fits(jaxpr):

@@ -5,33 +5,34 @@ far more than the arithmetic.
 """
 
 import math
-from typing import Any
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax import Array
+from jax.tree_util import PyTreeDef
 
 from optics.wires import PyTree
 
 
 class Packed(eqx.Module):
-    """A pytree as one array for each of its types. Any axes before the last are in front of every leaf.
+    """A pytree as one array for each of its types. PyTree axes before the last are in front of every leaf.
 
     >>> packed = Packed.of({"a": jnp.ones((2, 3)), "b": jnp.zeros(4)})
     >>> packed.arrays["float32"].shape, packed.tree["a"].shape
     ((10,), (2, 3))
     """
 
-    arrays: dict[str, Any]
+    arrays: dict[str, Array]
     layout: tuple[tuple[str, int, tuple[int, ...]], ...] = eqx.field(static=True)
-    structure: Any = eqx.field(static=True)
+    structure: PyTreeDef = eqx.field(static=True)
 
     @staticmethod
-    def of(tree: Any, axes: int = 0) -> "Packed":
+    def of(tree: PyTree, axes: int = 0) -> "Packed":
         """The first `axes` axes, which all leaves share, stay as they are."""
         leaves, structure = jax.tree.flatten(tree)
-        pieces: dict[str, list[Any]] = {}
+        pieces: dict[str, list[Array]] = {}
         layout = []
         for leaf in map(jnp.asarray, leaves):
             earlier = pieces.setdefault(leaf.dtype.name, [])
@@ -40,14 +41,14 @@ class Packed(eqx.Module):
         return Packed({kind: jnp.concatenate(alike, -1) for kind, alike in pieces.items()}, tuple(layout), structure)
 
     @property
-    def tree(self) -> Any:
-        def leaf(array: Any, start: int, shape: tuple[int, ...]) -> Any:
+    def tree(self) -> PyTree:
+        def leaf(array: Array, start: int, shape: tuple[int, ...]) -> Array:
             return array[..., start : start + math.prod(shape)].reshape(array.shape[:-1] + shape)
 
         return self.structure.unflatten([leaf(self.arrays[kind], start, shape) for kind, start, shape in self.layout])
 
 
-def unpacked(tree: Any) -> Any:
+def unpacked(tree: PyTree) -> PyTree:
     return tree.tree if isinstance(tree, Packed) else tree
 
 

@@ -1,13 +1,15 @@
 """Matrix products in the form that XLA's fast CPU library takes."""
 
-from collections.abc import Callable
-from typing import Any, TypeVar
+from collections.abc import Callable, Sequence
+from typing import TypeVar
 
 import jax
 import numpy as np
 from jax import Array
-from jax.extend.core import Literal
+from jax.extend.core import Literal, Var
 from jax.lax import optimization_barrier as barrier
+
+from optics.wires import PyTree
 
 T = TypeVar("T")
 
@@ -29,7 +31,7 @@ def row_major(function: Callable[[], T]) -> T:
     closed, shapes = jax.make_jaxpr(function, return_shape=True)()
     known = dict(zip(closed.jaxpr.constvars, closed.consts, strict=True))
 
-    def values(atoms: list[Any]) -> list[Array]:
+    def values(atoms: Sequence[Var | Literal]) -> list[PyTree]:
         return [atom.val if isinstance(atom, Literal) else known[atom] for atom in atoms]
 
     for equation in closed.jaxpr.eqns:
@@ -48,7 +50,7 @@ def _suits(factor: Array) -> bool:
     return factor.ndim == 2 and factor.shape[1] > 1 and len(factor) <= LONGEST
 
 
-def _product(left: Array, right: Array, settings: dict[str, Any]) -> Array:
+def _product(left: Array, right: Array, settings: dict[str, object]) -> Array:
     """Without the barriers, XLA would fold the transposes back into the product."""
     narrow, wide = sorted([right, left], key=lambda factor: factor.shape[1])
     plain = settings | {"dimension_numbers": (((1,), (0,)), ((), ()))}

@@ -11,7 +11,6 @@ from bisect import bisect_left
 from collections.abc import Iterator
 from functools import partial
 from threading import Event
-from typing import Any
 
 import equinox as eqx
 import jax
@@ -21,6 +20,7 @@ from jax import Array
 
 from optics import Diagram, Snapshot
 from optics.interpreter.program import advance
+from optics.wires import PyTree
 from optics.xla.packing import copied
 from rl.running.budget import Goal, Seed, moved_on, ticks_left
 from rl.running.checkpoints import Throttle
@@ -37,14 +37,14 @@ SMALL = 2**25
 class Enough(eqx.Module):
     """Whether every environment has finished this many episodes."""
 
-    episodes: Any
+    episodes: np.uint32 | None
     paths: tuple[str, ...] = eqx.field(static=True)
 
-    def __call__(self, memory: dict[str, Any]) -> Array:
-        return _finished(memory, self.paths).astype(jnp.uint32) >= self.episodes
+    def __call__(self, memory: dict[str, PyTree]) -> Array:
+        return _finished(memory, self.paths).astype(jnp.uint32) >= jnp.uint32(self.episodes)
 
 
-def _finished(memory: dict[str, Any], paths: tuple[str, ...]) -> Array:
+def _finished(memory: dict[str, PyTree], paths: tuple[str, ...]) -> Array:
     counts = [memory[path].ledger.episodes for path in paths]
     return jnp.stack([_total(count) if count.ndim else count for count in counts] or [jnp.int32(0)]).min()
 
@@ -55,7 +55,9 @@ def _total(counts: Array) -> Array:
     return jnp.where(counts.sum(dtype=float) > 1.5 * MOST_EPISODES, MOST_EPISODES, exact)
 
 
-def chunk(diagram: Diagram, snapshot: Snapshot, ticks: Any, enough: Enough, watched: tuple[str, ...]) -> Any:
+def chunk(
+    diagram: Diagram, snapshot: Snapshot, ticks: Array, enough: Enough, watched: tuple[str, ...]
+) -> tuple[Snapshot, Array]:
     """Some ticks, with how many they were, the episodes so far, and whether the learner is finite."""
     after = advance(diagram, snapshot, ticks, None if enough.episodes is None else enough)
     leaves = [x for path in watched for x in jax.tree.leaves(after.memory[path]) if eqx.is_inexact_array(x)]

@@ -4,22 +4,24 @@ import math
 import os
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import jax
 from threadpoolctl import threadpool_limits
 
 from optics.interpreter.settings import inheriting
+from optics.wires import PyTree
 
+S = TypeVar("S")
 T = TypeVar("T")
 
 
-def size_of(shapes: Any) -> int:
+def size_of(shapes: PyTree) -> int:
     """In bytes."""
     return sum(leaf.size * leaf.dtype.itemsize for leaf in jax.tree.leaves(shapes))
 
 
-def check_room(shapes: Any, seeds: int) -> None:
+def check_room(shapes: PyTree, seeds: int) -> None:
     """A run holds the whole state of every seed."""
     each = size_of(shapes)
     room = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") // 2 if hasattr(os, "sysconf") else math.inf
@@ -30,7 +32,7 @@ def check_room(shapes: Any, seeds: int) -> None:
         )
 
 
-def in_parallel(work: Callable[[Any], T], items: Sequence[Any], threads: bool = True) -> list[T]:
+def in_parallel(work: Callable[[S], T], items: Sequence[S], threads: bool = True) -> list[T]:
     """One item after another on each core. On a CPU, this beats `vmap` over seeds.
 
     BLAS keeps to one thread meanwhile. Its own would spin against these, and their number would

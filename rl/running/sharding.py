@@ -3,7 +3,6 @@
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from functools import partial
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -43,7 +42,9 @@ def batched(setup: Setup, seeds: int, goal: Goal) -> bool:
     return jax.local_device_count() > 1 or jax.default_backend() != "cpu"
 
 
-def _together(diagram: Diagram, snapshots: Snapshot, ticks: Any, until: Enough, watched: tuple[str, ...]) -> Any:
+def _together(
+    diagram: Diagram, snapshots: Snapshot, ticks: Array, until: Enough, watched: tuple[str, ...]
+) -> tuple[Snapshot, Array]:
     return jax.vmap(lambda snapshot: chunk(diagram, snapshot, ticks, until, watched))(snapshots)
 
 
@@ -69,7 +70,7 @@ def march(setup: Setup, states: Sequence[Seed], saving: bool) -> Iterator[tuple[
 
 
 def _cohort(
-    setup: Setup, states: dict[int, Seed], devices: list[Any], host: Host, copying: bool
+    setup: Setup, states: dict[int, Seed], devices: Sequence[jax.Device], host: Host, copying: bool
 ) -> Iterator[tuple[int, Seed, bool]]:
     members = list(states.values())
     members += members[:1] * (-len(members) % len(devices))
@@ -119,11 +120,11 @@ def _begun(diagram: Diagram, seeds: Array, sharding: NamedSharding) -> Snapshot:
     return jax.lax.with_sharding_constraint(jax.vmap(partial(init, diagram))(seeds), sharding)
 
 
-def _stacked(*leaves: Any) -> Any:
+def _stacked(*leaves: Array) -> Array | np.ndarray:
     return (jnp if is_key(leaves[0]) else np).stack(leaves)
 
 
-def _row(row: int, copy: bool, leaf: Array) -> Any:
+def _row(row: int, copy: bool, leaf: Array) -> np.ndarray:
     """One seed's part, from the device that has it. Without a copy, it may be that device's own memory."""
     held = ((range(len(leaf))[shard.index[0]], shard.data) for shard in leaf.addressable_shards)
     part = next(jax.device_get(data)[rows.index(row)] for rows, data in held if row in rows)

@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 TIMED = 0.2
 """The seconds of steps from which an environment's speed is judged."""
 
-SHARE = 150e-6
+SHARE = 100e-6
 """The least seconds of each step of the batch that a process must have, to pay for its messages."""
 
 MOST_PROCESSES = 8

@@ -150,12 +150,12 @@ class SparseDynamics(FiniteDynamics):
 
     def expect(self, values: Array) -> Array:
         found, tails = self.heads.expect(values), self.tails
-        if tails is None:
+        owners = self.owners
+        if tails is None or owners is None:
             return found.reshape(self.rewards.shape)
 
         def add(some: Array | None, found: Array) -> Array:
-            owners = self.owners if some is None else take(self.owners, some)
-            return found.at[owners].add(tails.expect(values, some), **UNCHECKED)
+            return found.at[owners if some is None else take(owners, some)].add(tails.expect(values, some), **UNCHECKED)
 
         return (add(None, found) if self.listed is None else self.listed.fold(add, found)).reshape(self.rewards.shape)
 

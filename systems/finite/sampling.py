@@ -52,7 +52,9 @@ class CategoricalRows(eqx.Module):
             first, last = row * self.width, (row + 1) * self.width - 1
         else:
             first, last = read(self.offsets, row), read(self.offsets, row + 1) - 1
-        if self.cumulative is None and self.width > 1:
+        if self.width == 1:
+            return jnp.asarray(first)
+        if self.cumulative is None:
             return jnp.minimum(first + (uniform * (last + 1 - first)).astype(jnp.int32), last)
         for power in reversed(range((self.width - 1).bit_length())):
             probe = jnp.minimum(first + (1 << power) - 1, last)

@@ -113,7 +113,7 @@ def test_the_string_diagrams_are_current():
 def test_the_reference_is_current_and_describes_every_name():
     written = runpy.run_path(str(ROOT / "docs" / "reference.py"))["page"]()
     assert written == (ROOT / "docs" / "api.md").read_text(), "run python docs/reference.py"
-    assert not re.findall(r"### [\w.]*?(\w+)\n\n.*\n\n(?:#|\1\()", written)
+    assert not re.findall(r"### [\w.]*?(\w+)\n\n`.*\n\n(?:#|\1\()", written)
 
 
 def anchors(page):

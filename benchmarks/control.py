@@ -1,8 +1,9 @@
 """The signature learners with their defaults, beside the optimum: 1,000 episodes, every seed counted.
 
-    python benchmarks/control.py [built-in] [unseen] [hard] [late] [no-history] [--seeds N]
+    python benchmarks/control.py [PLANT ...] [--seeds N] [--no-history]
 
-It prints Markdown, with each learner's mean and worst cost as a percentage above the optimum.
+A plant is any of `plants.py`, and by default those of docs/results.md. It prints Markdown, with each learner's mean
+and worst cost as a percentage above the optimum.
 """
 
 import argparse
@@ -13,23 +14,18 @@ from tables import heading, row
 import rl
 import systems
 
+SHOWN = "reactor", "linear-delay", "oscillator", "hutchinson", "mackey-glass, delay 17", "lathe", "platoon", "blowflies"
+SHOWN += "hutchinson, u >= 0", "oscillator, |u| <= 4", "oscillator, |u| <= 3", "oscillator, u >= 0"
+SHOWN += "oscillator, position only", "linear-delay, x1 only", "lag 1, dead time 4", "lag 5, dead time 20"
+SHOWN += ("reactor, delay 0.8",)
+
 
 def without_history(plant):
     return rl.value_gradient(plant).swap(features=rl.Current())
 
 
-BOTH = {"VG": rl.value_gradient, "CTAC": rl.ctac}
-GROUPS = {
-    "built-in": (BUILT_IN, BOTH),
-    "unseen": (UNSEEN, BOTH),
-    "hard": (HARD, BOTH),
-    "late": (LATE, BOTH),
-    "no-history": ({name: BUILT_IN[name] for name in ("linear-delay", "hutchinson")}, {"x(t) alone": without_history}),
-}
-
-
 def excess(algorithm, plant, optimum, seeds):
-    if algorithm is rl.value_gradient and plant.sensor.observe is not None:
+    if algorithm is not rl.ctac and plant.sensor.observe is not None:
         return "refused", ""
     result = rl.evaluate(rl.train(algorithm(plant), episodes=1000, seeds=seeds))
     if result.failures:
@@ -47,9 +43,10 @@ def table(plants, learners, seeds):
 
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser()
-    parser.add_argument("groups", nargs="*", default=list(GROUPS))
-    parser.add_argument("--seeds", type=int, default=5)
+    parser, plants = argparse.ArgumentParser(), BUILT_IN | UNSEEN | HARD | LATE
+    parser.add_argument("plants", nargs="*", default=SHOWN)
+    parser.add_argument("--seeds", type=int, default=3)
+    parser.add_argument("--no-history", action="store_true", help="value_gradient on x(t) alone")
     arguments = parser.parse_args()
-    for group in arguments.groups:
-        table(*GROUPS[group], arguments.seeds)
+    learners = {"x(t) alone": without_history} if arguments.no_history else {"VG": rl.value_gradient, "CTAC": rl.ctac}
+    table({name: plants[name] for name in arguments.plants}, learners, arguments.seeds)

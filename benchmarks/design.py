@@ -1,10 +1,11 @@
 """`rl.design` with no settings, beside the optimum and beside a nonlinear MPC.
 
-    python benchmarks/design.py [hard] [others] [fresh] [--seeds N]   every seed's cost above the optimum
+    python benchmarks/design.py [GROUP | PLANT ...] [--seeds N]        every seed's cost above the optimum
     python benchmarks/design.py features [--seeds N]                  the default features beside the signature
     python benchmarks/design.py mpc                                   cost and time for each call; it needs casadi
 
-It prints Markdown. The optimum is that of three horizons, costed over the first, since a controller must not let go.
+The groups are hard, fresh and others. It prints Markdown. The optimum is that of three horizons, costed over the
+first, since a controller must not let go.
 """
 
 import argparse
@@ -256,7 +257,9 @@ if __name__ == "__main__":
     parser.add_argument("--seeds", type=int, default=3)
     arguments = parser.parse_args()
     for group in arguments.groups:
-        if group in groups:
-            every_seed(groups[group], arguments.seeds)
+        if group == "features":
+            features(arguments.seeds)
+        elif group == "mpc":
+            mpc()
         else:
-            {"features": lambda: features(arguments.seeds), "mpc": mpc}[group]()
+            every_seed(groups.get(group) or {group: (HARD | FRESH | OTHERS)[group]}, arguments.seeds)

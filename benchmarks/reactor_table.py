@@ -1,6 +1,6 @@
 """Jobard's Table 1 on the reactor, and his comparison on Mackey–Glass, with both kinds of update.
 
-    python benchmarks/reactor_table.py [reactor] [mackey-glass] [--seeds N] [--delays 8 17 30]
+    python benchmarks/reactor_table.py [reactor] [mackey-glass] [--seeds N] [--depths 2 3 4] [--delays 8 17 30]
 
 It prints Markdown. The protocol is in docs/results.md.
 """
@@ -16,8 +16,6 @@ import systems
 
 BAD = 0.1442
 """A seed is bad if it ends above the uncontrolled cost."""
-
-MORE_NOISE = 1.5
 
 
 def techniques(plant, depths):
@@ -43,10 +41,8 @@ def costs(diagram, seeds):
     return rl.evaluate(rl.train(diagram, episodes=1000, seeds=seeds)).costs[:, 0]
 
 
-def reactor(seeds):
-    plant, depths = systems.make("reactor"), (2, 3, 4)
-    rows = [*techniques(plant, depths)]
-    rows += [(f"VG, depth {d}, more noise", rl.value_gradient(plant, d, exploration=MORE_NOISE)) for d in depths]
+def reactor(seeds, depths):
+    rows = [*techniques(systems.make("reactor"), depths)]
     for update, change in UPDATES.items():
         heading(update, "Bad", "Failed", "Best", "Mean", "Deviation")
         for name, diagram in rows:
@@ -71,12 +67,13 @@ def mackey_glass(seeds, delay):
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser()
-    parser.add_argument("parts", nargs="*", default=["reactor", "mackey-glass"])
-    parser.add_argument("--seeds", type=int, help="by default 10 for the reactor, and 3 for Mackey–Glass")
+    parser.add_argument("parts", nargs="*", default=["reactor"])
+    parser.add_argument("--seeds", type=int, default=10)
+    parser.add_argument("--depths", type=int, nargs="+", default=[2, 3], help="on the reactor")
     parser.add_argument("--delays", type=float, nargs="+", default=[17.0], help="of Mackey–Glass")
     arguments = parser.parse_args()
     if "reactor" in arguments.parts:
-        reactor(arguments.seeds or 10)
+        reactor(arguments.seeds, arguments.depths)
     if "mackey-glass" in arguments.parts:
         for delay in arguments.delays:
-            mackey_glass(arguments.seeds or 3, delay)
+            mackey_glass(arguments.seeds, delay)

@@ -10,6 +10,7 @@ from optics.numbers import Number, non_negative, optional
 from optics.wires import PyTree
 from rl.examples import Examples
 from rl.losses import PolicyLoss, Surrogate
+from rl.wires import Supplied
 from systems.arguments import real
 from systems.sweep import Situation
 
@@ -69,16 +70,14 @@ class DeterministicGradient(Ascent):
     >>> cautious = rl.td3(systems.make("Pendulum-v1")).swap(loss=DeterministicGradient(cloning=0.4))
     """
 
-    cloning: Number | None = eqx.field(default=None, converter=optional(non_negative("cloning")))
+    cloning: Supplied[Number | None] = eqx.field(default=None, converter=optional(non_negative("cloning")))
 
     def of(self, output: PyTree, example: Examples) -> Array:
         distribution, values = self._at(output, example)
         value = values.each(distribution.mode)[0]
         if self.cloning is None:
             return -value
-        return jnp.mean((distribution.mode - example.action) ** 2) * jnp.asarray(self.cloning) - value / (
-            self.size + 1e-8
-        )
+        return jnp.mean((distribution.mode - example.action) ** 2) * self.cloning - value / (self.size + 1e-8)
 
 
 class Cloning(Surrogate):

@@ -25,7 +25,7 @@ from rl.heads.head import known, once
 from rl.heads.values import Values
 from rl.losses import Loss
 from rl.objective import Objective
-from rl.wires import PARAMETERS, POLICY
+from rl.wires import PARAMETERS, POLICY, Sample, Supplied
 from systems.contexts import simulator_of
 from systems.environment import Environment, Episode, Observe, Respond
 from systems.experience import Transition
@@ -60,8 +60,8 @@ class Starts(Box):
     >>> wider = rl.policy_search(systems.make("hutchinson")).swap(starts=Starts.of(8, np.array([0.1]), error=0.5))
     """
 
-    uniform: PyTree
-    normal: PyTree = None
+    uniform: Sample
+    normal: Supplied[Normal | None] = eqx.field(default=None)
     spread: np.ndarray | None = None
     error: np.ndarray | float = 0.0
     shift: np.ndarray | float = 0.0

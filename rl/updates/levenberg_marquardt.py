@@ -7,12 +7,13 @@ import numpy as np
 from jax import Array
 from jax.flatten_util import ravel_pytree
 
-from optics.numbers import Number, non_negative
+from optics.numbers import non_negative
 from optics.wires import PyTree
 from optics.xla.mapping import mapped
 from rl.examples import Examples
 from rl.losses import Loss
 from rl.objective import Objective
+from rl.wires import Setting
 
 FIRST, LEAST, MOST = 1e-2, 1e-6, 1e2
 """The damping at the start, and its range."""
@@ -42,10 +43,10 @@ class LogSumOfSquares(SumOfSquares):
     0.0
     """
 
-    floor: Number = eqx.field(default=1e-6, converter=non_negative("floor"))
+    floor: Setting = eqx.field(default=1e-6, converter=non_negative("floor"))
 
     def penalty(self, squares: Array) -> Array:
-        return jnp.log(squares + jnp.asarray(self.floor))
+        return jnp.log(squares + self.floor)
 
 
 def damped_step(objective: Objective, loss: SumOfSquares, damping: Array, ridge: Array) -> tuple[Array, Array, Array]:

@@ -21,6 +21,7 @@ from rl.losses import ValueLoss
 from rl.objective import Objective, moved
 from rl.updates.levenberg_marquardt import FIRST, SumOfSquares, damped_step
 from rl.updates.steps import Update, differentiable
+from rl.wires import Setting, Supplied
 from systems.masks import bare
 from systems.sweep import EVERY
 
@@ -92,9 +93,9 @@ class Newton(Update):
         patience: the number of batches after which the steps have halved.
     """
 
-    ridge: Number = eqx.field(default=0.0, converter=non_negative("ridge"))
-    trust: Number | None = eqx.field(default=None, converter=optional(positive("trust")))
-    patience: Number | None = eqx.field(default=None, converter=optional(positive("patience")))
+    ridge: Setting = eqx.field(default=0.0, converter=non_negative("ridge"))
+    trust: Supplied[Number | None] = eqx.field(default=None, converter=optional(positive("trust")))
+    patience: Supplied[Number | None] = eqx.field(default=None, converter=optional(positive("patience")))
     accepts_back: ClassVar[tuple[type, ...]] = (Objective,)
     relaxation = 1.0
 
@@ -107,8 +108,8 @@ class Newton(Update):
     def length(self, squares: Array, share: Array, batches: Array) -> Array:
         """How much to take of a step that moves the predictions by this weighted sum of squares."""
         distance = jnp.sqrt(jnp.abs(squares) / (share.sum() + 1e-30))
-        length = jnp.ones(()) if self.trust is None else jnp.minimum(1, jnp.asarray(self.trust) / (distance + 1e-30))
-        return length if self.patience is None else length / (1 + (batches / jnp.asarray(self.patience)) ** 2)
+        length = jnp.ones(()) if self.trust is None else jnp.minimum(1, self.trust / (distance + 1e-30))
+        return length if self.patience is None else length / (1 + (batches / self.patience) ** 2)
 
     def backward(self, memory: Fitted, objective: Objective) -> tuple[Fitted, None]:
         if isinstance(objective.loss, SumOfSquares):
@@ -119,7 +120,7 @@ class Newton(Update):
             )
         if objective.examples.observation is EVERY:
             return Fitted(moved(objective.parameters, *objective.correction()), memory.batches + 1), None
-        examples, ridge = objective.examples.stacked(), jnp.asarray(self.ridge)
+        examples, ridge = objective.examples.stacked(), self.ridge
         if examples.error.ndim > 1:
             raise TypeError(
                 "least squares fits one value for each example; for rl.Quantiles, use rl.Optimiser or rl.StepSize"
@@ -142,7 +143,7 @@ class Newton(Update):
     def _damped(self, memory: Fitted, objective: Objective, loss: SumOfSquares) -> Fitted:
         if is_blank(memory.inverse):
             return memory._replace(inverse=jnp.zeros(()))
-        step, damping, squares = damped_step(objective, loss, FIRST * jnp.exp(memory.inverse), jnp.asarray(self.ridge))
+        step, damping, squares = damped_step(objective, loss, FIRST * jnp.exp(memory.inverse), self.ridge)
         step *= self.length(squares, jnp.ones(()), memory.batches)
         return Fitted(plus(objective.parameters, step), memory.batches + 1, jnp.log(damping / FIRST))
 

@@ -10,7 +10,6 @@ import argparse
 import numpy as np
 from tables import heading, row
 
-import optics
 import rl
 import systems
 
@@ -29,9 +28,8 @@ def techniques(plant, depths):
 
 def at_every_step(diagram):
     """Algorithms 1 and 2: a plain TD error, and a gradient step after each step."""
-    plain = optics.Discard("policy") @ diagram.parts["step"]
     update = rl.GradientStep(0.001, 0.01) if "actor" in diagram.parts else rl.GradientStep(0.003)
-    return diagram.swap(update=update, bellman=plain)
+    return diagram.swap(update=update, bellman=diagram.parts["step"])
 
 
 UPDATES = {"Least squares": lambda diagram: diagram, "Every step": at_every_step}

@@ -1,7 +1,6 @@
-"""Designing a controller, training the signature learners, and one call of a controller in each of its forms.
+"""Calls of a heater's linear controller as it is exported, beside the same controller in JAX.
 
-The controller is the linear one for a heater. Each form answers with the last of `CALLS` controls, so a warm time of
-0.01 s is 1 µs a call. The C form needs `cc`.
+Each side answers with the last of `CALLS` controls, so a warm time of 0.01 s is 1 µs a call. The C form needs `cc`.
 """
 
 from harness import Row, Side
@@ -18,22 +17,6 @@ double last_control(const double *y, int calls) {
     return u;
 }
 """
-
-
-def design(name, low, high):
-    import rl
-    import systems
-
-    plant = systems.make(name, control_bounds=(low, high))
-    return lambda: rl.design(plant).verdict.cost
-
-
-def learner(algorithm, depth):
-    import rl
-    import systems
-
-    diagram = getattr(rl, algorithm)(systems.make("reactor"), depth)
-    return lambda: rl.train(diagram, episodes=1000).curve.returns[0, -1]
 
 
 def calls(form):
@@ -78,15 +61,9 @@ def alike(one, other):
     return abs(one - other) <= 1e-9 * abs(one)
 
 
+IN_JAX = Side("design.controller", calls, ("JAX",))
+
 ROWS = [
-    Row("Designing for the oscillator, within ±4", Side("design", design, ("oscillator", -4, 4)), (), alike, repeats=1),
-    Row("1,000 episodes of the reactor at depth 2", Side("value_gradient", learner, ("value_gradient", 2)), (), alike),
-    Row("1,000 episodes of the reactor at depth 3", Side("ctac", learner, ("ctac", 3)), (), alike),
-    Row(
-        f"{CALLS:,} calls of a linear controller",
-        Side("exported to C", calls, ("C",)),
-        (Side("exported to NumPy", calls, ("NumPy",)), Side("design.controller", calls, ("JAX",))),
-        alike,
-        repeats=2,
-    ),
+    Row(f"{CALLS:,} calls of a controller exported to {form}", Side(form, calls, (form,)), (IN_JAX,), alike)
+    for form in ("NumPy", "C")
 ]

@@ -3,17 +3,16 @@
 from __future__ import annotations
 
 import weakref
-from collections.abc import Callable
-from typing import Any
+from typing import Any, overload
 
 import equinox as eqx
 
 from optics.diagram import Diagram, braid, identity
 from optics.iteration import Iteration
-from optics.optic import Continuation
+from optics.optic import Continuation, Map
 from optics.para import Para
 from optics.part import Part, replace
-from optics.wires import WireError, Wires
+from optics.wires import PyTree, WireError, Wires
 
 
 class Comb(Part):
@@ -23,6 +22,13 @@ class Comb(Part):
     `after` starts from Y ⊗ M. Inputs of the filling beyond X, such as the port of a `Para`, become
     the first inputs of the result. `outer >> inner` nests two combs, and `left @ right` makes one
     comb with both holes side by side.
+
+    >>> from optics import Lens
+    >>> class Residual(Comb):  # x ↦ hole(x) + x
+    ...     def sides(self):
+    ...         return Lens(lambda x: (x, x), cod=2), Lens(lambda y, x: y + x, dom=2), 1
+    >>> Residual()(Lens(lambda x: x * x)).get(3)
+    12
     """
 
     def sides(self) -> tuple[Diagram, Diagram, int]:
@@ -53,13 +59,17 @@ class Comb(Part):
             raise TypeError(f"the hole of {self} takes a diagram, found {type(inner).__name__}")
         return Filled(self, inner.optic if isinstance(inner, Para) else inner)
 
-    def __rshift__(self, other: Any) -> Any:
+    @overload
+    def __rshift__(self, other: Comb) -> Comb: ...
+    @overload
+    def __rshift__(self, other: Diagram | Para) -> Diagram: ...
+    def __rshift__(self, other: Comb | Diagram | Para) -> Comb | Diagram:
         return Nested(self, other) if isinstance(other, Comb) else self(other)
 
     def __matmul__(self, other: Comb) -> Comb:
         return Beside(self, other) if isinstance(other, Comb) else NotImplemented
 
-    def admit(self, other: Any) -> None:
+    def admit(self, other: object) -> None:
         if not isinstance(other, Comb) and not (isinstance(other, Diagram) and not other.dom):
             raise TypeError(f"{self.name!r} must be swapped for a context or an iteration, found {other}")
 
@@ -151,22 +161,22 @@ class Context(Comb):
     10
     """
 
-    initial: Any
-    respond: Callable[..., Any]
-    iterate: Callable[..., Any]
-    noise: Any
-    request: Any = eqx.field(static=True)
+    initial: PyTree
+    respond: Map
+    iterate: Map
+    noise: PyTree
+    request: PyTree = eqx.field(static=True)
     role = "context"
 
     def __init__(
         self,
-        initial: Any,
-        respond: Callable[..., Any],
-        iterate: Callable[..., Any],
+        initial: PyTree,
+        respond: Map,
+        iterate: Map,
         *,
         name: str | None = None,
-        noise: Any = None,
-        request: Any = None,
+        noise: PyTree = None,
+        request: PyTree = None,
     ) -> None:
         self.initial, self.respond, self.iterate, self.noise, self.label = initial, respond, iterate, noise, name
         self.request = request
@@ -178,28 +188,28 @@ class Context(Comb):
 
 
 class _Answer(Continuation):
-    asked: Any = eqx.field(static=True, default=None)
+    asked: PyTree = eqx.field(static=True, default=None)
 
-    def __init__(self, function: Callable[..., Any], **options: Any) -> None:
+    def __init__(self, function: Map, **options: Any) -> None:
         super().__init__(function, **options)
 
-    def request(self) -> tuple[Any, None]:
+    def request(self) -> tuple[PyTree, None]:
         return self.asked, None
 
 
-def _flip(pair: tuple[Any, Any]) -> tuple[Any, Any]:
+def _flip(pair: tuple[PyTree, PyTree]) -> tuple[PyTree, PyTree]:
     return pair[1], pair[0]
 
 
 class _Iterate(eqx.Module):
-    iterate: Callable[..., Any]
+    iterate: Map
 
-    def __call__(self, _: Any, x: Any, m: Any) -> Any:
+    def __call__(self, _: object, x: PyTree, m: PyTree) -> PyTree:
         return self.iterate(m, x)
 
 
 class _Respond(eqx.Module):
-    respond: Callable[..., Any]
+    respond: Map
 
-    def __call__(self, y: Any, m: Any, **noise: Any) -> Any:
+    def __call__(self, y: PyTree, m: PyTree, **noise: PyTree) -> PyTree:
         return _flip(self.respond(m, y, **noise))

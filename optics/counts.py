@@ -2,18 +2,17 @@
 
 import operator
 from collections.abc import Iterable
-from typing import Any
 
 LAST_SEED = 2**32 - 1
 MOST_SEEDS = 100_000
 
 
-def whole(value: Any, argument: str, least: int = 1, most: int = 2**31 - 1) -> int:
+def whole(value: object, argument: str, least: int = 1, most: int = 2**31 - 1) -> int:
     """A whole number in range. `1e3` is one."""
     number = int(value) if isinstance(value, float) and value.is_integer() else value
     if isinstance(number, bool) or not hasattr(number, "__index__"):
         raise TypeError(f"{argument} must be a whole number, found {value!r}")
-    if not least <= number <= most:
+    if not least <= operator.index(number) <= most:
         raise ValueError(f"{argument} must be from {least} to {most:,}, found {value}")
     return operator.index(number)
 

@@ -3,29 +3,37 @@
 from __future__ import annotations
 
 import re
+from abc import abstractmethod
 from collections.abc import Callable
 from typing import Any, ClassVar
 
 import equinox as eqx
 
-from optics.part import Part, replace
-from optics.wires import WireError, WireNames, Wires, misfit, wires
+from optics.part import Part, replace, to_subclass
+from optics.wires import PyTree, WireError, WireNames, Wires, misfit, pack, wires
 
 
 class Diagram(Part):
     """An optic (X, X') → (Y, Y').
 
     `dom` and `cod` name its input and output wires. Each wire carries a pytree forward and a
-    pytree backward, either of which may be None.
+    pytree backward, either of which may be None. `f >> g` joins f's outputs to g's inputs, and
+    `f @ g` sets the two side by side.
+
+    >>> from optics import Lens
+    >>> double = Lens(lambda x: 2 * x, lambda x, dy: 2 * dy)
+    >>> outputs, backward = ((double >> double) @ double).split(1, 10)
+    >>> outputs, backward(1, 1)
+    ((4, 20), (4, 2))
     """
 
     @property
-    def dom(self) -> Wires:
-        raise NotImplementedError
+    @abstractmethod
+    def dom(self) -> Wires: ...
 
     @property
-    def cod(self) -> Wires:
-        raise NotImplementedError
+    @abstractmethod
+    def cod(self) -> Wires: ...
 
     def __rshift__(self, other: Diagram) -> Diagram:
         if not isinstance(other, Diagram):
@@ -54,16 +62,17 @@ class Diagram(Part):
         """
         return self.edit(following, lambda part, new: part >> new)
 
-    def admit(self, other: Any) -> None:
+    def admit(self, other: object) -> None:
         if not isinstance(other, Diagram):
-            raise TypeError(f"{self.name!r} must be swapped for a diagram, found {type(other).__name__}")
+            advice = to_subclass(self) if isinstance(self, Box) else "; to write your own, subclass optics.Box"
+            raise TypeError(f"{self.name!r} must be swapped for a diagram, found {type(other).__name__}{advice}")
         if misfit(self.dom, other.dom) is not None or misfit(other.cod, self.cod) is not None:
             raise WireError(
                 f"the slot {self.name!r} maps {list(self.dom)} to {list(self.cod)}, "
                 f"but {other} maps {list(other.dom)} to {list(other.cod)}"
             )
 
-    def split(self, *inputs: Any) -> tuple[Any, Callable[..., Any]]:
+    def split(self, *inputs: PyTree) -> tuple[PyTree, Callable[..., PyTree]]:
         """Run forward on `inputs`: the outputs, and the backward pass as a function.
 
         This is for diagrams without memory or noise; `optics.compile` runs those with.
@@ -72,11 +81,11 @@ class Diagram(Part):
 
         return split(self, inputs)
 
-    def get(self, *inputs: Any) -> Any:
+    def get(self, *inputs: PyTree) -> PyTree:
         """The outputs of the forward pass."""
         return self.split(*inputs)[0]
 
-    def __call__(self, *inputs: Any) -> Any:
+    def __call__(self, *inputs: PyTree) -> PyTree:
         """A continuation, which has no output wires, as the function X → X' that it is."""
         if self.cod:
             raise TypeError(f"only a continuation can be called, and {self} has the outputs {list(self.cod)}")
@@ -92,7 +101,18 @@ class Box(Diagram):
     One wire is passed and returned bare, several as a tuple, and none as None. Fields that are
     floats or arrays can change without compiling again. A field that holds a `Noise` or a
     `Schedule` holds its value for the current step by the time that a pass reads it. A field
-    may hold a diagram without memory, which the box runs itself.
+    may hold a diagram without memory, which the box runs itself. A pass that is never run, as
+    in a box that is only drawn, may be left out.
+
+    >>> class Scale(Box):
+    ...     factor: float
+    ...     dom = cod = ("x",)
+    ...     def forward(self, x):
+    ...         return None, self.factor * x
+    ...     def backward(self, residual, slope):
+    ...         return self.factor * slope
+    >>> Scale(3.0).get(2.0)
+    6.0
     """
 
     rowwise: ClassVar[bool] = False
@@ -103,33 +123,31 @@ class Box(Diagram):
         return self.label or self.role or re.sub(r"(?<=.)([A-Z])", r"-\1", type(self).__name__).lower()
 
     @property
-    def accepts(self) -> tuple[Any, ...]:
+    def accepts(self) -> tuple[object, ...]:
         """The type of each input wire: a class, a pytree of shapes and dtypes, or None for any."""
         return ()
 
     @property
-    def accepts_back(self) -> tuple[Any, ...]:
+    def accepts_back(self) -> tuple[object, ...]:
         """The type of what comes back along each output wire."""
         return ()
 
-    def forward(self, *inputs: Any, **_: Any) -> tuple[Any, Any]:
+    def forward(self, *inputs: PyTree, **_: Any) -> tuple[PyTree, PyTree]:
         """(*x) → (residual, y)"""
         raise NotImplementedError(f"{type(self).__name__} must define forward")
 
-    def backward(self, *residual_and_feedback: Any, **_: Any) -> Any:
+    def backward(self, *residual_and_feedback: PyTree, **_: Any) -> PyTree:
         """(residual, *y') → x'"""
         raise NotImplementedError(f"{type(self).__name__} must define backward")
 
-    def request(self, *requests: Any, **_: Any) -> Any:
+    def request(self, *requests: PyTree, **_: Any) -> PyTree:
         """What this box needs on its input wires at the start, given what is asked of its outputs.
 
         Requests flow backward once, before the first step. This is how an update learns the
         initial parameters of whatever follows it. By default they pass straight through.
         Random initial values are left to the box that keeps them: request a function of a key.
         """
-        if len(self.dom) == len(self.cod):
-            return requests[0] if len(requests) == 1 else requests
-        return None if len(self.dom) == 1 else (None,) * len(self.dom)
+        return pack(requests if len(self.dom) == len(self.cod) else [None] * len(self.dom))
 
 
 def _factors(diagram: Diagram, kind: type[Sequential | Parallel]) -> tuple[Diagram, ...]:
@@ -207,7 +225,11 @@ class Group(Wrapper):
 
 
 def identity(names: WireNames = 1) -> Diagram:
-    """Plain wires, given by name or by number. `identity(0)` is the unit of `@`."""
+    """Plain wires, given by name or by number. `identity(0)` is the unit of `@`.
+
+    >>> identity(["x", "y"]).get(1, 2)
+    (1, 2)
+    """
     dom = wires(names)
     return Permutation(dom, tuple(range(len(dom))))
 

@@ -6,7 +6,10 @@ from typing import Any
 import equinox as eqx
 
 from optics.diagram import Box, Diagram
-from optics.wires import WireNames, Wires, pack, wires
+from optics.wires import PyTree, WireNames, Wires, pack, wires
+
+Map = Callable[..., PyTree]
+"""A function of what is on some wires."""
 
 
 class FromFunctions(Box):
@@ -20,21 +23,21 @@ class FromFunctions(Box):
     """
 
     maps: tuple[Any, ...]
-    noise: Any
+    noise: PyTree
     dom: Wires = eqx.field(static=True, default=())
     cod: Wires = eqx.field(static=True, default=())
-    accepts: tuple[Any, ...] = eqx.field(static=True, default=())
-    accepts_back: tuple[Any, ...] = eqx.field(static=True, default=())
+    accepts: tuple[object, ...] = eqx.field(static=True, default=())
+    accepts_back: tuple[object, ...] = eqx.field(static=True, default=())
 
     def __init__(
         self,
-        *maps: Callable[..., Any] | None,
+        *maps: Map | None,
         dom: WireNames = 1,
         cod: WireNames = 1,
         name: str | None = None,
-        noise: Any = None,
-        accepts: Iterable[Any] = (),
-        accepts_back: Iterable[Any] = (),
+        noise: PyTree = None,
+        accepts: Iterable[object] = (),
+        accepts_back: Iterable[object] = (),
     ) -> None:
         for function in maps:
             if function is not None and not callable(function):
@@ -43,7 +46,7 @@ class FromFunctions(Box):
         self.dom, self.cod = wires(dom), wires(cod)
         self.accepts, self.accepts_back = tuple(accepts), tuple(accepts_back)
 
-    def first(self, *inputs: Any) -> Any:
+    def first(self, *inputs: PyTree) -> PyTree:
         return self.maps[0](*inputs) if self.noise is None else self.maps[0](*inputs, noise=self.noise)
 
 
@@ -56,13 +59,13 @@ class Optic(FromFunctions):
     (81, 108)
     """
 
-    def __init__(self, forward: Callable[..., Any], backward: Callable[..., Any], **options: Any) -> None:
+    def __init__(self, forward: Map, backward: Map, **options: Any) -> None:
         super().__init__(forward, backward, **options)
 
-    def forward(self, *inputs: Any) -> tuple[Any, Any]:
+    def forward(self, *inputs: PyTree) -> tuple[PyTree, PyTree]:
         return self.first(*inputs)
 
-    def backward(self, residual: Any, *feedback: Any) -> Any:
+    def backward(self, residual: PyTree, *feedback: PyTree) -> PyTree:
         return self.maps[1](residual, *feedback)
 
 
@@ -76,60 +79,72 @@ class Lens(FromFunctions):
     ('A', 'b')
     """
 
-    def __init__(self, get: Callable[..., Any], put: Callable[..., Any] | None = None, **options: Any) -> None:
+    def __init__(self, get: Map, put: Map | None = None, **options: Any) -> None:
         super().__init__(get, put, **options)
 
-    def forward(self, *inputs: Any) -> tuple[Any, Any]:
+    def forward(self, *inputs: PyTree) -> tuple[PyTree, PyTree]:
         return inputs, self.first(*inputs)
 
-    def backward(self, inputs: tuple[Any, ...], *feedback: Any) -> Any:
+    def backward(self, inputs: tuple[PyTree, ...], *feedback: PyTree) -> PyTree:
         put = self.maps[1]
         return pack([None] * len(inputs)) if put is None else put(*inputs, *feedback)
 
 
 class Continuation(FromFunctions):
-    """An optic into the unit, which is a function X → X'."""
+    """An optic into the unit, which is a function X → X'.
 
-    def __init__(self, function: Callable[..., Any], **options: Any) -> None:
+    >>> (Lens(abs, lambda x, y: (x, y)) >> Continuation(lambda x: 10 * x))(-2)
+    (-2, 20)
+    """
+
+    def __init__(self, function: Map, **options: Any) -> None:
         super().__init__(function, cod=0, **options)
 
-    def forward(self, *inputs: Any) -> tuple[Any, None]:
+    def forward(self, *inputs: PyTree) -> tuple[PyTree, None]:
         return inputs, None
 
-    def backward(self, inputs: tuple[Any, ...]) -> Any:
+    def backward(self, inputs: tuple[PyTree, ...]) -> PyTree:
         return self.first(*inputs)
 
 
 class State(Box):
-    """An optic out of the unit, which is a value on each wire. It ignores what comes back."""
+    """An optic out of the unit, which is a value on each wire. It ignores what comes back.
 
-    values: tuple[Any, ...]
+    >>> (State(2, 3) >> Lens(pow, dom=2)).get()
+    8
+    """
+
+    values: tuple[PyTree, ...]
     dom = ()
 
-    def __init__(self, *values: Any) -> None:
+    def __init__(self, *values: PyTree) -> None:
         self.values = values
 
     @property
     def cod(self) -> Wires:
         return wires(len(self.values))
 
-    def forward(self) -> tuple[None, Any]:
+    def forward(self) -> tuple[None, PyTree]:
         return None, pack(self.values)
 
-    def backward(self, *_: Any) -> None:
+    def backward(self, *_: object) -> None:
         return None
 
 
 class Discard(Box):
-    """The continuation that sends nothing back."""
+    """The continuation that sends nothing back.
+
+    >>> (State(1, 2) >> Discard() @ Lens(str)).get()
+    '2'
+    """
 
     dom: Wires = eqx.field(static=True, default=("x",), converter=wires)
     cod = ()
 
-    def forward(self, *_: Any) -> tuple[None, None]:
+    def forward(self, *_: object) -> tuple[None, None]:
         return None, None
 
-    def backward(self, _: None) -> Any:
+    def backward(self, _: None) -> PyTree:
         return pack([None] * len(self.dom))
 
 

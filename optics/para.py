@@ -2,14 +2,12 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import equinox as eqx
 
 from optics.diagram import Diagram, Permutation, braid, identity
 from optics.optic import State
 from optics.part import Part
-from optics.wires import WireError, Wires
+from optics.wires import PyTree, WireError, Wires
 
 
 class Bypass(Permutation):
@@ -78,7 +76,7 @@ class Para(Part):
             raise WireError(f"a port is closed by a diagram without inputs, but {iteration} takes {iteration.dom}")
         return self.reparametrise(iteration).optic
 
-    def at(self, *parameters: Any) -> Diagram:
+    def at(self, *parameters: PyTree) -> Diagram:
         """The optic X → Y at fixed parameters."""
         return self.close(State(*parameters))
 

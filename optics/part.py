@@ -2,19 +2,27 @@
 
 from __future__ import annotations
 
+import inspect
 import os
+import sys
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import FrozenInstanceError
-from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeVar
+from numbers import Real
+from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeVar, cast
 
 import equinox as eqx
 import jax
+from jax.tree_util import PyTreeDef
+
+from optics.sources import Schedule
+from optics.wires import PyTree
 
 if TYPE_CHECKING:
     from optics.drawing import Drawing
 
 P = TypeVar("P", bound="Part")
+T = TypeVar("T")
 
 
 class Part(eqx.Module):
@@ -22,6 +30,11 @@ class Part(eqx.Module):
 
     A named part scopes the parts that it holds, so the `choice` inside `model` has the path
     `model/choice`. Composition itself has no name and adds nothing to a path.
+
+    >>> from optics import Lens
+    >>> half = (Lens(abs, name="size") >> Lens(round, name="round")).named("left")
+    >>> list((half @ Lens(abs, name="size")).parts)
+    ['left', 'left/size', 'round', 'size']
     """
 
     label: str | None = eqx.field(static=True, kw_only=True, default=None)
@@ -31,7 +44,7 @@ class Part(eqx.Module):
     scopes: ClassVar[bool] = True
     """Whether its name goes into the paths of what it holds. That of a box which only lifts a part does not."""
 
-    def __setattr__(self, name: str, value: Any) -> None:
+    def __setattr__(self, name: str, value: object) -> None:
         try:
             super().__setattr__(name, value)
         except FrozenInstanceError:
@@ -74,13 +87,16 @@ class Part(eqx.Module):
 
         return self.edit(replacements, swapped)
 
-    def edit(self, given: Mapping[str, Any], rule: Callable[[Any, Any], Part]) -> Self:
+    def edit(self, given: Mapping[str, T], rule: Callable[[Any, T], Part]) -> Self:
         """A copy with `rule(part, new)` in place of each part that `given` names."""
         keys = _keys([path for path, _ in walk(self)])
         paths = {path: path for path in keys} | {key: path for path, key in keys.items()}
         for key, new in given.items():
+            advice = _to_set(self, key) if isinstance(new, Real | Schedule) else ""
             if key not in paths:
-                raise ValueError(f"no part is named {key!r}; the parts are: {', '.join(keys.values())}")
+                raise ValueError(f"no part is named {key!r}{advice}; the parts are: {', '.join(keys.values())}")
+            if advice:
+                raise TypeError(f"{key!r} must be swapped for a part, found {type(new).__name__}{advice}")
             if isinstance(new, type):
                 raise TypeError(f"{key!r} must be swapped for a part, found the class {new.__name__}; call it")
         slots = {paths[key]: new for key, new in given.items()}
@@ -94,7 +110,7 @@ class Part(eqx.Module):
                 return rule(part, slots[path])
             return rebuild(part, lambda child: visit(child, inside(scope, part)))
 
-        return visit(self, "")  # type: ignore[return-value]
+        return cast(Self, visit(self, ""))
 
     def draw(
         self,
@@ -128,10 +144,31 @@ class Part(eqx.Module):
 
         return inline(self)
 
-    def admit(self, other: Any) -> None:
+    def admit(self, other: object) -> None:
         """Raise unless `other` can take this part's place."""
         if not isinstance(other, Part):
-            raise TypeError(f"{self.name!r} must be swapped for a part, found {type(other).__name__}")
+            raise TypeError(
+                f"{self.name!r} must be swapped for a part, found {type(other).__name__}{to_subclass(self)}"
+            )
+
+
+def _to_set(whole: Part, number: str) -> str:
+    """For a refusal: where a number is changed, with the first part that is made with one of this name."""
+    examples = (
+        f", as in swap({name}={type(part).__name__}({number}=...))"
+        for name, part in whole.parts.items()
+        if name.isidentifier() and number in inspect.signature(type(part)).parameters
+    )
+    return f"; to change a number, give it to the algorithm's function or to a new part{next(examples, '')}"
+
+
+def to_subclass(part: Part) -> str:
+    """For a refusal: the nearest abstract class above a part's own that its package exports."""
+    for kind in filter(inspect.isabstract, type(part).__mro__):
+        package = kind.__module__.partition(".")[0]
+        if kind.__name__ in getattr(sys.modules.get(package), "__all__", ()):
+            return f"; to write your own, subclass {package}.{kind.__name__}"
+    return ""
 
 
 def _keys(paths: list[str]) -> dict[str, str]:
@@ -149,16 +186,17 @@ def inside(scope: str, part: Part) -> str:
     return join(scope, part.name) if part.scopes else scope
 
 
-def replace(node: Any, **fields: Any) -> Any:
+def replace(node: object, **fields: object) -> Any:
     """A copy with other fields. Equinox's constructor would search every leaf, in time O(size)."""
     changed = object.__new__(type(node))  # With `copy.copy`, Equinox would keep it alive for ever.
     vars(changed).update(vars(node), **fields)
     return changed
 
 
-def contents(part: Part, *kinds: type) -> tuple[list[Any], Any]:
+def contents(part: Part, *kinds: type) -> tuple[list[PyTree], PyTreeDef]:
     """`part` flattened as far as the parts that it holds directly, and any objects of `kinds`."""
-    return jax.tree.flatten(part, is_leaf=lambda x: x is not part and isinstance(x, (Part, *kinds)))
+    kinds = Part, *kinds
+    return jax.tree.flatten(part, is_leaf=lambda x: x is not part and isinstance(x, kinds))
 
 
 def children(part: Part) -> list[Part]:
@@ -171,9 +209,9 @@ def rebuild(part: P, visit: Callable[[Part], Part]) -> P:
     return structure.unflatten([visit(leaf) if isinstance(leaf, Part) else leaf for leaf in leaves])
 
 
-def rewrite(part: Part, rule: Callable[[Part], Part]) -> Any:
-    """Apply `rule` to every node, from the leaves up."""
-    return rule(rebuild(part, lambda child: rewrite(child, rule)))
+def rewrite(part: P, rule: Callable[[Part], Part]) -> P:
+    """Apply `rule` to every node, from the leaves up. What it gives must be able to take the node's place."""
+    return cast(P, rule(rebuild(part, lambda child: rewrite(child, rule))))
 
 
 def walk(part: Part, scope: str = "") -> Iterator[tuple[str, Part]]:

@@ -1,7 +1,7 @@
 """Values that the interpreter supplies to a box afresh at every step."""
 
 import math
-from typing import Any
+from abc import abstractmethod
 
 import equinox as eqx
 import jax
@@ -13,6 +13,12 @@ class Noise(eqx.Module):
     """Randomness that a box declares by holding it in a field.
 
     The sample depends on the seed, the box's path and the step number, and on nothing else.
+
+    >>> class Bits(Noise):
+    ...     def sample(self, bits):
+    ...         return (bits & 1).reshape(bits.shape[:-1] + self.shape)
+    >>> Bits((3,)).sample(jnp.uint32([4, 7, 9])).tolist()
+    [0, 1, 1]
     """
 
     shape: tuple[int, ...] = eqx.field(static=True, default=())
@@ -23,13 +29,17 @@ class Noise(eqx.Module):
         """How many random 32-bit words one sample takes."""
         return math.prod(self.shape)
 
+    @abstractmethod
     def sample(self, bits: Array) -> Array:
         """Turn random words of shape (..., words) into samples of shape (..., *shape)."""
-        raise NotImplementedError
 
 
 class Uniform(Noise):
-    """Uniform strictly between 0 and 1."""
+    """Uniform strictly between 0 and 1: (k + ½) / 2²³, where k is the top 23 bits of a word.
+
+    >>> Uniform((2,)).sample(jnp.uint32([2**30, 2**31])).round(3).tolist()
+    [0.25, 0.5]
+    """
 
     def sample(self, bits: Array) -> Array:
         unit = ((bits >> 9).astype(jnp.int32).astype(float) + 0.5) * 2.0**-23
@@ -37,14 +47,22 @@ class Uniform(Noise):
 
 
 class Normal(Uniform):
-    """Standard normal."""
+    """Standard normal: Φ⁻¹(u), of a uniform u.
+
+    >>> round(float(Normal().sample(jnp.uint32([int(0.975 * 2**32)]))), 2)
+    1.96
+    """
 
     def sample(self, bits: Array) -> Array:
         return math.sqrt(2) * jax.lax.erf_inv(2 * super().sample(bits) - 1)
 
 
 class Key(Noise):
-    """A JAX random key, for any other distribution. Slower in a tight loop than the others."""
+    """A JAX random key, for any other distribution. Slower in a tight loop than the others.
+
+    >>> jax.random.key_data(Key().sample(jnp.uint32([0, 7]))).tolist()  # as jax.random.key(7)
+    [0, 7]
+    """
 
     @property
     def words(self) -> int:
@@ -55,14 +73,21 @@ class Key(Noise):
 
 
 class Schedule(eqx.Module):
-    """A number that changes with time. It can stand in any field that holds a float."""
+    """A number that changes with time. It can stand in any field that holds a float.
 
-    def at(self, step: Any) -> Array:
+    >>> class Harmonic(Schedule):
+    ...     def at(self, step):
+    ...         return 1 / (1 + step)
+    >>> Harmonic().at(3)
+    0.25
+    """
+
+    @abstractmethod
+    def at(self, step: float | Array) -> Array:
         """The value after `step` steps, counting every step inside a batch."""
-        raise NotImplementedError
 
 
-def _number(value: Any) -> Any:
+def _number(value: float | Array) -> float | Array:
     return value if isinstance(value, jax.core.Tracer) else float(value)
 
 
@@ -81,6 +106,6 @@ class LinearSchedule(Schedule):
         if not self.steps > 0:
             raise ValueError(f"steps must be positive, found {self.steps}")
 
-    def at(self, step: Any) -> Array:
+    def at(self, step: float | Array) -> Array:
         share = step / self.steps
         return jnp.where(share < 1, self.start + (self.end - self.start) * share, self.end)

@@ -1,13 +1,15 @@
 """Wires: their names, their types, and the error for two that do not fit."""
 
 from collections.abc import Iterable, Sequence
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias, TypeGuard, TypeVar
 
 import jax
 import numpy as np
 
 PyTree: TypeAlias = Any
 """A nest of arrays whose structure the user chooses, such as parameters, a memory or a simulator's state."""
+
+T = TypeVar("T")
 
 Wires = tuple[str, ...]
 
@@ -16,7 +18,13 @@ WireNames = int | str | Iterable[str]
 
 
 class WireError(TypeError):
-    """Two boxes were joined by a wire that one of them cannot use."""
+    """Two boxes were joined by a wire that one of them cannot use.
+
+    >>> from optics import identity
+    >>> identity("x") >> identity(["x", "y"])
+    Traceback (most recent call last):
+    optics.wires.WireError: identity(x) gives the wires ['x'], but identity(x, y) takes ['x', 'y']
+    """
 
 
 class Wire(str):
@@ -45,9 +53,9 @@ def misfit(given: Wires, taken: Wires) -> str | None:
 
 
 class Signal(NamedTuple):
-    """A value in transit, with the path of the box that sent it."""
+    """A value in transit, with the path of the box that sent it, which is empty if it came from outside."""
 
-    value: Any
+    value: PyTree
     source: str
 
 
@@ -58,12 +66,12 @@ def wires(names: WireNames) -> Wires:
     return (names,) if isinstance(names, str) else tuple(names)
 
 
-def pack(values: Sequence[Any]) -> Any:
+def pack(values: Sequence[PyTree]) -> PyTree:
     """No wire as None, one bare, several as a tuple."""
     return tuple(values) if len(values) > 1 else values[0] if values else None
 
 
-def unpack(packed: Any, names: Wires, box: str) -> list[Any]:
+def unpack(packed: PyTree, names: Wires, box: str) -> list[PyTree]:
     if len(names) <= 1:
         return [packed] * len(names)
     if not isinstance(packed, tuple | list) or len(packed) != len(names):
@@ -71,25 +79,25 @@ def unpack(packed: Any, names: Wires, box: str) -> list[Any]:
     return list(packed)
 
 
-def is_key(leaf: Any) -> bool:
+def is_key(leaf: object) -> TypeGuard[jax.Array]:
     return hasattr(leaf, "dtype") and jax.dtypes.issubdtype(leaf.dtype, jax.dtypes.prng_key)
 
 
-def keyless(leaf: Any) -> Any:
+def keyless(leaf: T) -> T | jax.Array:
     """A random key as its integers, and anything else as it is."""
     return jax.random.key_data(leaf) if is_key(leaf) else leaf
 
 
-def _leaf_type(leaf: Any) -> str:
+def _leaf_type(leaf: object) -> str:
     if isinstance(leaf, int | float | complex):
         leaf = np.asarray(leaf)
-    if not hasattr(leaf, "dtype"):
+    if not (hasattr(leaf, "dtype") and hasattr(leaf, "shape")):
         return type(leaf).__name__
     dtype = jax.dtypes.canonicalize_dtype(leaf.dtype, allow_extended_dtype=True)
     return f"{dtype}[{','.join(map(str, leaf.shape))}]"
 
 
-def describe(value: Any) -> str:
+def describe(value: object) -> str:
     """The type of a value, such as `(float32[3], int32[])`."""
     if value is None:
         return "nothing"
@@ -103,16 +111,15 @@ def describe(value: Any) -> str:
     return _leaf_type(value)
 
 
-def same_type(expected: Any, found: Any) -> bool:
+def same_type(expected: object, found: object) -> bool:
     """Whether `found` is an instance of a class, or has the shapes and dtypes of a pytree."""
     if isinstance(expected, type):
         return isinstance(found, expected)
     return jax.tree.flatten(jax.tree.map(_leaf_type, expected)) == jax.tree.flatten(jax.tree.map(_leaf_type, found))
 
 
-def check_types(box: str, names: Wires, expected: Sequence[Any], signals: Sequence[Signal]) -> None:
+def check_types(box: str, names: Wires, expected: Sequence[object], signals: Sequence[Signal]) -> None:
     for name, wanted, (value, source) in zip(names, expected, signals, strict=False):
         if wanted is not None and not same_type(wanted, value):
-            raise WireError(
-                f"on the wire {name!r}, {source!r} sends {describe(value)} but {box!r} takes {describe(wanted)}"
-            )
+            sent = f"{source!r} sends" if source else "there is"
+            raise WireError(f"on the wire {name!r}, {sent} {describe(value)} but {box!r} takes {describe(wanted)}")

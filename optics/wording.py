@@ -1,7 +1,6 @@
 """Pieces of the messages and tables that people read."""
 
 from collections.abc import Sequence
-from typing import Any
 
 
 def printable(text: str) -> str:
@@ -13,7 +12,7 @@ def printable(text: str) -> str:
     return text if text.isprintable() else "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
 
 
-def some(items: Sequence[Any], most: int = 8) -> str:
+def some(items: Sequence[object], most: int = 8) -> str:
     """The start of a list, for a message."""
     return ", ".join(map(str, items[:most])) + (f" and {len(items) - most:,} more" if len(items) > most else "")
 

@@ -2,17 +2,23 @@
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple, Protocol, runtime_checkable
+from abc import abstractmethod
+from operator import attrgetter
+from typing import Any, Generic, NamedTuple, Protocol, TypeVar, runtime_checkable
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from optics import Box, Comb, Diagram, Stateful
-from systems.masks import offered
+from optics.wires import PyTree
+from systems.masks import Observation, offered
 from systems.returns import Ledger
-from systems.spaces import Discrete, Spaces
+from systems.spaces import Continuous, Discrete, Spaces
+
+S = TypeVar("S")
 
 
 class Feedback(NamedTuple):
@@ -21,10 +27,13 @@ class Feedback(NamedTuple):
     `observation` is where the step led, also when the episode ended there. `terminated` says that
     there is no future, and `truncated` only that time ran out. `valid` is false where the
     simulation has lost the system, so that the step must not be learnt from.
+
+    >>> Feedback(reward=1.0, observation=4, terminated=False, truncated=True).over
+    True
     """
 
     reward: Array
-    observation: Any
+    observation: PyTree
     terminated: Array
     truncated: Array
     valid: Any = True
@@ -34,27 +43,42 @@ class Feedback(NamedTuple):
         return self.terminated | self.truncated
 
 
-class Simulator(eqx.Module):
-    """The pure functions of one kind of system. It is a system itself."""
+class Simulator(eqx.Module, Generic[S]):
+    """The pure functions of one kind of system, whose state is an `S`. It is a system itself.
+
+    A subclass gives `spaces`, `blank`, `step`, and either `reset` or `restart`.
+
+    >>> class Corridor(Simulator):
+    ...     spaces = Spaces(observation=Discrete(4), action=Discrete(2))
+    ...     def blank(self):
+    ...         return jnp.int32(0)
+    ...     def reset(self, state, noise):
+    ...         return jnp.int32(0)
+    ...     def step(self, state, action, noise):
+    ...         return state + action, -1.0, state + action == 3
+    >>> Corridor().step(2, 1, None)
+    (3, -1.0, True)
+    """
 
     def environment(self) -> Environment:
         return Environment(self)
 
     @property
-    def spaces(self) -> Spaces:
-        raise NotImplementedError
+    @abstractmethod
+    def spaces(self) -> Spaces[Discrete | Continuous]: ...
 
     @property
     def time_limit(self) -> int | None:
-        raise NotImplementedError
+        """The most steps in an episode."""
+        return None
 
     @property
     def terminates(self) -> bool:
         """Whether a step can end an episode before the time limit."""
-        raise NotImplementedError
+        return True
 
     @property
-    def available(self) -> Any:
+    def available(self) -> np.ndarray | None:
         """Which actions can be taken, shaped (S, A) or (A,), where some cannot and that is known beforehand."""
         return None
 
@@ -84,38 +108,38 @@ class Simulator(eqx.Module):
         return None
 
     @property
-    def noises(self) -> tuple[Any, Any]:
+    def noises(self) -> tuple[PyTree, PyTree]:
         """The noise that `reset` needs, and that `step` needs."""
         return None, None
 
-    def blank(self) -> Any:
+    @abstractmethod
+    def blank(self) -> S:
         """Any value of the state's type."""
-        raise NotImplementedError
 
-    def reset(self, state: Any, noise: Any) -> Any:
+    def reset(self, state: S, noise: PyTree) -> S:
         """A start. Large buffers that it leaves as they are in `state` cost nothing."""
-        raise NotImplementedError
+        raise NotImplementedError(f"{type(self).__name__} must define reset")
 
-    def restart(self, state: Any, over: Array, noise: Any) -> Any:
+    def restart(self, state: S, over: Array, noise: PyTree) -> S:
         """A start if the episode is over, and otherwise `state`."""
         return select(over, self.reset(state, noise), state)
 
-    def step(self, state: Any, action: Array, noise: Any) -> tuple[Any, Array, Array]:
+    @abstractmethod
+    def step(self, state: S, action: Array, noise: PyTree) -> tuple[S, Array, Array]:
         """The next state, the reward, and whether the episode terminated."""
-        raise NotImplementedError
 
-    def truncated(self, state: Any, elapsed: Array) -> Array:
+    def truncated(self, state: S, elapsed: Array) -> Array:
         """Whether time has run out."""
         return jnp.bool(False) if self.time_limit is None else elapsed >= self.time_limit
 
-    def observe(self, state: Any) -> Any:
+    def observe(self, state: S) -> Observation:
         return offered(self.available, state)
 
-    def true_state(self, state: Any) -> Any:
+    def true_state(self, state: S) -> PyTree:
         """What reports show as the state."""
         return state
 
-    def valid(self, state: Any) -> Any:
+    def valid(self, state: S) -> Array | bool:
         return True
 
     def nominal(self) -> Simulator:
@@ -123,24 +147,24 @@ class Simulator(eqx.Module):
         return self
 
 
-class Wrapped(Simulator):
-    """A simulator whose episodes are those of another."""
+def of_inner(name: str) -> Any:
+    """For the class of a simulator that holds another as `inner`: that one's attribute or method, as its own."""
+    return property(attrgetter(f"inner.{name}"))
 
-    inner: Simulator
 
-    @property
-    def time_limit(self) -> int | None:
-        return self.inner.time_limit
+class Wrapped(Simulator[S]):
+    """A simulator with the states and the episodes of another. A subclass changes what is shown of them."""
 
-    @property
-    def terminates(self) -> bool:
-        return self.inner.terminates
+    inner: Simulator[S]
+    spaces, time_limit, terminates, noises = map(of_inner, ("spaces", "time_limit", "terminates", "noises"))
+    blank, reset, restart, step = map(of_inner, ("blank", "reset", "restart", "step"))
+    truncated, observe, true_state, valid = map(of_inner, ("truncated", "observe", "true_state", "valid"))
 
 
 class Episode(NamedTuple):
     """The environment's memory. A finished episode stays here until the next step begins."""
 
-    state: Any
+    state: PyTree
     elapsed: Array
     over: Array
     reward: Array
@@ -151,6 +175,11 @@ class Environment(Comb):
     """The context for an agent (observation, nothing) → (action, feedback).
 
     It starts a new episode whenever the last one is over, and enforces the time limit.
+
+    >>> import optics, systems
+    >>> push_right = optics.Lens(lambda observation: jnp.int32(1))
+    >>> Environment(systems.CartPole())(push_right)
+    environment(lens)
     """
 
     simulator: Simulator
@@ -161,7 +190,7 @@ class Environment(Comb):
         return Observe(self.simulator, start_noise), Respond(self.simulator, step_noise), 1
 
 
-def select(condition: Array, if_true: Any, if_false: Any) -> Any:
+def select(condition: Array, if_true: PyTree, if_false: PyTree) -> PyTree:
     """`where` over pytrees. It passes over the leaves that both sides share."""
     return jax.tree.map(lambda a, b: a if a is b else jnp.where(condition, a, b), if_true, if_false)
 
@@ -170,19 +199,19 @@ class Observe(Stateful):
     """The maps x0 and i of the context."""
 
     simulator: Simulator
-    noise: Any
+    noise: PyTree
     dom, cod = (), ("observation", "episode")
     episodic = True
 
-    def initial(self, *_: Any) -> Episode:
+    def initial(self, *_: object) -> Episode:
         return Episode(self.simulator.blank(), jnp.int32(0), jnp.bool(True), jnp.zeros(()), Ledger.empty())
 
-    def forward(self, episode: Episode) -> tuple[None, tuple[Any, Episode]]:
+    def forward(self, episode: Episode) -> tuple[None, tuple[Observation, Episode]]:
         state = self.simulator.restart(episode.state, episode.over, self.noise)
         episode = episode._replace(state=state, elapsed=jnp.where(episode.over, 0, episode.elapsed))
         return None, (self.simulator.observe(state), episode)
 
-    def backward(self, _residual: None, _observation: Any, episode: Episode) -> tuple[Episode, None]:
+    def backward(self, _residual: None, _observation: object, episode: Episode) -> tuple[Episode, None]:
         return episode, None
 
 
@@ -190,11 +219,11 @@ class Respond(Box):
     """The map k of the context."""
 
     simulator: Simulator
-    noise: Any
+    noise: PyTree
     dom, cod = ("action", "episode"), ()
 
     @property
-    def accepts(self) -> tuple[Any, ...]:
+    def accepts(self) -> tuple[object, ...]:
         return (self.simulator.spaces.action.element,)
 
     def request(self) -> tuple[Spaces, None]:
@@ -215,7 +244,12 @@ class Respond(Box):
 
 @runtime_checkable
 class System(Protocol):
-    """Anything that an algorithm can be run on."""
+    """Anything that an algorithm can be run on.
+
+    >>> import systems
+    >>> isinstance(systems.CartPole(), System), isinstance("CartPole-v1", System)
+    (True, False)
+    """
 
     def environment(self) -> Environment: ...
 
@@ -227,7 +261,7 @@ def environment(system: System) -> Environment:
     return system.environment()
 
 
-def advice(system: Any) -> str:
+def advice(system: object) -> str:
     """What would work on a system, for the refusal of something that does not. A system may have its own `advice`."""
     if hasattr(system, "advice"):
         return system.advice

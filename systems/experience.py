@@ -11,6 +11,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from optics.batching import Axes
+from optics.wires import PyTree
 from optics.xla.indexing import read, write
 from systems.environment import Feedback
 
@@ -18,7 +19,7 @@ from systems.environment import Feedback
 class Recent(NamedTuple):
     """The latest `length` steps of an episode, in a ring whose newest entry is at `head`."""
 
-    observations: Any
+    observations: PyTree
     actions: Array
     rewards: Array
     head: Array
@@ -36,10 +37,10 @@ class Recent(NamedTuple):
         rings = jax.tree.map(lambda ring, x: write(ring, head, x), self[:3], new)
         return Recent(rings[0], rings[1], rings[2], head, jnp.minimum(self.length + 1, capacity))
 
-    def slot(self, age: Any) -> Array:
+    def slot(self, age: Array | int) -> Array:
         return jnp.where(age > self.head, self.head + len(self.rewards), self.head) - age
 
-    def at(self, age: Any) -> Transition:
+    def at(self, age: Array | int) -> Transition:
         """The step `age` before the newest, as one in the middle of an episode. Where it led is left out."""
         observation, action, reward = jax.tree.map(lambda ring: read(ring, self.slot(age)), self[:3])
         return Transition(observation, action, Feedback(reward, None, jnp.bool(False), jnp.bool(False)))
@@ -60,6 +61,11 @@ class Earlier(NamedTuple):
 class Transition(NamedTuple):
     """Experience: one step as the agent reports it, or many along the leading `axes`.
 
+    >>> feedback = Feedback(jnp.ones((3, 2)), jnp.zeros((3, 2)), *jnp.zeros((2, 3, 2), bool), jnp.ones((3, 2), bool))
+    >>> steps = Transition(jnp.zeros((3, 2)), jnp.zeros((3, 2)), feedback, axes=Axes(("copies", "time")))
+    >>> steps.flattened().action.shape, steps.trajectories().action.shape
+    ((6,), (2, 3))
+
     Attributes:
         next_action: set by an agent that commits to it.
         exploration: set by an agent that adds noise to the policy's action.
@@ -69,15 +75,15 @@ class Transition(NamedTuple):
         axes: the name of each leading axis: "time", "copies", "replay", "dataset" or "batch".
     """
 
-    observation: Any
-    action: Any
+    observation: PyTree
+    action: PyTree
     feedback: Feedback
-    next_action: Any = None
-    exploration: Any = None
-    weight: Any = None
+    next_action: PyTree = None
+    exploration: PyTree = None
+    weight: Array | None = None
     earlier: Earlier | None = None
     axes: Axes = Axes()
-    log_probability: Any = None
+    log_probability: Array | None = None
 
     def batch_axes(self) -> tuple[str, ...]:
         """`axes`, unless a box has changed the shapes and not the names."""
@@ -101,13 +107,13 @@ class Transition(NamedTuple):
         moved = jax.tree.map(lambda x: jnp.moveaxis(x, times, list(range(len(times)))), self)
         return moved.reshaped(steps, jnp.size(self.feedback.reward) // steps)
 
-    def weights(self) -> Any:
+    def weights(self) -> Array | None:
         """The weight, which is 0 where a step is not valid; or None if every step is known to count once."""
         if self.feedback.valid is True:
             return self.weight
         return jnp.where(self.feedback.valid, 1.0 if self.weight is None else self.weight, 0.0)
 
-    def mapped(self, observed: Callable[[Any], Any], earned: Callable[[Array], Array]) -> Transition:
+    def mapped(self, observed: Callable[[PyTree], PyTree], earned: Callable[[Array], Array]) -> Transition:
         """With these functions applied to all of its observations and rewards, which may have leading axes."""
         earlier, (reward, following, *_) = self.earlier, self.feedback
         if earlier is not None:

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
+from optics.wires import PyTree
 from optics.xla.indexing import read
 
 UNAVAILABLE = -1e30
@@ -15,25 +17,33 @@ UNAVAILABLE = -1e30
 
 
 class Masked(NamedTuple):
-    """An observation where the action space is `masked`, with a flag for each action."""
+    """An observation where the action space is `masked`, with a flag for each action.
 
-    observation: Any
-    available: Any
+    >>> Masked(observation=3, available=jnp.array([True, False])).available.tolist()
+    [True, False]
+    """
+
+    observation: PyTree
+    available: Array | np.ndarray
 
 
-def bare(observation: Any) -> Any:
+Observation = Array | tuple[Array, ...] | Masked
+"""What a simulator shows: an index, a vector or several, perhaps with a mask."""
+
+
+def bare(observation: PyTree) -> PyTree:
     """An observation without its mask, if it has one."""
     return observation.observation if isinstance(observation, Masked) else observation
 
 
-def beneath(function: Callable[[Any], Any], observation: Any) -> Any:
+def beneath(function: Callable[[PyTree], PyTree], observation: PyTree) -> PyTree:
     """`function` of an observation, which keeps its mask."""
     if isinstance(observation, Masked):
         return Masked(function(observation.observation), observation.available)
     return function(observation)
 
 
-def restricted(values: Array, observation: Any, otherwise: float = UNAVAILABLE) -> Array:
+def restricted(values: Array, observation: PyTree, otherwise: float = UNAVAILABLE) -> Array:
     """A number for each action, with `otherwise` for those that the observation rules out.
 
     A state's one value stays as it is.
@@ -43,7 +53,7 @@ def restricted(values: Array, observation: Any, otherwise: float = UNAVAILABLE) 
     return values
 
 
-def offered(available: Any, observation: Any) -> Any:
+def offered(available: Array | np.ndarray | None, observation: PyTree) -> PyTree:
     """The observation with its mask, from flags shaped (S, A) or (A,), or as it is if they are None."""
     if available is None:
         return observation

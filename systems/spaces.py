@@ -1,10 +1,22 @@
 """What an environment shows and what it accepts."""
 
 import math
-from typing import Any, NamedTuple
+from typing import Generic, NamedTuple, Protocol, TypeVar
 
 import jax
 import numpy as np
+
+
+class Space(Protocol):
+    """What an observation may be. A box on the way to the agent may put a space of its own in its place."""
+
+    @property
+    def size(self) -> int:
+        """How many values there are, if each is an index; and otherwise how many numbers each has."""
+
+    @property
+    def element(self) -> jax.ShapeDtypeStruct:
+        """The type of each value."""
 
 
 class Digit(NamedTuple):
@@ -19,6 +31,9 @@ class Discrete(NamedTuple):
 
     If actions are `masked`, each observation is `Masked`. An index that stands for several numbers
     has them as `digits`, the most significant first.
+
+    >>> print(Discrete(4))
+    one of 4
     """
 
     size: int
@@ -34,7 +49,11 @@ class Discrete(NamedTuple):
 
 
 class Continuous(NamedTuple):
-    """Real vectors of this length. `low` and `high` bound each entry, or are None where there is no bound."""
+    """Real vectors of this length. `low` and `high` bound each entry, or are None where there is no bound.
+
+    >>> Continuous(2, low=(0.0, -1.0)).bounds
+    (array([ 0., -1.]), array([inf, inf]))
+    """
 
     size: int
     low: tuple[float, ...] | None = None
@@ -54,14 +73,22 @@ class Continuous(NamedTuple):
         return f"a real vector of length {self.size}"
 
 
-class Spaces(NamedTuple):
+Seen = TypeVar("Seen", bound=Space, covariant=True)
+
+
+class Spaces(NamedTuple, Generic[Seen]):
     """An environment's request to its agent, from which the learner sizes its parameters.
 
-    Each is a `Discrete` or a `Continuous`, unless a box on the way has put a space of its own there.
+    >>> Spaces(observation=Continuous(3), action=Discrete(2)).observation.element.shape
+    (3,)
     """
 
-    observation: Any
-    action: Any
+    observation: Seen
+    action: Discrete | Continuous
+
+    def masking(self, masked: bool) -> "Spaces[Seen]":
+        """With its actions `masked` or not, if they are finite."""
+        return self._replace(action=self.action._replace(masked=masked)) if isinstance(self.action, Discrete) else self
 
 
 class Image(NamedTuple):

@@ -8,10 +8,14 @@ import warnings
 from pathlib import Path
 from types import SimpleNamespace
 
+import equinox as eqx
 import gymnasium
 import numpy as np
 import pytest
 
+import optics
+import rl
+import systems
 from rl.cli import main
 from tests import manual_claims
 
@@ -133,3 +137,10 @@ def test_links_lead_somewhere(page):
 def test_no_module_hides_a_public_name(package):
     modules = {module.name for module in pkgutil.iter_modules([str(ROOT / package)])}
     assert modules & set(importlib.import_module(package).__all__) <= {"laws"}
+
+
+@pytest.mark.parametrize("package", [optics, systems, rl], ids=lambda package: package.__name__)
+def test_every_public_part_has_an_example(package):
+    classes = [thing for name in package.__all__ if isinstance(thing := getattr(package, name), type)]
+    parts = [kind for kind in classes if issubclass(kind, eqx.Module)]
+    assert parts and [kind.__name__ for kind in parts if ">>>" not in (kind.__doc__ or "")] == []

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import Array
+from jax.typing import ArrayLike
 
 
 class Clock(NamedTuple):
@@ -17,7 +18,7 @@ class Clock(NamedTuple):
     def at(step: int) -> Clock:
         return Clock(jnp.uint32(step >> 32), jnp.uint32(step & 0xFFFFFFFF))
 
-    def plus(self, steps: Any) -> Clock:
+    def plus(self, steps: ArrayLike) -> Clock:
         low = self.low + jnp.asarray(steps, jnp.uint32)
         return Clock(self.high + (low < self.low).astype(jnp.uint32), low)
 

@@ -1,16 +1,16 @@
 """Telling diagrams apart from one process to the next."""
 
 import dataclasses
-from typing import Any
 
 import equinox as eqx
 import jax
 import numpy as np
+from jax.tree_util import PyTreeDef
 
 from optics.interpreter.hashing import Ignored, digest, in_library, members, shortened, stable_repr
 from optics.interpreter.settings import standard_promotion
 from optics.part import Part, inside, join
-from optics.wires import keyless
+from optics.wires import PyTree, keyless
 
 
 class Traced(Ignored):
@@ -22,14 +22,14 @@ class Traced(Ignored):
 
     @staticmethod
     @standard_promotion()
-    def of(function: Any, *arguments: Any) -> "Traced":
+    def of(function: object, *arguments: PyTree) -> "Traced":
         if not callable(function) or isinstance(function, eqx.Module):
             return Traced("")
         traced = jax.make_jaxpr(lambda *given: function(*given))(*arguments)
         return Traced(digest(str(traced), *(np.asarray(keyless(constant)).tobytes() for constant in traced.consts)))
 
 
-def fingerprint(diagram: Any) -> dict[str, str]:
+def fingerprint(diagram: object) -> dict[str, str]:
     """The class of each part by its path, and each of its settings by `path.field`, in words or as a hash.
 
     Numbers count to about single precision, and a user's function by its source and the values that it reads.
@@ -40,14 +40,14 @@ def fingerprint(diagram: Any) -> dict[str, str]:
     {'state': 'State', 'state.values': '(0.5)'}
     """
     found: dict[str, str] = {}
-    texts: dict[int, tuple[Any, str]] = {}
+    texts: dict[int, tuple[object, str]] = {}
 
     def note(key: str, text: str) -> None:
         """A part that stands in two places has its class noted twice, and its settings once."""
         repeated = "." in key and found.get(key) == text
         found[key] = shortened(f"{found[key]}; {text}") if key in found and not repeated else text
 
-    def visit(value: Any, scope: str, place: str) -> None:
+    def visit(value: object, scope: str, place: str) -> None:
         if isinstance(value, Part):
             scope, place = inside(scope, value), join(scope, value.name) or "diagram"
             note(place, type(value).__name__)
@@ -74,15 +74,15 @@ def fingerprint(diagram: Any) -> dict[str, str]:
     return found
 
 
-def flatten(tree: Any) -> tuple[list[Any], Any, tuple[str, ...]]:
+def flatten(tree: PyTree) -> tuple[list[PyTree], PyTreeDef, tuple[str, ...]]:
     """The leaves, the structure, and what the user's code in the tree reads now.
 
     JAX knows a function or a class by its identity, so it would not notice a change to a global variable.
     """
     kinds: dict[type, None] = {}
-    functions: list[Any] = []
+    functions: list[object] = []
 
-    def note(node: Any) -> bool:
+    def note(node: object) -> bool:
         if isinstance(node, eqx.Module) and not in_library(type(node)):
             kinds[type(node)] = None
             functions.extend(x for x in vars(node).values() if callable(x) and not isinstance(x, eqx.Module))

@@ -9,11 +9,12 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
 from jax import Array
+from jax.typing import ArrayLike
 
 from optics.batching import Batch, Stride, Unroll, span, stacked
 from optics.context import Filled
@@ -29,11 +30,22 @@ from optics.wires import PyTree, Signal, WireError, check_types, describe, pack,
 from optics.xla.indexing import read, write
 from optics.xla.kernel import one_kernel
 
+T = TypeVar("T")
+
+Memories = dict[str, PyTree]
+"""What each stateful box remembers, by its path."""
+
 
 class Snapshot(NamedTuple):
-    """The whole state of a running diagram."""
+    """The whole state of a running diagram: each box's memory by its path, the steps so far, and the seed's stream.
 
-    memory: dict[str, Any]
+    >>> import optics
+    >>> memory, clock, stream = optics.compile(optics.Iteration(7, name="x") >> optics.Continuation(abs)).init()
+    >>> int(memory["x"]), int(clock)
+    (7, 0)
+    """
+
+    memory: Memories
     clock: Clock
     stream: Array
 
@@ -42,10 +54,15 @@ class Taps(NamedTuple):
     """What each box and named composite was given during one step, by its path and then by wire.
 
     A second wire of the same name is NAME#1.
+
+    >>> import optics
+    >>> program = optics.compile(optics.Iteration(1) >> optics.Continuation(lambda x: 2 * x, name="double"))
+    >>> program.record(program.init(), 3, lambda taps: taps.forward["double"]["x"])[1].tolist()
+    [1, 2, 4]
     """
 
-    forward: dict[str, dict[str, Any]]
-    backward: dict[str, dict[str, Any]]
+    forward: dict[str, dict[str, PyTree]]
+    backward: dict[str, dict[str, PyTree]]
 
 
 class Tap(NamedTuple):
@@ -87,7 +104,7 @@ class Frame:
 
     snapshot: Snapshot | None = None
     samples: dict[str, Array] = field(default_factory=dict)
-    written: dict[str, Any] = field(default_factory=dict)
+    written: Memories = field(default_factory=dict)
     taps: Taps = field(default_factory=lambda: Taps({}, {}))
 
     def __post_init__(self) -> None:
@@ -104,12 +121,12 @@ class Frame:
         return self.snapshot
 
 
-def _by_wire(wires: Sequence[str], signals: list[Signal]) -> dict[str, Any]:
+def _by_wire(wires: Sequence[str], signals: list[Signal]) -> dict[str, PyTree]:
     names = [f"{wire}#{n}" if (n := wires[:i].count(wire)) else wire for i, wire in enumerate(wires)]
     return {name: signal.value for name, signal in zip(names, signals, strict=True)}
 
 
-def forward(diagram: Diagram, frame: Frame, inputs: list[Signal]) -> tuple[Any, list[Signal]]:
+def forward(diagram: Diagram, frame: Frame, inputs: list[Signal]) -> tuple[PyTree, list[Signal]]:
     """The residual, and the signals on the output wires."""
     match diagram:
         case Sequential():
@@ -144,7 +161,7 @@ def forward(diagram: Diagram, frame: Frame, inputs: list[Signal]) -> tuple[Any, 
     raise TypeError(f"expected a diagram, found {type(diagram).__name__}")
 
 
-def backward(diagram: Diagram, frame: Frame, residual: Any, feedback: list[Signal]) -> list[Signal]:
+def backward(diagram: Diagram, frame: Frame, residual: PyTree, feedback: list[Signal]) -> list[Signal]:
     """The signals sent back along the input wires. New memory goes into `frame.written`."""
     match diagram:
         case Sequential():
@@ -180,19 +197,19 @@ def backward(diagram: Diagram, frame: Frame, residual: Any, feedback: list[Signa
     raise TypeError(f"expected a diagram, found {type(diagram).__name__}")
 
 
-def share(items: list[Any], sizes: list[int]) -> list[list[Any]]:
+def share(items: list[T], sizes: list[int]) -> list[list[T]]:
     remaining = iter(items)
     return [[next(remaining) for _ in range(size)] for size in sizes]
 
 
 def _senders(signals: Sequence[Signal]) -> str:
-    return " and ".join(f"{describe(value)} from {source!r}" for value, source in signals)
+    return " and ".join(describe(value) + (source and f" from {source!r}") for value, source in signals)
 
 
 def _apply(
-    name: str, function: Callable[..., Any], own: list[Any], signals: list[Signal], earlier: Sequence[Signal] = ()
-) -> Any:
-    """One pass of a box. An error in it is reported with what the box was sent, and by whom."""
+    name: str, function: Callable[..., T], own: list[PyTree], signals: list[Signal], earlier: Sequence[Signal] = ()
+) -> T:
+    """One pass of a box. An error in it is reported, and then what the box was sent, and by whom."""
     try:
         return function(*own, *(signal.value for signal in signals))
     except WireError:
@@ -205,16 +222,17 @@ def _apply(
     except (TypeError, ValueError, IndexError, AttributeError, AssertionError) as error:
         if not signals and not earlier:
             raise
-        raise WireError(f"{name!r} cannot take {_senders([*earlier, *signals])}: {error}") from error
+        cause = str(error).rstrip(". \n") or type(error).__name__
+        raise WireError(f"in {name!r}: {cause}. It was sent {_senders([*earlier, *signals])}") from error
 
 
-def _pair(name: str, result: Any, expected: str) -> tuple[Any, Any]:
+def _pair(name: str, result: object, expected: str) -> tuple[PyTree, PyTree]:
     if not isinstance(result, tuple) or len(result) != 2:
         raise WireError(f"{name!r} must return the pair ({expected}), but returned {describe(result)}")
     return result
 
 
-def _conform(name: str, old: Any, new: Any, feedback: list[Signal]) -> Any:
+def _conform(name: str, old: PyTree, new: PyTree, feedback: list[Signal]) -> PyTree:
     if not has_blank(old) and not same_type(old, new):
         raise WireError(
             f"{name!r} remembers {describe(old)}, but would remember {describe(new)} after {_senders(feedback)}"
@@ -222,13 +240,13 @@ def _conform(name: str, old: Any, new: Any, feedback: list[Signal]) -> Any:
     return jax.tree.map(firm, new)
 
 
-def firm(leaf: Any) -> Array:
+def firm(leaf: ArrayLike) -> Array:
     """An array whose dtype no longer adapts to its neighbours, as a loop's carry must be."""
     array = jnp.asarray(leaf)
     return jax.lax.convert_element_type(array, array.dtype) if jax.typeof(array).weak_type else array
 
 
-def _batch(batch: Batch, frame: Frame, inputs: list[Signal]) -> list[Any]:
+def _batch(batch: Batch, frame: Frame, inputs: list[Signal]) -> list[PyTree]:
     memory, clock, stream = frame.running(batch)
     memory = {path: memory[path] for path in remembered(batch)}
     if isinstance(batch, Unroll) and has_blank(memory):  # Only the types matter, and a loop's carry cannot change.
@@ -241,7 +259,7 @@ def _batch(batch: Batch, frame: Frame, inputs: list[Signal]) -> list[Any]:
         frame.written.update(after.memory)
         return sent
 
-    def one_copy(memory: dict[str, Any], stream: Array, samples: dict[str, Array]) -> Any:
+    def one_copy(memory: Memories, stream: Array, samples: dict[str, Array]) -> tuple[Memories, list[PyTree]]:
         after, sent, _ = step(batch.inner, Snapshot(memory, clock, stream), samples, inputs)
         return after.memory, sent
 
@@ -254,8 +272,8 @@ def _batch(batch: Batch, frame: Frame, inputs: list[Signal]) -> list[Any]:
 def bind(diagram: Diagram, clock: Clock, samples: dict[str, Array]) -> Diagram:
     """The diagram with each noise and schedule replaced by its value at this step."""
 
-    def bound(tree: Any, by_rows: bool) -> Any:
-        def value(leaf: Any) -> Any:
+    def bound(tree: Diagram, by_rows: bool) -> Diagram:
+        def value(leaf: object) -> object:
             if isinstance(leaf, Stride):
                 return span(diagram)
             if isinstance(leaf, Schedule):
@@ -264,7 +282,7 @@ def bind(diagram: Diagram, clock: Clock, samples: dict[str, Array]) -> Diagram:
                 return Drawn(leaf, samples[leaf.label]) if by_rows else samples[leaf.label]
             return bound(leaf, True) if isinstance(leaf, Box) else leaf
 
-        def is_leaf(node: Any) -> bool:
+        def is_leaf(node: object) -> bool:
             return isinstance(node, Noise | Schedule | Batch) or (isinstance(node, Box) and node.rowwise > by_rows)
 
         return jax.tree.map(value, tree, is_leaf=is_leaf)
@@ -274,7 +292,7 @@ def bind(diagram: Diagram, clock: Clock, samples: dict[str, Array]) -> Diagram:
 
 def step(
     diagram: Diagram, snapshot: Snapshot, samples: dict[str, Array] | None = None, inputs: Sequence[Signal] = ()
-) -> tuple[Snapshot, list[Any], Taps]:
+) -> tuple[Snapshot, list[PyTree], Taps]:
     """One step of a continuation: the next snapshot, what it sends back, and the taps.
 
     A loop draws the `samples` of many steps at once. Without them, this step draws its own.
@@ -304,20 +322,20 @@ def scan(
     diagram: Diagram,
     snapshot: Snapshot,
     steps: int,
-    pick: Callable[[list[Any], Taps], Any],
+    pick: Callable[[list[PyTree], Taps], PyTree],
     inputs: Sequence[Signal] = (),
-) -> tuple[Snapshot, Any]:
+) -> tuple[Snapshot, PyTree]:
     """`steps` steps, stacking what `pick` takes from each one's feedback and taps."""
     samples = streams.draw(streams.declared(diagram, snapshot.stream), snapshot.clock, max(1, steps))
     numbers = jnp.arange(steps, dtype=jnp.int32)
 
     @jax.jit
-    def one(snapshot: Snapshot, number: Array) -> tuple[Snapshot, Any]:
+    def one(snapshot: Snapshot, number: Array) -> tuple[Snapshot, PyTree]:
         snapshot, sent, taps = step(diagram, snapshot, jax.tree.map(lambda x: read(x, number), samples), inputs)
         return snapshot, pick(sent, taps)
 
     # `lax.scan` would stack outside the body's kernel. A `while_loop` inside another kernel never ends on JAX 0.12.
-    def body(carry: tuple[Snapshot, Any], number: Array) -> tuple[tuple[Snapshot, Any], None]:
+    def body(carry: tuple[Snapshot, PyTree], number: Array) -> tuple[tuple[Snapshot, PyTree], None]:
         snapshot, picked = one(carry[0], number)
         return (snapshot, jax.tree.map(lambda stack, x: write(stack, number, x), carry[1], picked)), None
 
@@ -327,7 +345,7 @@ def scan(
     return one_kernel(partial(jax.lax.scan, xs=numbers), body, (snapshot, stacks))[0]
 
 
-def split(diagram: Diagram, inputs: Sequence[Any]) -> tuple[Any, Callable[..., Any]]:
+def split(diagram: Diagram, inputs: Sequence[PyTree]) -> tuple[PyTree, Callable[..., PyTree]]:
     """`Diagram.split`: the two passes of a diagram that needs no snapshot."""
     for leaf in jax.tree.leaves(diagram, is_leaf=lambda x: isinstance(x, Noise | Schedule)):
         if isinstance(leaf, Noise | Schedule):
@@ -335,15 +353,15 @@ def split(diagram: Diagram, inputs: Sequence[Any]) -> tuple[Any, Callable[..., A
     return passes(diagram, Frame(), inputs)
 
 
-def passes(diagram: Diagram, frame: Frame, inputs: Sequence[Any]) -> tuple[Any, Callable[..., Any]]:
+def passes(diagram: Diagram, frame: Frame, inputs: Sequence[PyTree]) -> tuple[PyTree, Callable[..., PyTree]]:
     """The outputs of the forward pass, and the backward pass as a function, for a caller outside any diagram."""
 
-    def given(values: Sequence[Any], names: Sequence[str]) -> list[Signal]:
+    def given(values: Sequence[PyTree], names: Sequence[str]) -> list[Signal]:
         if len(values) != len(names):
             raise WireError(f"{diagram} needs a value for each of {list(names)}, but got {len(values)}")
-        return [Signal(value, "the caller") for value in values]
+        return [Signal(value, "") for value in values]
 
-    def pull_back(*feedback: Any) -> Any:
+    def pull_back(*feedback: PyTree) -> PyTree:
         return pack([x.value for x in backward(diagram, frame, residual, given(feedback, diagram.cod))])
 
     residual, outputs = forward(diagram, frame, given(inputs, diagram.dom))

@@ -33,11 +33,11 @@ class Ignored(str):
     """A text that is left out of every `stable_repr`."""
 
 
-def in_library(thing: Any) -> bool:
+def in_library(thing: object) -> bool:
     return str(thing.__module__).partition(".")[0] in LIBRARIES
 
 
-def _is_users(thing: Any) -> bool:
+def _is_users(thing: object) -> bool:
     """Whether this module, class or object is from the user's own files, and from no installed package."""
     kind = thing if isinstance(thing, type) else type(thing)
     name = thing.__name__ if isinstance(thing, ModuleType) else kind.__module__
@@ -45,14 +45,14 @@ def _is_users(thing: Any) -> bool:
     return name.partition(".")[0] not in (*LIBRARIES, *sys.stdlib_module_names) and not file.startswith(INSTALLED)
 
 
-def _is_record(value: Any) -> bool:
+def _is_record(value: object) -> bool:
     """Whether an object is what its attributes are."""
     plain = isinstance(value, SimpleNamespace | Namespace) or _is_users(value)
     return plain and hasattr(value, "__dict__") and not isinstance(value, type | ModuleType)
 
 
-def attributes(named: dict[str, Any], seen: set[int]) -> dict[str, str]:
-    """The `stable_repr` of each value, with the user's own objects taken apart. Those whose ids were `seen` are left out."""
+def attributes(named: dict[str, object], seen: set[int]) -> dict[str, str]:
+    """The text of each value, with the user's own objects taken apart. Those whose ids were `seen` are left out."""
     found: dict[str, str] = {}
     for name, value in named.items():
         if id(value) in seen:
@@ -81,15 +81,15 @@ def members(kind: type, by_source: bool = True) -> dict[str, str]:
     return found
 
 
-def stable_repr(value: Any, by_source: bool = True) -> str:
+def stable_repr(value: object, by_source: bool = True) -> str:
     """Numbers count to about single precision. A function is known by its source, or else by its bytecode.
 
     >>> stable_repr({"b": [1, 1 / 3], "a": None})
     '((a, None), (b, (1, 0.3333333)))'
     """
-    known: dict[int, tuple[Any, str]] = {}
+    known: dict[int, tuple[object, str]] = {}
 
-    def visit(value: Any, depth: int) -> str:
+    def visit(value: object, depth: int) -> str:
         if isinstance(value, Ignored) or depth > DEEPEST:
             return ""
         if isinstance(value, float | np.floating):
@@ -104,7 +104,7 @@ def stable_repr(value: Any, by_source: bool = True) -> str:
     return visit(value, 0)
 
 
-def _composite(value: Any, inner: Callable[[Any], str], by_source: bool) -> str:
+def _composite(value: Any, inner: Callable[[object], str], by_source: bool) -> str:
     if hasattr(type(value), "to_numpy"):
         return inner(dict(value.items()) if hasattr(type(value), "iterrows") else value.to_numpy())
     if eqx.is_array(value):
@@ -131,7 +131,7 @@ def _composite(value: Any, inner: Callable[[Any], str], by_source: bool) -> str:
     return getattr(value, "__name__", type(value).__name__)
 
 
-def _array(array: np.ndarray, inner: Callable[[Any], str]) -> str:
+def _array(array: np.ndarray, inner: Callable[[object], str]) -> str:
     if array.dtype.kind not in "biuf":
         return inner(array.astype(np.int64) if array.dtype.kind in "mM" else array.ravel().tolist())
     if array.dtype.kind == "f":
@@ -140,7 +140,7 @@ def _array(array: np.ndarray, inner: Callable[[Any], str]) -> str:
     return f"an array shaped {array.shape}, #{digest(array.astype(float).tobytes())}"
 
 
-def _function(function: FunctionType, inner: Callable[[Any], str], by_source: bool) -> str:
+def _function(function: FunctionType, inner: Callable[[object], str], by_source: bool) -> str:
     code, read = function.__code__, {}
     for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
         with suppress(ValueError):  # It has no value yet.

@@ -2,35 +2,35 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jax import Array
+from jax.typing import ArrayLike
 
-from optics.batching import Copies, Stride, Unroll
+from optics.batching import Copies, Unroll
 from optics.diagram import Box, Diagram, Group, Parallel, Permutation, Sequential
 from optics.interpreter import fold, streams
 from optics.interpreter.clock import Clock
-from optics.interpreter.fold import Snapshot, firm, share
+from optics.interpreter.fold import Memories, Snapshot, firm, share
 from optics.iteration import Stateful, has_blank, is_blank
 from optics.sources import Schedule
-from optics.wires import unpack
+from optics.wires import PyTree, unpack
 
-Starter = Callable[[Array], dict[str, Any]]
+Starter = Callable[[Array], Memories]
 """From a stream to the first memory of some boxes."""
 
 
-def request(diagram: Diagram, *requests: Any) -> list[Any]:
+def request(diagram: Diagram, *requests: PyTree) -> list[PyTree]:
     """What a diagram asks of its inputs. For boxes that hold one."""
     return _request(diagram, [], list(requests))
 
 
-def init(diagram: Diagram, seed: Any) -> Snapshot:
+def init(diagram: Diagram, seed: ArrayLike) -> Snapshot:
     """The snapshot before the first step. A box is started with each of its schedules at step 0."""
 
-    def first(leaf: Any) -> Any:
-        return leaf.at(0.0) if isinstance(leaf, Schedule) and not isinstance(leaf, Stride) else leaf
+    def first(leaf: object) -> object:
+        return leaf.at(0.0) if isinstance(leaf, Schedule) else leaf
 
     starters: list[Starter] = []
     _request(
@@ -41,14 +41,14 @@ def init(diagram: Diagram, seed: Any) -> Snapshot:
     if diagram.dom or diagram.cod or not has_blank(snapshot.memory):
         return snapshot
 
-    def filled(given: Any, written: Any) -> Any:
+    def filled(given: PyTree, written: PyTree) -> PyTree:
         return jax.tree.map(jnp.zeros_like, written) if is_blank(given) else given
 
     written = jax.eval_shape(partial(_written, diagram), snapshot)
     return snapshot._replace(memory=jax.tree.map(filled, snapshot.memory, written, is_leaf=is_blank))
 
 
-def _written(diagram: Diagram, snapshot: Snapshot) -> dict[str, Any]:
+def _written(diagram: Diagram, snapshot: Snapshot) -> Memories:
     """The memory once enough of a step has been taken to leave no blank."""
     frame = fold.Frame(snapshot, fold.samples_now(diagram, snapshot))
     bound = fold.bind(diagram, snapshot.clock, frame.samples)
@@ -60,12 +60,12 @@ def _written(diagram: Diagram, snapshot: Snapshot) -> dict[str, Any]:
     return snapshot.memory | frame.written
 
 
-def _started(starters: list[Starter], stream: Array) -> dict[str, Any]:
+def _started(starters: list[Starter], stream: Array) -> Memories:
     """In the order of the forward pass, so an update draws the parameters before a later box asks for them."""
     return {path: memory for starter in starters[::-1] for path, memory in starter(stream).items()}
 
 
-def _start(box: Stateful, requests: list[Any], stream: Array) -> dict[str, Any]:
+def _start(box: Stateful, requests: list[PyTree], stream: Array) -> Memories:
     try:
         return {box.name: jax.tree.map(firm, box.initial(streams.initial_key(stream, box.name), *requests))}
     except (TypeError, AttributeError) as error:
@@ -74,7 +74,7 @@ def _start(box: Stateful, requests: list[Any], stream: Array) -> dict[str, Any]:
         raise
 
 
-def _request(diagram: Diagram, starters: list[Starter], requests: list[Any]) -> list[Any]:
+def _request(diagram: Diagram, starters: list[Starter], requests: list[PyTree]) -> list[PyTree]:
     """Pass requests backward, and note on the way how to start each memory."""
     match diagram:
         case Sequential():

@@ -1,6 +1,6 @@
 """Preparing a diagram to run: holes expanded, and every box and noise labelled with its path."""
 
-from typing import Any
+from typing import cast
 
 from optics.context import Filled
 from optics.diagram import Box, Diagram
@@ -13,7 +13,7 @@ def resolve(diagram: Diagram) -> Diagram:
     """The same diagram, ready for the interpreter. Refuses two boxes that would share a path."""
     claimed: set[str] = set()
 
-    def visit(part: Part, scope: str, holder: str) -> Any:
+    def visit(part: Part, scope: str, holder: str) -> Part:
         if isinstance(part, Filled):
             return visit(part.expand(), scope, holder)
         path = join(scope, part.name)
@@ -35,7 +35,7 @@ def resolve(diagram: Diagram) -> Diagram:
         resolved = structure.unflatten([visit(x, within, holder) if isinstance(x, Part) else x for x in leaves])
         return replace(resolved, label=path) if part.name else resolved
 
-    return visit(diagram, "", "")
+    return cast(Diagram, visit(diagram, "", ""))
 
 
 def remembered(resolved: Part) -> list[str]:

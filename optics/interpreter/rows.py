@@ -1,7 +1,5 @@
 """Noise for a box that runs a diagram on each row of a batch, where one sample would serve every row."""
 
-from typing import Any
-
 import equinox as eqx
 import jax
 import jax.numpy as jnp
@@ -29,7 +27,7 @@ class Drawn(eqx.Module):
 def in_row(diagram: Diagram, row: Array | None = None) -> Diagram:
     """The diagram with the noise of one row, or outside a batch with the step's own."""
 
-    def value(leaf: Any) -> Any:
+    def value(leaf: object) -> object:
         return leaf if not isinstance(leaf, Drawn) else leaf.sample if row is None else leaf.in_row(row)
 
     return jax.tree.map(value, diagram, is_leaf=lambda x: isinstance(x, Drawn))

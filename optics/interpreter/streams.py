@@ -6,14 +6,15 @@ drawn at once, outside the loop that uses it, and gives the same samples however
 """
 
 import hashlib
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.typing import ArrayLike
 
 from optics.batching import Copies, Unroll
+from optics.diagram import Diagram
 from optics.interpreter.clock import Clock
 from optics.sources import Noise
 
@@ -25,7 +26,7 @@ def _hash(text: str) -> np.ndarray:
     return np.frombuffer(hashlib.blake2b(text.encode(), digest_size=8).digest(), "<u4")
 
 
-def root(seed: Any) -> Array:
+def root(seed: ArrayLike) -> Array:
     return jnp.stack([jnp.asarray(seed, jnp.uint32), jnp.uint32(0)])
 
 
@@ -38,7 +39,7 @@ def initial_key(stream: Array, path: str) -> Array:
     return jax.random.wrap_key_data(stream ^ _hash(f"initial {path}"), impl="threefry2x32")
 
 
-def declared(tree: Any, stream: Array) -> list[tuple[Noise, Array]]:
+def declared(tree: Diagram, stream: Array) -> list[tuple[Noise, Array]]:
     """Each noise that one step of `tree` needs, with its streams. An `Unroll` draws its own."""
     found = []
     for leaf in jax.tree.leaves(tree, is_leaf=lambda x: isinstance(x, Noise | Copies | Unroll)):

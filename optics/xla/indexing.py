@@ -21,12 +21,20 @@ UNCHECKED: dict[str, Any] = {"mode": "promise_in_bounds", "wrap_negative_indices
 
 
 def read(array: Array | np.ndarray, index: ArrayLike) -> Array:
-    """`array[index]`"""
+    """`array[index]`, for an index that is in range and not negative.
+
+    >>> int(read(jnp.array([4, 5, 6]), 1))
+    5
+    """
     return jax.lax.dynamic_index_in_dim(array, index, 0, keepdims=False, allow_negative_indices=False)
 
 
 def write(array: Array | np.ndarray, index: ArrayLike, value: ArrayLike) -> Array:
-    """`array.at[index].set(value)`"""
+    """`array.at[index].set(value)`, for an index that is in range and not negative.
+
+    >>> write(jnp.array([4, 5, 6]), 1, 0).tolist()
+    [4, 0, 6]
+    """
     return jax.lax.dynamic_update_index_in_dim(array, value, index, 0, allow_negative_indices=False)
 
 

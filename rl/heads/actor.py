@@ -1,5 +1,6 @@
 """The actor, whose outputs are a policy; and the box that lets one update serve it and its critic."""
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import equinox as eqx
@@ -11,6 +12,7 @@ from optics import Box, Diagram
 from optics.batching import Axes
 from optics.interpreter.initialisation import request
 from optics.part import replace
+from optics.wires import PyTree
 from rl.examples import Examples
 from rl.heads.ascent import Ascent, Cloning
 from rl.heads.head import Start, known, once
@@ -20,6 +22,11 @@ from rl.objective import Objective
 from rl.wires import PARAMETERS, POLICY
 from systems.experience import Transition
 from systems.spaces import Discrete, Spaces
+
+ActorParameters = tuple[PyTree, PyTree]
+"""Those of an actor's approximator, and the policy's own or None."""
+
+PullBack = Callable[..., PyTree]
 
 
 def another(key: Array) -> Array:
@@ -33,11 +40,11 @@ class WithOwn(Box):
     actor: Diagram
     dom, cod = ("parameters", "observation"), ("value",)
 
-    def forward(self, parameters: tuple[Any, Any], observation: Any) -> tuple[Any, Any]:
+    def forward(self, parameters: ActorParameters, observation: PyTree) -> tuple[tuple[PullBack, bool], PyTree]:
         (outputs, pull_back), own = self.actor.split(parameters[0], observation), parameters[1]
         return (pull_back, own is None), outputs if own is None else (outputs, own)
 
-    def backward(self, residual: Any, slope: Any) -> tuple[Any, None]:
+    def backward(self, residual: tuple[PullBack, bool], slope: PyTree) -> tuple[ActorParameters, None]:
         pull_back, alone = residual
         by_outputs, by_own = (slope, None) if alone else slope
         return (pull_back(by_outputs)[0], by_own), None
@@ -47,6 +54,11 @@ class Actor(Box):
     """θ ↦ policy(actor(θ, ·)). Backward, each example's error is the advantage of its action.
 
     Its parameters are a pair: those of `actor`, and the policy's own.
+
+    >>> import rl
+    >>> policy = Actor(rl.Table(), rl.Softmax()).get((jnp.array([[1.0, 1.0]]), None))
+    >>> policy(0).probabilities.tolist()
+    [0.5, 0.5]
     """
 
     actor: Diagram
@@ -66,7 +78,7 @@ class Actor(Box):
                 f"an actor's loss must be rl.PolicyGradient or rl.Clipped, found {type(self.loss).__name__}"
             )
 
-        def start(key: Array) -> tuple[Any, Any]:
+        def start(key: Array) -> ActorParameters:
             observations, actions = known(spaces)
             request(policy, spaces)
             outputs = request(self.actor, Spaces(observations, Discrete(actions.size)))[0]
@@ -74,11 +86,11 @@ class Actor(Box):
 
         return once(start)
 
-    def forward(self, parameters: tuple[Any, Any]) -> tuple[Any, Any]:
+    def forward(self, parameters: ActorParameters) -> tuple[tuple[ActorParameters, PyTree], PyTree]:
         policy = self.policy.get(Values(WithOwn(self.actor), parameters))
         return (parameters, policy), policy
 
-    def backward(self, residual: Any, examples: Examples) -> Objective:
+    def backward(self, residual: tuple[ActorParameters, PyTree], examples: Examples) -> Objective:
         parameters, policy = residual
         if {"replay", "dataset"} & set(examples.axes) and not isinstance(self.loss, Cloning):
             raise TypeError(
@@ -92,13 +104,19 @@ class Actor(Box):
 
 
 class Demonstrations(Box):
-    """In place of a backup, for an actor without a critic. Each step is an example of what to do."""
+    """In place of a backup, for an actor without a critic. Each step is an example of what to do.
+
+    >>> from systems import Feedback
+    >>> steps = Transition(jnp.array([3, 4]), jnp.array([1, 0]), Feedback(jnp.zeros(2), None, None, None, jnp.ones(2)))
+    >>> Demonstrations().backward(None, steps).action.tolist()
+    [1, 0]
+    """
 
     role = "backup"
     dom = cod = (POLICY,)
     accepts_back = (Transition,)
 
-    def forward(self, policy: Any) -> tuple[None, Any]:
+    def forward(self, policy: PyTree) -> tuple[None, PyTree]:
         return None, policy
 
     def backward(self, _: None, experience: Transition) -> Examples:
@@ -110,9 +128,9 @@ class Demonstrations(Box):
 class ActorAndCritic(NamedTuple):
     """The parameters of both, and the policy's own."""
 
-    critic: Any
-    actor: Any
-    policy: Any
+    critic: PyTree
+    actor: PyTree
+    policy: PyTree
 
 
 class _Both(Box):
@@ -120,12 +138,14 @@ class _Both(Box):
     actor: Diagram
     dom, cod = ("parameters", "observation"), ("value",)
 
-    def forward(self, parameters: ActorAndCritic, observation: Any) -> tuple[Any, Any]:
+    def forward(
+        self, parameters: ActorAndCritic, observation: PyTree
+    ) -> tuple[tuple[PullBack, ...], tuple[Array, PyTree]]:
         value, by_critic = self.critic.split(parameters.critic, observation)
         outputs, by_actor = self.actor.split(parameters[1:], observation)
         return (by_critic, by_actor), (value, outputs)
 
-    def backward(self, pull_backs: Any, slopes: tuple[Any, Any]) -> tuple[ActorAndCritic, None]:
+    def backward(self, pull_backs: tuple[PullBack, ...], slopes: tuple[Array, PyTree]) -> tuple[ActorAndCritic, None]:
         critic, actor = (pull_back(slope)[0] for pull_back, slope in zip(pull_backs, slopes, strict=True))
         return ActorAndCritic(critic, *actor), None
 
@@ -136,7 +156,7 @@ class JointLoss(Loss):
     critic: Loss
     actor: Any
 
-    def of(self, output: tuple[Any, Any], example: Examples) -> Array:
+    def of(self, output: tuple[Array, PyTree], example: Examples) -> Array:
         return self.actor.value_weight * self.critic.get(output[0], example) + self.actor.get(output[1], example)
 
 
@@ -150,7 +170,11 @@ def apart(objective: Objective) -> tuple[Objective, Objective | None]:
 
 
 class Split(Box):
-    """One update's parameters as an actor's and a critic's. Backward, their objectives add."""
+    """One update's parameters as an actor's and a critic's. Backward, their objectives add.
+
+    >>> Split().get(ActorAndCritic(critic=1.0, actor=2.0, policy=None))
+    ((2.0, None), 1.0)
+    """
 
     dom, cod = (PARAMETERS,), (PARAMETERS, PARAMETERS)
     accepts_back = (Objective, Objective)
@@ -158,7 +182,7 @@ class Split(Box):
     def request(self, actor: Start, critic: Start) -> Start:
         return lambda key: ActorAndCritic(critic(key), *actor(key))
 
-    def forward(self, parameters: ActorAndCritic) -> tuple[ActorAndCritic, tuple[Any, Any]]:
+    def forward(self, parameters: ActorAndCritic) -> tuple[ActorAndCritic, tuple[ActorParameters, PyTree]]:
         return parameters, (parameters[1:], parameters.critic)
 
     def backward(self, parameters: ActorAndCritic, actor: Objective, critic: Objective) -> Objective:

@@ -13,15 +13,16 @@ from optics.diagram import Parallel
 from optics.interpreter.initialisation import request
 from optics.interpreter.rows import Drawn
 from optics.part import replace
+from optics.wires import PyTree
 from optics.xla.sums import mean_and_variance
 from rl.examples import Examples
-from rl.heads.actor import WithOwn, another
+from rl.heads.actor import ActorParameters, WithOwn, another
 from rl.heads.ascent import Ascent
 from rl.heads.head import Head, Start, known, once
 from rl.heads.values import Values
 from rl.losses import Loss
 from rl.objective import Objective
-from rl.wires import FUTURE, PARAMETERS, POLICY, PREDICTION, VALUES
+from rl.wires import FUTURE, PARAMETERS, POLICY, PREDICTION, VALUES, Sample
 from systems.spaces import Continuous, Discrete, Spaces
 from systems.sweep import Situation
 
@@ -38,8 +39,8 @@ class ByAction(eqx.Module):
         best: on the future wire, gives the action of an actor that is as old as the critics.
     """
 
-    parameters: Any
-    function: Callable[[Any, Array], list[Array]] = eqx.field(static=True)
+    parameters: "Panel"
+    function: Callable[["Panel", Array], list[Array]] = eqx.field(static=True)
     best: Any = eqx.field(static=True, default=None)
 
     def each(self, action: Array) -> list[Array]:
@@ -55,7 +56,7 @@ class ByAction(eqx.Module):
 class Panel(eqx.Module):
     """Each critic's parameters, and the number of observations if they are finite."""
 
-    members: tuple[Any, ...]
+    members: tuple[PyTree, ...]
     states: int = eqx.field(static=True)
 
 
@@ -93,10 +94,16 @@ class Critics(Head):
     """The head for real actions. Its `values` are one approximator, or several joined by `@`.
 
     Each takes the observation joined to the action, and each is fitted to the same targets. An action is worth
-    the least of their values (Fujimoto and others, 2018).
+    the least of their values (Fujimoto and others, 2018): Q(s, a) = minᵢ Qᵢ(s, a).
+
+    >>> import rl
+    >>> weights = jnp.array([[1.0], [2.0], [0.0]]), jnp.array([[1.0], [0.0], [5.0]])  # s + 2a, and s + 5
+    >>> values, *_ = Critics(rl.LinearValues() @ rl.LinearValues()).get(Panel(weights, 1))
+    >>> values.of(jnp.array([1.0]))(jnp.array([4.0])).item()
+    6.0
     """
 
-    def request(self, acting: Spaces | None, spaces: Spaces | None, _: Any) -> Start:
+    def request(self, acting: Spaces | None, spaces: Spaces | None, _: object) -> Start:
         def start(key: Array) -> Panel:
             (seen, actions), members = known(spaces), _members(self.values)
             joined = Spaces(Continuous(seen.size + actions.size), Discrete(1))
@@ -118,7 +125,7 @@ class _Proposing(Box):
     policy: Diagram
     dom, cod = ("parameters", "observation"), ("value",)
 
-    def forward(self, parameters: tuple[Any, Any], observation: Array) -> tuple[None, ByAction]:
+    def forward(self, parameters: tuple[Panel, ActorParameters], observation: Array) -> tuple[None, ByAction]:
         def best() -> Array:
             return self.policy.get(Values(self.actor, parameters[1]))(observation).mode
 
@@ -129,19 +136,25 @@ class Maximiser(Box):
     """The actor that learns to pick what its critics value most, from any policy's experience.
 
     Forward, its policy takes the place of their values. It also joins their future, so that a lag delays both.
-    Backward, it makes an objective of the examples' observations, with the critics held still.
+    Backward, it makes an objective of the examples' observations, with the critics held still: it
+    ascends Q(s, π(s)), as its `loss` says.
+
+    >>> import rl
+    >>> actor = Maximiser(rl.Perceptron(), rl.Deterministic(), rl.DeterministicGradient())
+    >>> actor.dom, actor.cod
+    (('parameters', 'values', 'prediction', 'future'), ('policy', 'prediction', 'future'))
     """
 
     actor: Diagram
     policy: Diagram
     loss: Ascent
-    noise: Any = eqx.field(default_factory=lambda: Uniform((2,)))
+    noise: Sample = eqx.field(default_factory=lambda: Uniform((2,)))
     role = "actor-head"
     dom, cod = (PARAMETERS, VALUES, PREDICTION, FUTURE), (POLICY, PREDICTION, FUTURE)
     accepts_back = (Examples, Examples, None)
     scopes = False
 
-    def request(self, spaces: Spaces | None, *others: Any) -> tuple[Any, ...]:
+    def request(self, spaces: Spaces | None, *others: Spaces | None) -> tuple[Start | Spaces | None, ...]:
         policy: Any = self.policy
         if not hasattr(policy, "outputs_per_action"):
             raise TypeError(
@@ -151,19 +164,23 @@ class Maximiser(Box):
             raise TypeError("this actor's loss must be rl.SoftGradient or rl.DeterministicGradient")
         request(policy, spaces)
 
-        def start(key: Array) -> tuple[Any, Any]:
+        def start(key: Array) -> ActorParameters:
             seen, actions = known(spaces)
             outputs = request(self.actor, Spaces(seen, Discrete(policy.outputs_per_action * actions.size)))[0]
             return outputs(another(key)), policy.own()
 
         return once(start), spaces, *others
 
-    def forward(self, parameters: Any, values: Values, prediction: Values, future: Values) -> tuple[Any, Any]:
+    def forward(
+        self, parameters: ActorParameters, values: Values, prediction: Values, future: Values
+    ) -> tuple[tuple[ActorParameters, Values], tuple[PyTree, Values, Values]]:
         actor = WithOwn(self.actor)
         future = Values(_Proposing(future.approximator, actor, self.policy), (future.parameters, parameters))
         return (parameters, values), (self.policy.get(Values(actor, parameters)), prediction, future)
 
-    def backward(self, residual: Any, examples: Examples, predicted: Examples, _: None) -> tuple[Any, ...]:
+    def backward(
+        self, residual: tuple[ActorParameters, Values], examples: Examples, predicted: Examples, _: None
+    ) -> tuple[Objective, None, Examples, None]:
         (parameters, critics), examples = residual, examples.stacked()
         values = jax.vmap(lambda s, a: critics(Situation(s)).each(a)[0])(examples.observation, examples.action)
         size = mean_and_variance(abs(values), examples.weight)[0]

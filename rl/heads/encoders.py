@@ -4,14 +4,13 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from typing import Any
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 from jax import Array
 
-from systems.spaces import Frames, Image
+from systems.spaces import Frames, Image, Space
 
 CHANNELS, WIDEST, UNITS = 16, 16, 32
 """A convolution's channels, the longest side that is not halved first, and the size of a GRU's state."""
@@ -78,7 +77,7 @@ class GRU(eqx.Module):
         return jnp.concatenate([jax.lax.scan(read, jnp.zeros(UNITS), frames)[0], frames[-1, :-1]])
 
 
-def encoder(space: Any, draw: Draw) -> Convolutions | GRU | None:
+def encoder(space: Space, draw: Draw) -> Convolutions | GRU | None:
     """The first parameters of what suits this space, if it has a shape."""
     if isinstance(space, Image):
         return Convolutions.of(space, draw)

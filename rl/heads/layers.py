@@ -17,10 +17,8 @@ class Quantiles(Box):
     The values are then shaped (quantiles, actions). The Bellman optic carries them as it carries a number, and a
     policy acts by their mean. `QuantileHuber` is the loss that makes them quantiles.
 
-    >>> import rl, systems
-    >>> diagram = rl.q_learning(systems.make("FrozenLake-v1")).insert(values=Quantiles(5))
-    >>> rl.train(diagram.swap(loss=rl.QuantileHuber(0)), steps=100).values.shape
-    (1, 16, 20)
+    >>> Quantiles(5).request(Spaces(Discrete(16), Discrete(4))).action.size, Quantiles(5).get(jnp.zeros(20)).shape
+    (20, (5, 4))
     """
 
     count: int = eqx.field(static=True, default=16, converter=count("quantiles", least=2, most=1000))

@@ -7,10 +7,10 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from optics import Uniform
+from optics import Blank, Uniform
 from optics.batching import Axes
 from optics.counts import whole
-from optics.iteration import is_blank
+from optics.wires import PyTree
 from optics.xla.indexing import take
 from optics.xla.packing import Packed
 from rl.memory.box import ExperienceBox
@@ -41,6 +41,10 @@ class Replay(ExperienceBox):
     """Keeps the last `capacity` transitions, and sends back `batch_size` of them, drawn with replacement.
 
     Behind a `Window`, it keeps each step with the rest of its return.
+
+    >>> import rl, systems
+    >>> rl.q_learning(systems.make("random-walk")).insert(model=Replay(capacity=1000, batch_size=8))
+    update >> model >> replay >> environment(agent)
     """
 
     capacity: int = eqx.field(static=True)
@@ -51,7 +55,7 @@ class Replay(ExperienceBox):
         self.capacity = whole(capacity, "capacity", most=MOST_KEPT)
         self.noise = Uniform((whole(batch_size, "batch_size", most=2**20),))
 
-    def passed(self, buffer: Any, experience: Transition) -> tuple[Any, Transition]:
+    def passed(self, buffer: PyTree, experience: Transition) -> tuple[PyTree, Transition]:
         buffer, _ = self.stored(buffer, experience)
         drawn = jnp.clip((self.noise * buffer.size).astype(jnp.int32), 0, jnp.maximum(buffer.size - 1, 0))
         return buffer, self.batch(buffer, drawn)
@@ -63,13 +67,13 @@ class Replay(ExperienceBox):
     def batch(self, buffer: Buffer, drawn: Array) -> Transition:
         return jax.tree.map(lambda x: take(x, drawn), buffer.rows).tree._replace(axes=Axes(("replay",)))
 
-    def stored(self, buffer: Any, experience: Transition) -> tuple[Buffer, Array]:
+    def stored(self, buffer: Buffer | Blank, experience: Transition) -> tuple[Buffer, Array]:
         """The buffer with these steps, and the place of each row, which is `capacity` for one that is left out."""
         if experience.next_action is not None:
             raise TypeError("replayed experience has no next action; use rl.Agent() with the choice Max or Expectation")
         new, wanted = self.rows(experience)
         new, wanted = jax.tree.map(lambda x: x[-self.capacity :], (Packed.of(new, axes=1), wanted))
-        buffer, count = self._empty(new) if is_blank(buffer) else buffer, len(jax.tree.leaves(new)[0])
+        buffer, count = self._empty(new) if isinstance(buffer, Blank) else buffer, len(jax.tree.leaves(new)[0])
         places = (buffer.cursor + (jnp.arange(count) if wanted is None else wanted.cumsum() - 1)) % self.capacity
         places = places if wanted is None else jnp.where(wanted, places, self.capacity)
 
@@ -94,6 +98,11 @@ class Rollouts(Replay):
     """Replay that keeps each environment's rollout whole, so that `OffPolicy` can chain its steps.
 
     `capacity` and `batch_size` count rollouts.
+
+    >>> import rl, systems
+    >>> diagram = rl.retrace(systems.make("CartPole-v1")).swap(replay=Rollouts(capacity=500, batch_size=4))
+    >>> diagram.parts["replay"].capacity
+    500
     """
 
     def rows(self, experience: Transition) -> tuple[Transition, None]:
@@ -116,6 +125,5 @@ def _rows(steps: Transition) -> tuple[Transition, Array | None]:
     places = jnp.arange(width, dtype=jnp.int32)
     rows = jax.tree.map(lambda x: jnp.repeat(x, width, 0), steps)
     later = rows.earlier.recent._replace(length=(recent.length[:, None] - places).ravel())
-    return rows._replace(earlier=Earlier(later)), (
-        places < (jnp.ones_like(recent.length) if due is None else due)[:, None]
-    ).ravel()
+    due = jnp.ones_like(recent.length) if due is None else due
+    return rows._replace(earlier=Earlier(later)), (places < due[:, None]).ravel()

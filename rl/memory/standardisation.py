@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple
+from typing import NamedTuple, TypeGuard
 
 import equinox as eqx
 import jax.numpy as jnp
@@ -10,15 +10,16 @@ import numpy as np
 from jax import Array
 
 from optics import Box
-from optics.numbers import optional, positive
+from optics.numbers import Number, optional, positive
 from optics.xla.sums import compensated, mean_and_variance
 from rl.memory.box import ExperienceBox
+from rl.policies.distributions import Distribution
 from rl.policies.policy import Policy
-from rl.wires import POLICY
+from rl.wires import POLICY, Supplied
 from systems.environment import select
 from systems.experience import Transition
-from systems.masks import bare, beneath
-from systems.spaces import Continuous, Discrete, Frames, Image, Spaces
+from systems.masks import Observation, bare, beneath
+from systems.spaces import Continuous, Discrete, Frames, Image, Space, Spaces
 
 FURTHEST = 10.0
 """Standardised observations are clipped to this many deviations."""
@@ -91,9 +92,9 @@ class Digits(NamedTuple):
     Each array has an entry for each entry of the vector. The category is −1 for an ordered digit.
     """
 
-    strides: Any
-    sizes: Any
-    categories: Any
+    strides: np.ndarray
+    sizes: np.ndarray
+    categories: np.ndarray
 
     @staticmethod
     def of(space: Discrete) -> Digits:
@@ -114,7 +115,7 @@ class Units(NamedTuple):
     observation: Moments | Channels | Digits | None
     reward: Moments | None
 
-    def observed(self, observation: Any) -> Any:
+    def observed(self, observation: Observation) -> Observation:
         return observation if self.observation is None else beneath(self.observation.standardised, observation)
 
 
@@ -122,28 +123,36 @@ class StandardisedPolicy(Policy):
     policy: Policy
     units: Units
 
-    def __call__(self, observation: Any) -> Any:
+    def __call__(self, observation: Observation) -> Distribution:
         return self.policy(self.units.observed(observation))
 
     def greedy(self) -> Policy:
         return StandardisedPolicy(self.policy.greedy(), self.units)
 
 
-def _has_digits(space: Any) -> bool:
+def _has_digits(space: Space) -> TypeGuard[Discrete]:
     return isinstance(space, Discrete) and bool(space.digits)
 
 
 class Standardise(ExperienceBox):
     """The model sees real observations with mean 0 and variance 1, whatever the system's units.
 
+    That is (x − mean) / deviation over all the observations so far, clipped to ±10.
     An index that stands for several numbers is shown as those numbers, so that a network can generalise.
     An image has one mean and variance for each channel.
     Experience is reported in the units that the policy acted in, once there are any. With `reward_size`, rewards are
     scaled to that root mean square. They are never shifted, which would change what ending an
     episode is worth.
+
+    >>> import jax
+    >>> from systems import Feedback
+    >>> seen, units = jnp.array([[100.0], [300.0]]), Standardise().initial(None, Spaces(Continuous(1), Discrete(2)))
+    >>> steps = Transition(seen, None, Feedback(jnp.zeros(2), seen, None, None, jnp.ones(2, bool)))
+    >>> jax.jit(Standardise().passed)(units, steps)[1].observation.tolist()
+    [[-1.0], [1.0]]
     """
 
-    reward_size: Any = eqx.field(default=None, converter=optional(positive("reward_size")))
+    reward_size: Supplied[Number | None] = eqx.field(default=None, converter=optional(positive("reward_size")))
     role = "units"
     accepts = (Policy,)
 
@@ -166,7 +175,8 @@ class Standardise(ExperienceBox):
         return units, StandardisedPolicy(policy, units)
 
     def passed(self, units: Units, experience: Transition) -> tuple[Units, Transition]:
-        batch, (observations, rewards), scale = experience.flattened(), units, 1.0
+        batch, (observations, rewards) = experience.flattened(), units
+        scale: Array | float = 1.0
         if isinstance(observations, Moments | Channels):
             later = observations.including(bare(batch.observation), batch.feedback.valid)
             units, observations = Units(select(observations.seen > 0, observations, later), None), later
@@ -177,7 +187,17 @@ class Standardise(ExperienceBox):
 
 
 class NaturalUnits(Box):
-    """For a plant: rewards are in units of `value`, and a step counts for less the further its window strays."""
+    """For a plant: rewards are in units of `value`, and a step counts for less the further its window strays.
+
+    r ↦ r / value, with the weight 1 / (1 + reach²), where the reach is that of the step's `View`.
+
+    >>> from types import SimpleNamespace
+    >>> from systems import Feedback
+    >>> step = Transition(SimpleNamespace(reach=3.0), None, Feedback(-8.0, None, False, False))
+    >>> scaled = NaturalUnits(4.0).backward(None, step)
+    >>> scaled.feedback.reward, scaled.weight
+    (-2.0, 0.1)
+    """
 
     value: float
     role = "units"

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import Any
@@ -15,27 +16,41 @@ from jax import Array
 from optics import Box, Diagram, Snapshot, Taps, Uniform
 from optics.counts import whole
 from optics.interpreter import fold
+from optics.interpreter.fold import Memories
 from optics.interpreter.initialisation import init
 from optics.interpreter.program import BLOCK_WORDS, Compiled, advance
 from optics.interpreter.resolution import resolve
 from optics.part import walk
+from rl.running.budget import Seed
 from rl.running.freezing import Learnt, frozen
 from rl.running.progress import progress_bar
 from rl.running.run import Run
 from rl.running.seeds import in_parallel
 from rl.running.setup import Setup, final_policy
+from rl.wires import Sample
 from systems.adapters.host import hosted, serving
 from systems.environment import Environment, Episode, Observe, Respond, Simulator
-from systems.masks import restricted
-from systems.spaces import Discrete
+from systems.masks import Observation, restricted
+from systems.spaces import Continuous, Discrete
 
 MOST_RECORDED = 10**9
 """The most steps, over all seeds and episodes, whose states are kept."""
+
+Parts = tuple[Diagram, tuple[Diagram, Simulator]]
+"""The learner, and its agent with the system as that is evaluated."""
+
+Arrays = tuple[Array, ...]
+Play = Callable[[Diagram, Snapshot], Arrays]
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Evaluation:
     """Each array starts with the axes (seeds, episodes).
+
+    >>> import rl, systems
+    >>> result = evaluate(rl.train(rl.value_iteration(systems.make("CliffWalking-v1")), steps=20))
+    >>> result.returns.shape, int(result.lengths[0, 0])
+    ((1, 100), 13)
 
     Attributes:
         returns: the undiscounted sum of rewards, or NaN for a seed that failed.
@@ -140,20 +155,20 @@ def _usual(simulator: Simulator) -> tuple[int, int]:
 def prepare_evaluation(setup: Setup, episodes: int | None = None) -> None:
     """Compile what `evaluate` runs by default, on another core."""
     episodes = episodes or _usual(setup.simulator)[0]
-    setup.with_policy(setup.nominal()).prepare(_play, setup.program.shapes, {}, np.int32(0), episodes=episodes)
+    compiled = setup.with_policy((setup.agent, setup.simulator.nominal()))
+    compiled.prepare(_play, setup.program.shapes, {}, np.int32(0), episodes=episodes)
 
 
 def _each_seed(
-    run: Run, progress: bool | None, function: Any, episodes: int, *arguments: Any, **static: Any
+    run: Run, progress: bool | None, function: Callable[..., Arrays], episodes: int, *arguments: np.int32, **static: Any
 ) -> list[np.ndarray]:
-    nominal = run.setup.nominal()
+    nominal = run.setup.agent, run.setup.simulator.nominal()
     call = partial(run.setup.with_policy(nominal).call, function, episodes=episodes, **static)
 
-    def work(state: Any) -> Any:
+    def work(state: Seed) -> tuple[np.ndarray, ...]:
+        play = partial(call, state.snapshot, run.setup.learnt(state.snapshot), *arguments)
         with serving(nominal) as host:
-            found = jax.device_get(
-                host.call(partial(call, state.snapshot, run.setup.learnt(state.snapshot), *arguments))
-            )
+            found = jax.device_get(host.call(play))
         report(1 / len(run.states))
         return found
 
@@ -161,30 +176,29 @@ def _each_seed(
         return [np.stack(arrays) for arrays in zip(*in_parallel(work, run.states, not hosted(nominal)), strict=True)]
 
 
-def _episodes(parts: tuple[Diagram, Diagram], trained: Snapshot, learnt: Learnt, episodes: int, play: Any) -> Any:
+def _episodes(parts: Parts, trained: Snapshot, learnt: Learnt, episodes: int, play: Play) -> Arrays:
     """`play(diagram, start)` for each episode. Their streams differ from each other and from training's."""
-    learner, interaction = parts
-    return _apart(
-        frozen(resolve(final_policy(learner, trained) >> interaction), learnt), trained.stream[0], episodes, play
-    )
+    learner, (agent, simulator) = parts
+    diagram = resolve(final_policy(learner, trained) >> Environment(simulator)(agent))
+    return _apart(frozen(diagram, learnt), trained.stream[0], episodes, play)
 
 
-def _apart(diagram: Diagram, seed: Any, episodes: int, play: Any) -> Any:
+def _apart(diagram: Diagram, seed: Array | int, episodes: int, play: Play) -> Arrays:
     start = init(diagram, seed)
     numbers = jnp.arange(1, episodes + 1, dtype=jnp.uint32)
     return jax.lax.map(lambda n: play(diagram, start._replace(stream=start.stream.at[1].set(n))), numbers)
 
 
-def _episode(memory: dict[str, Any]) -> Episode:
+def _episode(memory: Memories) -> Episode:
     return next(x for x in memory.values() if isinstance(x, Episode))
 
 
-def _ended(memory: dict[str, Any]) -> Array:
+def _ended(memory: Memories) -> Array:
     ledger = _episode(memory).ledger
     return (ledger.episodes > 0) | ~jnp.isfinite(ledger.running)
 
 
-def _play(parts: tuple[Diagram, Diagram], trained: Snapshot, learnt: Learnt, max_steps: Array, episodes: int) -> Any:
+def _play(parts: Parts, trained: Snapshot, learnt: Learnt, max_steps: Array, episodes: int) -> Arrays:
     return _episodes(parts, trained, learnt, episodes, partial(_played, max_steps))
 
 
@@ -196,18 +210,18 @@ def _played(max_steps: Array, diagram: Diagram, start: Snapshot) -> tuple[Array,
 class Dice(Box):
     """Any available action, uniformly. A real one without bounds has no such draw, and is as near 0 as it may be."""
 
-    space: Any = eqx.field(static=True)
-    noise: Any
+    space: Discrete | Continuous = eqx.field(static=True)
+    noise: Sample
     dom, cod = ("observation",), ("action",)
 
-    def forward(self, observation: Any) -> tuple[None, Array]:
+    def forward(self, observation: Observation) -> tuple[None, Array]:
         if isinstance(self.space, Discrete):
             return None, restricted(self.noise, observation).argmax().astype(jnp.int32)
         bounds = self.space.bounds
         low, high = np.where(np.isfinite(bounds).all(0), bounds, np.clip(0, *bounds))
         return None, (low + (high - low) * self.noise).astype(self.space.element.dtype)
 
-    def backward(self, *_: Any) -> None:
+    def backward(self, *_: object) -> None:
         return None
 
 
@@ -226,12 +240,16 @@ def random_return(simulator: Simulator) -> float:
         return float(np.mean(np.asarray(returns), dtype=float))
 
 
-def _record(parts: tuple[Diagram, Diagram], trained: Snapshot, learnt: Learnt, episodes: int, steps: int) -> Any:
-    observe, respond = (box for _, box in walk(resolve(parts[1])) if isinstance(box, Observe | Respond))
+def _record(parts: Parts, trained: Snapshot, learnt: Learnt, episodes: int, steps: int) -> Arrays:
+    return _episodes(parts, trained, learnt, episodes, partial(_recorded, steps))
+
+
+def _recorded(steps: int, diagram: Diagram, start: Snapshot) -> Arrays:
+    observe, respond = (box for _, box in walk(diagram) if isinstance(box, Observe | Respond))
     show = observe.simulator.true_state
 
-    def pick(_: Any, taps: Taps) -> tuple[Array, ...]:
+    def pick(_: object, taps: Taps) -> Arrays:
         given, returned = taps.forward[respond.name], taps.backward[observe.name]["episode"]
         return show(given["episode"].state), given["action"], returned.reward, show(returned.state)
 
-    return _episodes(parts, trained, learnt, episodes, lambda diagram, start: fold.scan(diagram, start, steps, pick)[1])
+    return fold.scan(diagram, start, steps, pick)[1]

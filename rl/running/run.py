@@ -11,7 +11,7 @@ import jax
 import numpy as np
 
 from optics import Diagram, Snapshot
-from optics.wires import keyless
+from optics.wires import PyTree, keyless
 from rl.running.budget import Seed, Watch, budget, extended, ticks_left
 from rl.running.setup import Setup
 from systems.returns import Curve, curve
@@ -21,6 +21,7 @@ if TYPE_CHECKING:
 
     from rl.running.controller import Controller
     from rl.running.holding import Judgement
+    from rl.running.probes import Recording
     from rl.running.watching import History, Log
 
 Location = str | os.PathLike[str]
@@ -28,7 +29,12 @@ Location = str | os.PathLike[str]
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Run:
-    """A diagram and the state that each seed has reached. It never changes: `resume` gives another."""
+    """A diagram and the state that each seed has reached. It never changes: `resume` gives another.
+
+    >>> import rl, systems
+    >>> rl.train(rl.value_iteration(systems.make("CliffWalking-v1")), steps=20).resume(steps=5).steps.tolist()
+    [25]
+    """
 
     setup: Setup
     seeds: tuple[int, ...]
@@ -77,7 +83,7 @@ class Run:
     def _faults(self) -> dict[int, str]:
         return {seed: found.fault for seed, found in self._judgements.items() if found.fault}
 
-    def memory(self, path: str) -> Any:
+    def memory(self, path: str) -> PyTree:
         """The memory of one box, with an axis for the seeds in front."""
         known = self.states[0].snapshot.memory
         if path not in known:
@@ -85,7 +91,7 @@ class Run:
         return _stacked([state.snapshot.memory[path] for state in self.states])
 
     @cached_property
-    def values(self) -> Any:
+    def values(self) -> PyTree:
         """The learnt parameters. A table is shaped (seeds, states, actions), or (seeds, states) for V.
 
         An action that is never available in a state is worth −inf there. Those of several updates are by path.
@@ -125,7 +131,7 @@ class Run:
         return curve([state.snapshot.memory[path].ledger for state in self.states])
 
     @cached_property
-    def recorded(self) -> dict[str, Any]:
+    def recorded(self) -> dict[str, Recording]:
         """What was seen on each wire that `train` was asked to record."""
         from rl.running.probes import recorded
 
@@ -217,5 +223,5 @@ class Run:
         return f"Run({self.diagram}, seeds={len(self.seeds)}{failed}, steps={self.steps.max():,}{remark})"
 
 
-def _stacked(trees: list[Any]) -> Any:
+def _stacked(trees: list[PyTree]) -> PyTree:
     return jax.tree.map(lambda *leaves: np.stack([keyless(leaf) for leaf in leaves]), *trees)

@@ -16,6 +16,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax import Array
 
 from optics import Diagram, Snapshot
 from optics.files import atomically
@@ -30,8 +31,10 @@ FORMAT, VERSION = "optics-rl run", 2
 ARCHIVE, ABOUT, MANIFEST = "run.npz", "run.json", "manifest.json"
 PACKAGES = "optics-rl", "jax", "jaxlib", "numpy", "equinox", "optax", "gymnasium"
 
+Manifest = dict[str, Any]
 
-def _leaves(snapshot: Snapshot) -> dict[str, Any]:
+
+def _leaves(snapshot: Snapshot) -> dict[str, Array]:
     """Each array by its name in the archive, in the order of the pytree."""
     named = {
         f"memory/{path}{jax.tree_util.keystr(place)}": leaf
@@ -50,7 +53,7 @@ def _versions() -> dict[str, str]:
     return {"python": platform.python_version(), "backend": jax.default_backend(), **found}
 
 
-def _progress(state: Seed) -> dict[str, Any]:
+def _progress(state: Seed) -> dict[str, object]:
     episodes = [{"environment": x.source, "seed": x.seed, "answer": x.answer.hex()} for x in state.open]
     counts = {"ticks": state.ticks, "episodes": state.episodes, "failed_at": state.failed_at}
     marks = [[x if math.isfinite(x) else None for x in mark] for mark in state.marks]
@@ -123,7 +126,7 @@ def _opened(path: Location) -> Iterator[zipfile.ZipFile]:
         raise ValueError(f"{str(file)!r} is damaged, cut short or not a saved run: {error}") from error
 
 
-def manifest(path: Location) -> dict[str, Any]:
+def manifest(path: Location) -> Manifest:
     """All that is saved but the arrays."""
     with _opened(path) as archive:
         saved = json.loads(archive.read(MANIFEST))
@@ -133,7 +136,7 @@ def manifest(path: Location) -> dict[str, Any]:
     return {"defaults": version} | saved
 
 
-def _current(saved: dict[str, Any], setup: Setup) -> dict[str, Any]:
+def _current(saved: Manifest, setup: Setup) -> Manifest:
     """A manifest in today's terms, with the `members` of the archive that hold its arrays."""
     if saved["version"] == VERSION:
         return saved | {"members": {name: name for name in saved["arrays"]}}
@@ -150,7 +153,7 @@ def _current(saved: dict[str, Any], setup: Setup) -> dict[str, Any]:
     }
 
 
-def _difference(saved: dict[str, Any], setup: Setup, strict: bool) -> str:
+def _difference(saved: Manifest, setup: Setup, strict: bool) -> str:
     """The first thing in which the saved diagram differs from this one. A setting that only one has is passed over."""
     comparisons = [(saved["arrays"], _types(setup.program.shapes)), (saved["diagram"], setup.fingerprint)]
     for theirs, ours in comparisons[: 1 + strict]:
@@ -166,6 +169,13 @@ def _difference(saved: dict[str, Any], setup: Setup, strict: bool) -> str:
 
 def load(path: Location, diagram: Diagram, strict: bool = True) -> Run:
     """A saved run, on the diagram that it was trained with. Only numbers and text are read.
+
+    >>> import rl, systems, tempfile
+    >>> diagram = rl.value_iteration(systems.make("CliffWalking-v1"))
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     rl.train(diagram, steps=20).save(folder)
+    ...     load(folder, diagram).steps.tolist()
+    [20]
 
     Args:
         strict: whether to refuse a diagram whose parts or numbers differ. Its memory must fit in any case.
@@ -188,11 +198,11 @@ def restored(path: Location, diagram: Diagram, strict: bool, remedy: str) -> Run
     shapes, seeds = setup.program.shapes, tuple(saved["seeds"])
     with _opened(path) as archive:
 
-        def read(name: str) -> Any:
+        def read(name: str) -> np.ndarray:
             with archive.open(f"{name}.npy") as member:
                 return np.lib.format.read_array(member, allow_pickle=False)
 
-        def leaves(name: str, kind: Any) -> Any:
+        def leaves(name: str, kind: Array) -> list[Array | np.ndarray]:
             if name not in saved["members"]:
                 return [np.full(kind.shape, kind.dtype == bool, kind.dtype) for _ in seeds]
             array: Any = read(saved["members"][name])

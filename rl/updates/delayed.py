@@ -1,7 +1,6 @@
 """The update that waits its turn."""
 
-from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import equinox as eqx
 import jax
@@ -10,12 +9,14 @@ from jax import Array
 
 from optics.iteration import has_blank
 from optics.numbers import count
+from optics.wires import PyTree
+from rl.heads.head import Start
 from rl.objective import Objective
 from rl.updates.steps import Update
 
 
 class Turn(NamedTuple):
-    memory: Any
+    memory: PyTree
     wait: Array
 
 
@@ -23,8 +24,11 @@ class Delayed(Update):
     """Gives `update` the last of every `period` objectives, as TD3 does its actor's (Fujimoto and others, 2018).
 
     >>> import rl
-    >>> Delayed(rl.Optimiser("adam", 1e-3), 2)
-    update
+    >>> table, example = jnp.zeros((1, 1)), rl.Examples(0, 0, None, error=jnp.array(8.0))
+    >>> update, objective = Delayed(rl.StepSize(0.5), 2), Objective(rl.Table(), table, example, rl.Squared())
+    >>> first, _ = update.backward(update.initial(None, lambda key: table), objective)
+    >>> first.memory.item(), update.backward(first, objective)[0].memory.item()
+    (0.0, 4.0)
     """
 
     update: Update
@@ -36,17 +40,17 @@ class Delayed(Update):
         if not isinstance(self.update, Update):
             raise TypeError(f"update must be one such as rl.Optimiser, found {self.update!r}")
 
-    def initial(self, key: Array, parameters: Callable[[Array], Any]) -> Turn:
+    def initial(self, key: Array, parameters: Start) -> Turn:
         return Turn(self.update.initial(key, parameters), jnp.int32(self.period - 1))
 
-    def parameters(self, turn: Turn) -> Any:
+    def parameters(self, turn: Turn) -> PyTree:
         return self.update.parameters(turn.memory)
 
-    def forward(self, turn: Turn) -> tuple[Turn, Any]:
+    def forward(self, turn: Turn) -> tuple[Turn, PyTree]:
         return turn, self.update.forward(turn.memory)[1]
 
     def backward(self, turn: Turn, objective: Objective) -> tuple[Turn, None]:
-        def updated() -> Any:
+        def updated() -> PyTree:
             return self.update.backward(self.update.forward(turn.memory)[0], objective)[0]
 
         memory = updated() if has_blank(turn.memory) else jax.lax.cond(turn.wait == 0, updated, lambda: turn.memory)

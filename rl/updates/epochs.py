@@ -1,8 +1,5 @@
 """The update that goes over a batch several times."""
 
-from collections.abc import Callable
-from typing import Any
-
 import equinox as eqx
 import jax
 import jax.numpy as jnp
@@ -11,14 +8,16 @@ from jax import Array
 
 from optics.batching import Axes
 from optics.iteration import has_blank
-from optics.numbers import count, non_negative, optional, positive
+from optics.numbers import Number, count, non_negative, optional, positive
 from optics.part import replace
+from optics.wires import PyTree
 from optics.xla.indexing import take
 from optics.xla.sums import mean_and_variance
 from rl.heads.actor import JointLoss
+from rl.heads.head import Start
 from rl.losses import Loss, PolicyLoss
 from rl.objective import Objective
-from rl.updates.optimiser import Optimiser
+from rl.updates.optimiser import Method, Optimiser
 from rl.updates.steps import Update
 
 
@@ -28,8 +27,10 @@ class Epochs(Update):
     Each epoch has a shuffle of its own. Every batch is new, so the same shuffles serve them all.
 
     >>> import rl
-    >>> Epochs(rl.StepSize(0.1), epochs=4), Epochs("adam", 1e-3, epochs=4, minibatches=4)
-    (update, update)
+    >>> table, example = jnp.zeros((1, 1)), rl.Examples(0, 0, target=jnp.array(8.0), error=jnp.array(8.0))
+    >>> objective = Objective(rl.Table(), table, example, rl.Squared())
+    >>> Epochs(rl.StepSize(0.5), epochs=3).backward(table, objective)[0].item()
+    7.0
 
     Args:
         optimiser: any update; or with `learning_rate` and `max_norm`, the arguments of `Optimiser`.
@@ -37,9 +38,9 @@ class Epochs(Update):
         standardise: whether an actor's advantages are first given mean 0 and variance 1.
     """
 
-    optimiser: Any
-    learning_rate: Any = eqx.field(default=None, converter=optional(non_negative("learning_rate")))
-    max_norm: Any = eqx.field(default=None, converter=optional(positive("max_norm")))
+    optimiser: Update | Method | str
+    learning_rate: Number | None = eqx.field(default=None, converter=optional(non_negative("learning_rate")))
+    max_norm: Number | None = eqx.field(default=None, converter=optional(positive("max_norm")))
     loss: Loss | None = eqx.field(kw_only=True, default=None)
     epochs: int = eqx.field(static=True, kw_only=True, default=1, converter=count("epochs"))
     minibatches: int = eqx.field(static=True, kw_only=True, default=1, converter=count("minibatches"))
@@ -56,16 +57,16 @@ class Epochs(Update):
         given = self.optimiser
         return given if isinstance(given, Update) else Optimiser(given, self.learning_rate, self.max_norm)
 
-    def initial(self, key: Array, parameters: Callable[[Array], Any]) -> Any:
+    def initial(self, key: Array, parameters: Start) -> PyTree:
         return self.update.initial(key, parameters)
 
-    def parameters(self, memory: Any) -> Any:
+    def parameters(self, memory: PyTree) -> PyTree:
         return self.update.parameters(memory)
 
-    def forward(self, memory: Any) -> tuple[Any, Any]:
+    def forward(self, memory: PyTree) -> tuple[PyTree, PyTree]:
         return memory, self.update.forward(memory)[1]
 
-    def backward(self, memory: Any, objective: Objective) -> tuple[Any, None]:
+    def backward(self, memory: PyTree, objective: Objective) -> tuple[PyTree, None]:
         update, examples = self.update, objective.examples
         if self.loss is not None:
             objective = replace(objective, loss=_replaced(objective.loss, self.loss))
@@ -73,12 +74,10 @@ class Epochs(Update):
             mean, variance = mean_and_variance(examples.advantage, examples.stacked().weight)
             examples = examples._replace(advantage=(examples.advantage - mean) / (jnp.sqrt(variance) + 1e-8))
 
-        def descend(memory: Any, rows: Any) -> tuple[Any, None]:
-            some = (
-                examples
-                if rows is None
-                else jax.tree.map(lambda x: take(x, rows), examples)._replace(axes=Axes(("batch",)))
-            )
+        def descend(memory: PyTree, rows: Array | np.ndarray | None) -> tuple[PyTree, None]:
+            some = examples
+            if rows is not None:
+                some = jax.tree.map(lambda x: take(x, rows), examples)._replace(axes=Axes(("batch",)))
             residual, parameters = update.forward(memory)
             return update.backward(residual, objective.on(some, parameters))
 
@@ -102,9 +101,8 @@ class Epochs(Update):
 
 def _replaced(old: Loss, new: Loss) -> Loss:
     if isinstance(old, JointLoss):
-        return (
-            replace(old, actor=_replaced(old.actor, new)) if isinstance(new, PolicyLoss) else replace(old, critic=new)
-        )
+        own = {"actor": _replaced(old.actor, new)} if isinstance(new, PolicyLoss) else {"critic": new}
+        return replace(old, **own)
     if isinstance(old, PolicyLoss) != isinstance(new, PolicyLoss):
         raise TypeError("an actor takes rl.PolicyGradient or rl.Clipped, and values take rl.Squared or rl.Huber")
     return replace(new, policy=old.policy) if isinstance(old, PolicyLoss) else new

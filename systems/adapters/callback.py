@@ -4,21 +4,24 @@ from __future__ import annotations
 
 import dataclasses
 from functools import partial
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 from jax import Array
 from jax.experimental.buffer_callback import buffer_callback
+from jax.typing import ArrayLike
 
 from optics import Noise
+from optics.interpreter.fold import Memories
 from systems.adapters import host, relay
 from systems.environment import Simulator, select
-from systems.masks import Masked
+from systems.masks import Masked, Observation
 from systems.spaces import Discrete, Spaces
 
 if TYPE_CHECKING:
+    from systems.adapters.coding import Coding
     from systems.adapters.factory import Factory
 
 
@@ -36,7 +39,7 @@ class Reply(NamedTuple):
     answer: Array
 
 
-def among(position: tuple[host.OpenEpisode, ...], memory: Any) -> tuple[host.OpenEpisode, ...]:
+def among(position: tuple[host.OpenEpisode, ...], memory: Memories) -> tuple[host.OpenEpisode, ...]:
     """Those of the open episodes that are one seed's, given its memory."""
     states = jax.tree.leaves(memory, is_leaf=lambda x: isinstance(x, Reply)) if position else []
     seeds = {int.from_bytes(state.seed.tobytes(), "little") for state in states if isinstance(state, Reply)}
@@ -56,12 +59,12 @@ def _real(words: Array) -> Array:
     return jax.lax.bitcast_convert_type(words, jnp.float32).astype(float)
 
 
-class Hosted(Simulator):
+class Hosted(Simulator[Reply]):
     """A Gymnasium environment. If it is `alone`, no copy of it runs beside it."""
 
     source: Factory
     alone: bool = eqx.field(static=True, default=False)
-    terminates, default_budget = True, (200_000, None)
+    default_budget = 200_000, None
 
     @property
     def spaces(self) -> Spaces:
@@ -72,11 +75,11 @@ class Hosted(Simulator):
         return self.source.time_limit
 
     @property
-    def noises(self) -> tuple[Any, Any]:
+    def noises(self) -> tuple[Words, None]:
         return Words((2,)), None
 
     @property
-    def codings(self) -> tuple[Any, Any]:
+    def codings(self) -> tuple[Coding, Coding]:
         return self.source.observations, self.source.actions
 
     @property
@@ -87,7 +90,7 @@ class Hosted(Simulator):
     def nominal(self) -> Hosted:
         return dataclasses.replace(self, alone=True)
 
-    def _ask(self, serve: Any, *words: Any) -> Array:
+    def _ask(self, serve: relay.Serve, *words: ArrayLike) -> Array:
         answer = jax.ShapeDtypeStruct((self.source.width,), jnp.uint32)
         ask = buffer_callback(partial(relay.answer, serve, self.source), answer, vmap_method="broadcast_all")
         return ask(jnp.hstack([jnp.asarray(word, jnp.uint32) for word in words]))
@@ -119,7 +122,7 @@ class Hosted(Simulator):
             state.answer[2].astype(jnp.int32) if isinstance(space, Discrete) else _real(state.answer[2:][: space.size])
         )
 
-    def observe(self, state: Reply) -> Any:
+    def observe(self, state: Reply) -> Observation:
         if self.source.masked:
             return Masked(self.true_state(state), state.answer[-self.spaces.action.size :] > 0)
         return self.true_state(state)

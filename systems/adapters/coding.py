@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 import math
+from abc import ABC, abstractmethod
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, Generic, TypeVar
 
 import numpy as np
 from gymnasium import spaces as gym
 from gymnasium.vector.utils import batch_space, iterate
+from numpy.typing import ArrayLike
 
+from optics.wires import PyTree
 from systems.spaces import Continuous, Digit, Discrete
 
 MOST_OBSERVATIONS = 2 * 10**7
@@ -25,11 +28,15 @@ REMEMBERED = 10**5
 
 MASK = "action_mask"
 
+Place = tuple[int | str, ...]
+
+C = TypeVar("C", int, np.ndarray)
+
 
 class Leaf:
     """A space that holds no others, and where it lies within the whole."""
 
-    def __init__(self, space: Any, path: tuple[Any, ...]) -> None:
+    def __init__(self, space: Any, path: Place) -> None:
         self.space, self.path, self.size = space, path, math.prod(space.shape)
         self.categorical = isinstance(space, gym.Discrete | gym.MultiDiscrete)
         self.whole = space.dtype.kind != "f"
@@ -41,7 +48,7 @@ class Leaf:
             low, high = (space.low, space.high) if isinstance(space, gym.Box) else (0, 1)
         self.low, self.high = (np.broadcast_to(x, space.shape).ravel().astype(float) for x in (low, high))
 
-    def numbers(self, value: Any) -> np.ndarray:
+    def numbers(self, value: PyTree) -> np.ndarray:
         for key in self.path:
             value = value[key]
         numbers = np.asarray(value).ravel()
@@ -49,13 +56,13 @@ class Leaf:
             raise ValueError(f"{value!r} is not in the space {self.space}")
         return numbers
 
-    def value(self, numbers: Any) -> Any:
+    def value(self, numbers: np.ndarray | list[int]) -> np.ndarray | int:
         if isinstance(self.space, gym.Discrete):
             return int(numbers[0])
         return np.array(numbers, self.space.dtype).reshape(self.space.shape)
 
 
-def _leaves(space: Any, path: tuple[Any, ...] = ()) -> Iterator[Leaf]:
+def _leaves(space: gym.Space, path: Place = ()) -> Iterator[Leaf]:
     if isinstance(space, gym.Tuple | gym.Dict):
         for key, inner in enumerate(space) if isinstance(space, gym.Tuple) else space.items():
             if (*path, key) != (MASK,):
@@ -69,27 +76,27 @@ def _leaves(space: Any, path: tuple[Any, ...] = ()) -> Iterator[Leaf]:
         )
 
 
-class Coding:
-    """The map between the values of a Gymnasium space and those of `space`."""
+class Coding(ABC, Generic[C]):
+    """The map between the values of a Gymnasium space and those of `space`, which are each a `C`."""
 
-    space: Any
+    space: Discrete | Continuous
     first = 0
     """Where a value is one integer, the least."""
 
-    def __init__(self, original: Any, leaves: list[Leaf]) -> None:
+    def __init__(self, original: gym.Space, leaves: list[Leaf]) -> None:
         self.original, self.leaves = original, leaves
 
-    def encode(self, value: Any) -> Any:
-        raise NotImplementedError
+    @abstractmethod
+    def encode(self, value: PyTree) -> C: ...
 
-    def decode(self, code: Any) -> Any:
-        raise NotImplementedError
+    @abstractmethod
+    def decode(self, code: C) -> PyTree: ...
 
-    def encode_all(self, batch: Any) -> np.ndarray:
+    def encode_all(self, batch: PyTree) -> np.ndarray:
         """Many values, with the batch axis first in each array of the tuple or dictionary."""
         return np.array([self.encode(value) for value in iterate(batch_space(self.original, 1), batch)])
 
-    def _assembled(self, space: Any, values: Iterator[Any]) -> Any:
+    def _assembled(self, space: gym.Space, values: Iterator[np.ndarray | int]) -> PyTree:
         if isinstance(space, gym.Tuple):
             return tuple(self._assembled(inner, values) for inner in space)
         if isinstance(space, gym.Dict):
@@ -97,20 +104,20 @@ class Coding:
         return next(values)
 
 
-class Index(Coding):
+class Index(Coding[int]):
     """The value's numbers, each counted from its least, are the digits of the index, as in `np.ravel_multi_index`."""
 
-    def __init__(self, original: Any, leaves: list[Leaf]) -> None:
+    def __init__(self, original: gym.Space, leaves: list[Leaf]) -> None:
         super().__init__(original, leaves)
         ranges = [(leaf, low, high) for leaf in leaves for low, high in zip(leaf.low, leaf.high, strict=True)]
         digits = tuple(Digit(int(high - low) + 1, not leaf.categorical) for leaf, low, high in ranges)
         self._ranges = [range(int(low), int(high) + 1) for _, low, high in ranges]
         self.first = self._ranges[0].start if len(self._ranges) == 1 else 0
-        self._known: dict[Any, int] = {}
+        self._known: dict[object, int] = {}
         self._plain = isinstance(original, gym.Discrete)
         self.space = Discrete(math.prod(digit.size for digit in digits), digits=() if self._plain else digits)
 
-    def encode(self, value: Any) -> int:
+    def encode(self, value: PyTree) -> int:
         try:
             return self._known[value]
         except KeyError:
@@ -120,7 +127,7 @@ class Index(Coding):
         except TypeError:
             return self._index(value)
 
-    def _index(self, value: Any) -> int:
+    def _index(self, value: PyTree) -> int:
         index = 0
         numbers = [number for leaf in self.leaves for number in leaf.numbers(value).tolist()]
         for number, allowed in zip(numbers, self._ranges, strict=True):
@@ -129,7 +136,7 @@ class Index(Coding):
             index = index * len(allowed) + int(number) - allowed.start
         return index
 
-    def decode(self, code: int) -> Any:
+    def decode(self, code: int) -> PyTree:
         if self._plain:
             return self._ranges[0][code]
         numbers = []
@@ -139,10 +146,10 @@ class Index(Coding):
         values = (leaf.value([numbers.pop() for _ in range(leaf.size)]) for leaf in self.leaves)
         return self._assembled(self.original, values)
 
-    def flags(self, mask: Any) -> np.ndarray:
+    def flags(self, mask: ArrayLike) -> np.ndarray:
         """A flag for each index, from just that or from flags for each digit in turn."""
-        sizes, by_digit = [len(allowed) for allowed in self._ranges], isinstance(mask, tuple)
-        given = (np.hstack(mask) if by_digit else np.asarray(mask).ravel()) != 0
+        sizes = [len(allowed) for allowed in self._ranges]
+        given = (np.hstack(mask) if isinstance(mask, tuple) else np.asarray(mask).ravel()) != 0
         if len(given) == sum(sizes) and len(sizes) > 1:
             flags = np.ones(1, bool)
             for part in np.split(given, np.cumsum(sizes)[:-1]):
@@ -153,10 +160,10 @@ class Index(Coding):
         return given
 
 
-class Vector(Coding):
+class Vector(Coding[np.ndarray]):
     """The value's numbers in a row, with each category one-hot. Decoding gives the nearest value in the space."""
 
-    def __init__(self, original: Any, leaves: list[Leaf], bounded: bool) -> None:
+    def __init__(self, original: gym.Space, leaves: list[Leaf], bounded: bool) -> None:
         super().__init__(original, leaves)
         widths = [int((x.high - x.low + 1).sum()) if x.categorical else x.size for x in leaves]
         if sum(widths) > LONGEST_VECTOR:
@@ -170,7 +177,7 @@ class Vector(Coding):
         low, high = np.where(low < -1e18, -np.inf, low), np.where(high > 1e18, np.inf, high)
         self.space = Continuous(len(low), *((tuple(low.tolist()), tuple(high.tolist())) if bounded else ()))
 
-    def encode(self, value: Any) -> np.ndarray:
+    def encode(self, value: PyTree) -> np.ndarray:
         if isinstance(self.original, gym.Box):
             return self.leaves[0].numbers(value).astype(float)
         vector = np.zeros(self.space.size)
@@ -184,8 +191,8 @@ class Vector(Coding):
                 vector[place][(np.cumsum(leaf.high - leaf.low + 1) - 1 - leaf.high + numbers).astype(int)] = 1
         return vector
 
-    def decode(self, code: np.ndarray) -> Any:
-        def nearest(leaf: Leaf, numbers: np.ndarray) -> Any:
+    def decode(self, code: np.ndarray) -> PyTree:
+        def nearest(leaf: Leaf, numbers: np.ndarray) -> np.ndarray | int:
             if leaf.categorical:
                 groups = np.split(numbers, np.cumsum(leaf.high - leaf.low + 1).astype(int)[:-1])
                 return leaf.value(leaf.low + [group.argmax() for group in groups])
@@ -196,7 +203,7 @@ class Vector(Coding):
         return self._assembled(self.original, map(nearest, self.leaves, (code[place] for place in self._slices)))
 
 
-def coding(space: Any, most: int = MOST_OBSERVATIONS, bounded: bool = False) -> Coding:
+def coding(space: gym.Space, most: int = MOST_OBSERVATIONS, bounded: bool = False) -> Coding:
     """The coding of a space of observations. An entry "action_mask" of a `Dict` is left out.
 
     >>> cards = coding(gym.Tuple([gym.Discrete(3, start=-1), gym.Discrete(2)]))
@@ -210,6 +217,6 @@ def coding(space: Any, most: int = MOST_OBSERVATIONS, bounded: bool = False) -> 
     return Index(space, leaves) if values <= math.log(most + 0.5) else Vector(space, leaves, bounded)
 
 
-def action_coding(space: Any) -> Coding:
+def action_coding(space: gym.Space) -> Coding:
     """The coding of a space of actions, which keeps its bounds."""
     return coding(space, MOST_OBSERVATIONS if isinstance(space, gym.Discrete) else MOST_ACTIONS, bounded=True)

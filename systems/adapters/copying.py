@@ -4,7 +4,6 @@ import copy
 import io
 import pickle
 import random
-import sysconfig
 import weakref
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack, closing
@@ -17,17 +16,16 @@ import numpy as np
 from gymnasium import Env
 from gymnasium.utils import EzPickle
 
+from optics.interpreter.hashing import INSTALLED
 from systems.adapters.factory import layers
 
 TRIAL_STEPS = 40
-
-INSTALLED = (*(sysconfig.get_path(place) for place in ("stdlib", "purelib", "platlib")), "<frozen")
 
 
 class _AsItIs(cloudpickle.Pickler):
     """Takes an `EzPickle` as it now is, and not as its constructor made it."""
 
-    def reducer_override(self, value: object) -> Any:
+    def reducer_override(self, value: object) -> object:
         if not isinstance(value, EzPickle):
             return super().reducer_override(value)
         # Without the `spec`, which a rebuilt one lacks too, saved work knows it by the same name.
@@ -55,12 +53,12 @@ class Snapshot(_AsItIs):
         super().__init__(self._file)
         self.dump(original)
 
-    def persistent_id(self, value: Any) -> int | None:
+    def persistent_id(self, value: object) -> int | None:
         """The id of anything that is shared, or that knows how to copy itself."""
         self.reached[id(value)] = value
         if isinstance(value, FunctionType):
             ours = str(value.__module__).partition(".")[0] in ("optics", "systems", "rl")
-            library = ours or value.__code__.co_filename.startswith(INSTALLED)
+            library = ours or value.__code__.co_filename.startswith((*INSTALLED, "<frozen"))
             apart = not self._closed or (library and not value.__closure__)
         elif isinstance(value, BuiltinFunctionType):
             apart = not self._closed
@@ -70,7 +68,7 @@ class Snapshot(_AsItIs):
             apart = isinstance(value, type | ModuleType | weakref.ref) or hasattr(type(value), "__deepcopy__")
         return id(value) if apart else None
 
-    def reducer_override(self, value: Any) -> Any:
+    def reducer_override(self, value: object) -> object:
         if isinstance(value, FunctionType) and value not in self._clones.values():
             # cloudpickle copies only a function that it cannot find by name.
             clone = FunctionType(
@@ -132,7 +130,7 @@ def _differ(first: Callable[[], object], second: Callable[[], object]) -> bool:
     return (seen := first()) != second() and seen == first()
 
 
-def _loses_links(env: Any) -> bool:
+def _loses_links(env: Env) -> bool:
     """Whether one that its constructor has rebuilt differs from its own copy, as when it holds a view of an array."""
     return _differ(lambda: _trial(copy.deepcopy(env)), lambda: _trial(_copy(copy.deepcopy(env), False)))
 

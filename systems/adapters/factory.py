@@ -13,8 +13,10 @@ import gymnasium
 import numpy as np
 from gymnasium import Env
 from gymnasium.wrappers import OrderEnforcing, PassiveEnvChecker
+from numpy.typing import ArrayLike
 
 from optics.interpreter.hashing import attributes, in_library, members, stable_repr
+from optics.wires import PyTree
 from systems.adapters.coding import MASK, REMEMBERED, Index, action_coding, coding
 from systems.adapters.relay import Outside
 from systems.loading import own_code
@@ -31,7 +33,7 @@ Info = dict[str, Any]
 _HEAD, _TABULAR = struct.Struct("fI"), struct.Struct("fII")
 
 
-def layers(env: Any) -> list[Any]:
+def layers(env: object) -> list[Env]:
     """The wrappers, outermost first, and then the environment itself. Anything else is refused."""
     if isinstance(env, gymnasium.vector.VectorEnv) or hasattr(env, "num_envs"):
         raise TypeError(f"{type(env).__name__} is a vector environment; {INSTEAD}")
@@ -42,12 +44,12 @@ def layers(env: Any) -> list[Any]:
     return [env, *layers(env.env)] if isinstance(env, gymnasium.Wrapper) else [env]
 
 
-def time_limit(env: Any) -> int | None:
+def time_limit(env: Env) -> int | None:
     limits = [layer._max_episode_steps for layer in layers(env) if isinstance(layer, gymnasium.wrappers.TimeLimit)]
     return min(limits, default=None)
 
 
-def _traits(env: Any) -> dict[str, str]:
+def _traits(env: Env) -> dict[str, str]:
     """The classes, arguments, attributes and methods of an environment and its wrappers."""
     stack = [layer for layer in layers(env) if not isinstance(layer, OrderEnforcing | PassiveEnvChecker)]
     found = {"layers": stable_repr([type(layer) for layer in stack])}
@@ -89,23 +91,23 @@ class Factory(Outside):
                 first = env.reset(seed=0)
             if not (isinstance(first, tuple) and len(first) == 2 and isinstance(first[1], dict)):
                 raise TypeError(f"the environment's reset must return (observation, info), found {first!r}")
+            self._indexed, self._finite = isinstance(self.actions, Index), isinstance(self.observations, Index)
             self.masked = masks and self._mask(env, *first) is not None
             if before is not None:
                 self.traits = self._lasting(before, env)
             self._unwanted = SIGNS_OF_RESETTING | ({MASK} if masks and not self.masked else set())
-            if self.masked and not isinstance(self.actions, Index):
+            if self.masked and not self._indexed:
                 raise TypeError(
                     f"an action mask needs finitely many actions, found {env.action_space}; or pass masks=False"
                 )
-            action = self.actions.space._replace(masked=True) if self.masked else self.actions.space
-            self.spaces, self._finite = Spaces(self.observations.space, action), isinstance(self.observations, Index)
+            self.spaces = Spaces(self.observations.space, self.actions.space).masking(self.masked)
             self._repeating = self._finite and not self.masked
             self.width = len(self._answer(env, first[0], 0.0, 0, first[1])) // 4
 
     @cached_property
     def request(self) -> struct.Struct:
         """How a step is asked for: by the episode's seed and the action."""
-        return struct.Struct(f"8s4x{4 if isinstance(self.actions, Index) else 4 * self.actions.space.size}s")
+        return struct.Struct(f"8s4x{4 if self._indexed else 4 * self.actions.space.size}s")
 
     def __getstate__(self) -> dict[str, object]:
         return {name: value for name, value in vars(self).items() if name != "request"}
@@ -124,15 +126,15 @@ class Factory(Outside):
             self.reset(env, 0)
             return self._lasting(before, env)
 
-    def _lasting(self, before: dict[str, str], env: Any) -> dict[str, str]:
+    def _lasting(self, before: dict[str, str], env: Env) -> dict[str, str]:
         return dict(sorted(before.items() & _traits(env).items())) | {"name": self.name, "masked": str(self.masked)}
 
-    def _mask(self, env: Any, observation: Any, info: Info) -> Any:
+    def _mask(self, env: Env, observation: PyTree, info: Info) -> ArrayLike | None:
         if self._method:
             return env.get_wrapper_attr("action_masks")()
         return observation[MASK] if isinstance(observation, dict) and MASK in observation else info.get(MASK)
 
-    def _answer(self, env: Any, observation: Any, reward: Any, flags: int, info: Info) -> bytes:
+    def _answer(self, env: Env, observation: PyTree, reward: float, flags: int, info: Info) -> bytes:
         try:
             code = self.observations.encode(observation)
         except (ValueError, LookupError, TypeError) as error:
@@ -160,9 +162,8 @@ class Factory(Outside):
         """`words` are an index, or a vector in single precision."""
         action = self._plain.get(words)
         if action is None:
-            finite = isinstance(self.actions, Index)
             action = self.actions.decode(
-                int.from_bytes(words, "little") if finite else np.frombuffer(words, np.float32)
+                int.from_bytes(words, "little") if self._indexed else np.frombuffer(words, np.float32)
             )
             if type(action) is int:
                 self._plain[words] = action

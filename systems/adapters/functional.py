@@ -2,65 +2,66 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.tree_util import PyTreeDef
+from jax.typing import ArrayLike
 
 from optics import Key
 from optics.counts import whole
 from optics.interpreter.fingerprint import Traced
-from optics.wires import describe
+from optics.optic import Map
+from optics.wires import PyTree, describe
 from systems.arguments import keywords
 from systems.environment import Simulator
-from systems.masks import Masked
+from systems.masks import Masked, Observation
 from systems.spaces import Continuous, Discrete, Spaces
 
 
 class Inner(NamedTuple):
     """The user's state, and whether its own time has run out."""
 
-    state: Any
+    state: PyTree
     truncated: Array
 
 
 class Functions(eqx.Module):
-    reset: Callable[..., Any]
-    step: Callable[..., Any]
-    observe: Callable[..., Any] | None
-    available: Callable[..., Any] | None
+    reset: Map
+    step: Map
+    observe: Map | None
+    available: Map | None
     traced: tuple[Traced, ...] = eqx.field(static=True, default=())
 
 
-def _shown(observe: Any, state: Any, finite: bool) -> Array:
+def _shown(observe: Map | None, state: PyTree, finite: bool) -> Array:
     seen = state if observe is None else observe(state)
     vector = jnp.concatenate([jnp.ravel(jnp.asarray(leaf)) for leaf in jax.tree.leaves(seen)])
     return vector[0].astype(jnp.int32) if finite else vector.astype(float)
 
 
-class Functional(Simulator):
+class Functional(Simulator[Inner]):
     """The reward is NaN at an observation outside a finite space, or with no action available.
 
     JAX would clamp the first in silence.
     """
 
     functions: Functions
-    structure: Any = eqx.field(static=True)
+    structure: PyTreeDef = eqx.field(static=True)
     types: tuple[jax.ShapeDtypeStruct, ...] = eqx.field(static=True)
     random: bool = eqx.field(static=True)
     spaces: Spaces = eqx.field(static=True, default=None)
     time_limit: int | None = eqx.field(static=True, default=None)
-    terminates = True
 
     @property
-    def noises(self) -> tuple[Any, Any]:
+    def noises(self) -> tuple[Key, Key | None]:
         return Key(), Key() if self.random else None
 
-    def _typed(self, state: Any, truncated: Any = False) -> Inner:
+    def _typed(self, state: PyTree, truncated: ArrayLike = False) -> Inner:
         leaves = (jnp.asarray(x, kind.dtype) for x, kind in zip(jax.tree.leaves(state), self.types, strict=True))
         return Inner(self.structure.unflatten(leaves), jnp.asarray(truncated, bool).reshape(()))
 
@@ -70,7 +71,7 @@ class Functional(Simulator):
     def reset(self, state: Inner, noise: Array) -> Inner:
         return self._typed(self.functions.reset(noise))
 
-    def step(self, state: Inner, action: Array, noise: Any) -> tuple[Inner, Array, Array]:
+    def step(self, state: Inner, action: Array, noise: Array | None) -> tuple[Inner, Array, Array]:
         following, reward, terminated, *truncated = self.functions.step(state.state, action, *[noise] * self.random)
         after, reward = self._typed(following, *truncated), jnp.asarray(reward, float).reshape(())
         terminated = jnp.asarray(terminated, bool).reshape(())
@@ -90,7 +91,7 @@ class Functional(Simulator):
     def true_state(self, state: Inner) -> Array:
         return _shown(self.functions.observe, state.state, isinstance(self.spaces.observation, Discrete))
 
-    def observe(self, state: Inner) -> Any:
+    def observe(self, state: Inner) -> Observation:
         if self.functions.available is None:
             return self.true_state(state)
         flags = self._flags(state)
@@ -100,7 +101,7 @@ class Functional(Simulator):
         return f"Functional(an observation is {self.spaces.observation}, and an action is {self.spaces.action})"
 
 
-def _result(argument: str, function: Any, *arguments: Any) -> Any:
+def _result(argument: str, function: object, *arguments: PyTree) -> PyTree:
     if not callable(function):
         raise TypeError(f"{argument} must be a function, found {function!r}")
     try:
@@ -113,13 +114,13 @@ def _result(argument: str, function: Any, *arguments: Any) -> Any:
 
 
 def from_functions(
-    reset: Callable[..., Any],
-    step: Callable[..., Any],
+    reset: Map,
+    step: Map,
     *,
     actions: int | Continuous,
     observations: int | None = None,
-    observe: Callable[..., Any] | None = None,
-    available: Callable[..., Any] | None = None,
+    observe: Map | None = None,
+    available: Map | None = None,
     time_limit: int | None = None,
 ) -> Functional:
     """A system from pure JAX functions. The state may be any pytree of arrays.
@@ -136,7 +137,7 @@ def from_functions(
         observe: state → observation. By default, the state itself.
         available: state → a flag for each action.
     """
-    space: Any = actions if isinstance(actions, Continuous) else Discrete(whole(actions, "actions"), bool(available))
+    space = actions if isinstance(actions, Continuous) else Discrete(whole(actions, "actions"), bool(available))
     key = jax.eval_shape(jax.random.key, 0)
     start = _result("reset", reset, key)
     given = (start, space.element, key)[: max(2, len(keywords(step, required=True)))] if callable(step) else ()
@@ -147,7 +148,7 @@ def from_functions(
         or any(np.prod(np.shape(x)) != 1 for x in outcome[1:])
     ):
         raise TypeError(f"step must return (state, reward, terminated), found {describe(outcome)}")
-    structure: Any = jax.tree.structure(start)
+    structure: PyTreeDef = jax.tree.structure(start)
     before, after = jax.tree.leaves(start), jax.tree.leaves(outcome[0])
     if structure != jax.tree.structure(outcome[0]) or [x.shape for x in before] != [x.shape for x in after]:
         raise TypeError(f"reset returns the state {describe(start)}, but step returns {describe(outcome[0])}")
@@ -164,6 +165,6 @@ def from_functions(
             raise TypeError(f"available must give a flag for each of finitely many actions, found {describe(flags)}")
     traced = Traced.of(reset, key), Traced.of(step, *given), Traced.of(observe, start), Traced.of(available, start)
     spaces = Spaces(Continuous(size) if observations is None else Discrete(whole(observations, "observations")), space)
-    functions, limit = Functions(reset, step, observe, available, traced), time_limit
-    limit = None if limit is None else whole(limit, "time_limit")
+    functions = Functions(reset, step, observe, available, traced)
+    limit = None if time_limit is None else whole(time_limit, "time_limit")
     return Functional(functions, structure, tuple(types), len(given) == 3, spaces, limit)

@@ -8,6 +8,7 @@ from typing import Any
 
 import gymnasium
 import numpy as np
+from gymnasium import Env
 from gymnasium.envs.registration import EnvSpec
 from gymnasium.wrappers import OrderEnforcing, PassiveEnvChecker, TimeLimit
 
@@ -21,7 +22,9 @@ from systems.loading import own_code
 TABULAR = {"cliffwalking.CliffWalkingEnv", "frozen_lake.FrozenLakeEnv", "taxi.TaxiEnv"}
 
 
-def from_gymnasium(env: Any, *, masks: bool = True, processes: int | None = None) -> Any:
+def from_gymnasium(
+    env: Env | str | Callable[[], Env], *, masks: bool = True, processes: int | None = None
+) -> MDP | Hosted:
     """A system from an environment, its id, or a function that makes one.
 
     An environment given as an object is copied, and never itself stepped or closed.
@@ -38,8 +41,8 @@ def from_gymnasium(env: Any, *, masks: bool = True, processes: int | None = None
     processes = None if processes is None else whole(processes, "processes")
     if isinstance(env, str):
         env = partial(gymnasium.make, registered(env))
-    if callable(env) and not isinstance(env, gymnasium.Env):
-        make: Callable[[], Any] = env
+    if callable(env) and not isinstance(env, Env):
+        make: Callable[[], Env] = env
         with own_code("the environment"):
             env = make()
         return system_of(env, make, masks, processes)
@@ -65,7 +68,7 @@ def registered(name: str, others: Collection[str] = ()) -> EnvSpec:
     return gymnasium.registry[short]
 
 
-def system_of(env: Any, make: Callable[[], Any], masks: bool = True, processes: int | None = None) -> MDP | Hosted:
+def system_of(env: Env, make: Callable[[], Env], masks: bool = True, processes: int | None = None) -> MDP | Hosted:
     """The system of an environment that `make` has made. That one is closed."""
     if opaque := _opaque(env):
         return Hosted(Factory(make, env, masks, opaque, processes))
@@ -73,7 +76,7 @@ def system_of(env: Any, make: Callable[[], Any], masks: bool = True, processes: 
         return _table(env)
 
 
-def _opaque(env: Any) -> str:
+def _opaque(env: Env) -> str:
     """Why a transition table would not tell the whole story, or nothing if it does."""
     *wrappers, core = stack = layers(env)
     if f"{type(core).__module__}.{type(core).__name__}".removeprefix("gymnasium.envs.toy_text.") not in TABULAR:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING
 
 import jax
 import jax.numpy as jnp
@@ -11,15 +11,25 @@ import numpy as np
 from jax import Array
 
 from optics.extras import require
+from optics.wires import PyTree
 from systems.adapters.functional import Functional, from_functions
 from systems.spaces import Continuous
 
+if TYPE_CHECKING:
+    from gymnax import EnvParams
+    from gymnax.environments.environment import Environment
 
-def _reset(env: Any, params: Any, key: Array) -> Any:
+Pair = tuple[PyTree, PyTree]
+"""An observation, and gymnax's own state."""
+
+
+def _reset(env: Environment, params: EnvParams, key: Array) -> Pair:
     return env.reset(key, params)
 
 
-def _step(env: Any, params: Any, state: Any, action: Array, key: Array) -> Any:
+def _step(
+    env: Environment, params: EnvParams, state: Pair, action: Array, key: Array
+) -> tuple[Pair, Array, Array, Array]:
     """gymnax resets by itself. The state that it gives then is never stepped, and its observation is replaced."""
     shape = env.action_space(params).shape
     seen, inner, reward, terminated, truncated, info = env.step(key, state[1], action.reshape(shape), params)
@@ -28,12 +38,16 @@ def _step(env: Any, params: Any, state: Any, action: Array, key: Array) -> Any:
     return (seen, inner), reward, terminated, truncated
 
 
-def _first(pair: Any) -> Any:
+def _first(pair: Pair) -> PyTree:
     return pair[0]
 
 
-def from_gymnax(env: Any, params: Any = None) -> Functional:
-    """A system from a gymnax environment, wrapped or not, or from its name."""
+def from_gymnax(env: Environment | str, params: EnvParams | None = None) -> Functional:
+    """A system from a gymnax environment, wrapped or not, or from its name.
+
+    >>> from_gymnax("Acrobot-v1")  # doctest: +SKIP
+    Functional(an observation is a real vector of length 6, and an action is one of 3)
+    """
     gymnax = require("gymnax", "gymnax")
     spaces = gymnax.environments.spaces
     if isinstance(env, str):

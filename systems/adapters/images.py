@@ -1,18 +1,17 @@
 """Whether a system's observations were images before they became vectors."""
 
-from typing import Any
-
 import jax
 import numpy as np
 
 from systems.adapters.functional import Functional
+from systems.environment import Simulator
 from systems.spaces import Continuous
 
 SMALLEST = 8
 """The least height and width of an image."""
 
 
-def image_of(simulator: Any) -> jax.ShapeDtypeStruct | None:
+def image_of(simulator: Simulator) -> jax.ShapeDtypeStruct | None:
     """The shape and dtype of an observation that is one array with three axes, or with two of whole numbers."""
     if not isinstance(simulator.spaces.observation, Continuous):
         return None
@@ -24,8 +23,8 @@ def image_of(simulator: Any) -> jax.ShapeDtypeStruct | None:
         observe = simulator.functions.observe or (lambda state: state)
         arrays = jax.tree.leaves(jax.eval_shape(lambda: observe(simulator.blank().state)))
         seen = arrays[0] if len(arrays) == 1 else None
-    elif getattr(simulator, "source", None) is not None:
-        return image_of(simulator.source)
+    elif (source := getattr(simulator, "source", None)) is not None:
+        return image_of(source)
     if seen is None or len(seen.shape) not in ((3,) if np.dtype(seen.dtype).kind == "f" else (2, 3)):
         return None
     kind = jax.ShapeDtypeStruct(seen.shape, jax.dtypes.canonicalize_dtype(seen.dtype))

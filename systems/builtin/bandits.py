@@ -17,7 +17,7 @@ from systems.finite.mdp import MDP
 from systems.spaces import Continuous, Discrete, Spaces
 
 
-class Arms(Simulator):
+class Arms(Simulator[Array]):
     """A bandit, whose state is its context."""
 
     time_limit = 1

@@ -14,7 +14,7 @@ from systems.environment import Simulator
 from systems.spaces import Continuous, Discrete, Spaces
 
 
-class CartPole(Simulator):
+class CartPole(Simulator[Array]):
     """Keep a pole upright on a cart by pushing left or right, for a reward of 1 a step.
 
     The state is (position, velocity, angle, angular velocity). An episode terminates when the cart
@@ -52,7 +52,7 @@ class CartPole(Simulator):
         return state, jnp.ones(()), (abs(state[0]) > 2.4) | (abs(state[2]) > math.radians(12))
 
 
-class Pendulum(Simulator):
+class Pendulum(Simulator[Array]):
     """Swing a pendulum up and hold it there, with a torque too weak to lift it directly.
 
     The state is (angle from upright, angular velocity), and the observation is (cos, sin, angular

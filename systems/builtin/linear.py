@@ -25,7 +25,7 @@ class LinearDynamics(eqx.Module):
         return jnp.einsum("ia,ij,jb->ab", self.move, values, self.move, precision="highest")
 
 
-class LinearQuadratic(Simulator):
+class LinearQuadratic(Simulator[Array]):
     """x' = Ax + Bu + noise, with the reward −(xᵀQx + uᵀRu). It serves as known dynamics and as an environment.
 
     >>> LinearQuadratic([[1.0]], [[1.0]])

@@ -38,8 +38,7 @@ def agreed(spaces: object, known: Spaces | None) -> Spaces:
     for role, own, other in zip(("an observation", "an action"), spaces, known or spaces, strict=True):
         if (type(own), own.size) != (type(other), other.size):
             raise ValueError(f"spaces must be those of the system, where {role} is {other}, but here it is {own}")
-    observation, action = known or spaces
-    return Spaces(observation, action._replace(masked=False) if isinstance(action, Discrete) else action)
+    return (known or spaces).masking(False)
 
 
 def numeric(given: ArrayLike, argument: str, rows: int | None = None) -> np.ndarray:

@@ -186,7 +186,7 @@ class Dataset:
             allowed = np.broadcast_to(True if allowed is None else allowed, flags.shape)
             for fallback in anywhere & allowed, allowed:
                 flags = np.where(flags.any(1, keepdims=True), flags, fallback)
-        masked = self._source is not None and self._source.spaces.action.masked
+        masked = self._source is not None and getattr(self._source.spaces.action, "masked", False)
         return flags if masked or not flags.all() else None
 
     @cached_property

@@ -38,7 +38,7 @@ class Position(NamedTuple):
     observation: Array
 
 
-class Playback(Simulator):
+class Playback(Simulator[Position]):
     """Plays the rows in order, whatever the action, and then starts again.
 
     `dead_ends` flags the states that are entered and never left. No learner could update their
@@ -58,8 +58,7 @@ class Playback(Simulator):
 
     @property
     def spaces(self) -> Spaces:
-        observation, action = self.logged_spaces
-        return Spaces(observation, action if self.coverage is None else action._replace(masked=True))
+        return self.logged_spaces.masking(self.coverage is not None)
 
     @property
     def available(self) -> np.ndarray | None:
@@ -109,28 +108,11 @@ class Covered(Wrapped):
 
     @property
     def spaces(self) -> Spaces:
-        observation, action = self.inner.spaces
-        return Spaces(observation, action._replace(masked=True))
+        return self.inner.spaces.masking(True)
 
     @property
     def available(self) -> np.ndarray:
         return self.coverage
-
-    @property
-    def noises(self) -> tuple[PyTree, PyTree]:
-        return self.inner.noises
-
-    def blank(self) -> PyTree:
-        return self.inner.blank()
-
-    def restart(self, state: PyTree, over: Array, noise: PyTree) -> PyTree:
-        return self.inner.restart(state, over, noise)
-
-    def step(self, state: PyTree, action: Array, noise: PyTree) -> tuple[PyTree, Array, Array]:
-        return self.inner.step(state, action, noise)
-
-    def truncated(self, state: PyTree, elapsed: Array) -> Array:
-        return self.inner.truncated(state, elapsed)
 
     def observe(self, state: PyTree) -> Masked:
         own = self.inner.observe(state)
@@ -139,9 +121,6 @@ class Covered(Wrapped):
             return covered
         both = own.available & covered.available
         return Masked(own.observation, jnp.where(both.any(), both, own.available))
-
-    def true_state(self, state: PyTree) -> PyTree:
-        return self.inner.true_state(state)
 
     def valid(self, state: PyTree) -> Array | bool:
         return self.inner.valid(state)

@@ -12,7 +12,7 @@ from optics.counts import whole
 from optics.wires import PyTree
 from optics.xla.indexing import read
 from systems.arguments import distributions, indices, reals
-from systems.environment import Environment, Wrapped
+from systems.environment import Environment, Simulator, of_inner
 from systems.finite.mdp import MDP, finite
 from systems.finite.sampling import CategoricalRows, Sampler
 from systems.masks import Masked, beneath
@@ -24,7 +24,7 @@ class Observed(NamedTuple):
     observation: Array
 
 
-class PartialSampler(Wrapped):
+class PartialSampler(Simulator[Observed]):
     """`emissions` has a row for each state; or if `by_action`, for each state and action, and then for the start."""
 
     inner: Sampler
@@ -32,6 +32,7 @@ class PartialSampler(Wrapped):
     observations: np.ndarray
     size: int = eqx.field(static=True)
     by_action: bool = eqx.field(static=True, default=False)
+    time_limit, terminates = of_inner("time_limit"), of_inner("terminates")
 
     @property
     def spaces(self) -> Spaces:

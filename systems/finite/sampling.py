@@ -62,7 +62,7 @@ class CategoricalRows(eqx.Module):
         return jnp.asarray(first)
 
 
-class Sampler(Simulator):
+class Sampler(Simulator[Array]):
     """An agent that takes an unavailable action all the same stays where it is, and earns `UNAVAILABLE`."""
 
     outcomes: CategoricalRows

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import optics
+import rl
 from optics import Continuation, Iteration, Lens, Optic, State, WireError, identity
 
 
@@ -53,7 +54,7 @@ def test_the_backward_lane_is_checked_too():
 
 def test_a_box_that_declares_no_types_is_still_named_with_its_sender():
     diagram = Iteration(jnp.zeros(3), name="maker") >> Continuation(lambda x: x + jnp.ones(4), name="taker")
-    with pytest.raises(WireError, match=r"'taker' cannot take float32\[3\] from 'maker'.*\(4,\)"):
+    with pytest.raises(WireError, match=r"^in 'taker': .*\(4,\).* It was sent float32\[3\] from 'maker'"):
         optics.compile(diagram)
 
 
@@ -116,6 +117,34 @@ def test_a_misspelt_swap_lists_the_names():
         walker().swap(iteratoin=Iteration(1.0))
 
 
+def test_a_refused_swap_says_how_to_change_a_number_and_what_to_subclass(cliff):
+    diagram = rl.q_learning(cliff)
+    with pytest.raises(ValueError, match=r"algorithm's function .* swap\(policy=EpsilonGreedy\(epsilon=\.\.\.\)\)"):
+        diagram.swap(epsilon=0.3)
+    bases = {"choice": "rl.Choice", "loss": "rl.Loss", "values": "rl.Approximator", "model": "optics.Box"}
+    for slot, base in bases.items():
+        with pytest.raises(TypeError, match=f"found function; to write your own, subclass {base}$"):
+            diagram.swap(**{slot: lambda values: values})
+
+
+def test_an_error_in_a_box_that_is_run_alone_names_no_sender():
+    with pytest.raises(WireError, match=r"^in 'lens': 'int' object has no attribute 'x'. It was sent int32\[\]$"):
+        Lens(lambda value: value.x).get(1)
+
+
+def test_a_box_may_leave_out_a_pass_until_that_is_run():
+    class Forward(optics.Box):
+        dom = cod = ("x",)
+
+        def forward(self, x):
+            return None, x + 1
+
+    y, backward = Forward().split(1)
+    assert y == 2
+    with pytest.raises(NotImplementedError, match="Forward must define backward"):
+        backward(1)
+
+
 def test_a_swap_must_fit_its_slot():
     with pytest.raises(WireError, match="the slot 'iteration'"):
         walker().swap(iteration=Lens(abs))
@@ -174,6 +203,8 @@ def test_python_control_flow_in_a_box_is_explained():
 
 def test_a_field_that_was_not_declared_is_named_with_the_remedy():
     class Soft(optics.Box):
+        dom = cod = ("x",)
+
         def __init__(self, temperature):
             self.temperature = temperature
 

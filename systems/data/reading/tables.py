@@ -20,7 +20,7 @@ from systems.environment import System, environment
 from systems.finite.mdp import MDP
 from systems.finite.outcomes import MOST_PAIRS, check_size
 from systems.naming import NAMES, Names, states_in
-from systems.spaces import Continuous, Discrete, Spaces
+from systems.spaces import Continuous, Discrete
 
 
 def opened(path: Path, given: Mapping[str, Any]) -> Sheet:
@@ -113,10 +113,10 @@ def log(
     system, following = evaluated_on(system), roles.get("next state", [])
     if following and len(roles["state"]) != len(following):
         raise ValueError(f"the state has {len(roles['state'])} columns, but the next state {len(following)}")
-    known = Spaces(None, None) if system is None else environment(system).simulator.spaces
+    known = None if system is None else environment(system).simulator.spaces
     seen, taken = roles["state"] + following, roles["action"]
-    real_states = _is_real(sheet, seen, len(roles["state"]), known.observation, exact)
-    real_actions = _is_real(sheet, taken, len(taken), known.action, exact)
+    real_states = _is_real(sheet, seen, len(roles["state"]), known and known.observation, exact)
+    real_actions = _is_real(sheet, taken, len(taken), known and known.action, exact)
     measured = seen * real_states + taken * real_actions
     rewards, *vectors = _rewards(sheet, measured)
     for column, values in zip([_reward_column(sheet), *measured], [rewards, *vectors], strict=True):
@@ -145,7 +145,7 @@ def log(
         truncated[:-1] |= (np.diff(episodes.codes) != 0) & written[1:] & ~terminated[:-1]
     return Dataset.from_arrays(
         *(before, actions, rewards, after[0] if after else None, terminated, truncated),
-        spaces=None if system is None else known,
+        spaces=known,
         system=system,
         state_names=state_names,
         action_names=action_names,

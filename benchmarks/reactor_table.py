@@ -26,17 +26,10 @@ def techniques(plant, depths):
         yield f"VG, depth {depth}", rl.value_gradient(plant, depth)
 
 
-class Unweighted(rl.NaturalUnits):
-    """Every step counts alike, however far it has strayed."""
-
-    def backward(self, residual, experience):
-        return super().backward(residual, experience)._replace(weight=None)
-
-
 def at_every_step(diagram):
     """Algorithms 1 and 2: a plain TD error, and a gradient step after each step."""
     update = rl.GradientStep(0.001, 0.01) if "actor" in diagram.parts else rl.GradientStep(0.003)
-    return diagram.swap(update=update, bellman=diagram.parts["step"], units=Unweighted(diagram.parts["units"].value))
+    return diagram.swap(update=update, bellman=diagram.parts["step"])
 
 
 UPDATES = {"Least squares": lambda diagram: diagram, "Every step": at_every_step}

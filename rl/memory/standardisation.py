@@ -187,16 +187,11 @@ class Standardise(ExperienceBox):
 
 
 class NaturalUnits(Box):
-    """For a plant: rewards are in units of `value`, and a step counts for less the further its window strays.
+    """For a plant: rewards are in units of `value`, as r / value.
 
-    r ↦ r / value, with the weight 1 / (1 + reach²), where the reach is that of the step's `View`.
-
-    >>> from types import SimpleNamespace
     >>> from systems import Feedback
-    >>> step = Transition(SimpleNamespace(reach=3.0), None, Feedback(-8.0, None, False, False))
-    >>> scaled = NaturalUnits(4.0).backward(None, step)
-    >>> scaled.feedback.reward, scaled.weight
-    (-2.0, 0.1)
+    >>> NaturalUnits(4.0).backward(None, Transition(None, None, Feedback(-8.0, None, False, False))).feedback.reward
+    -2.0
     """
 
     value: float
@@ -208,5 +203,4 @@ class NaturalUnits(Box):
         return None, policy
 
     def backward(self, _: None, experience: Transition) -> Transition:
-        scaled = experience.mapped(lambda view: view, lambda reward: reward * (1 / self.value))
-        return scaled._replace(weight=1 / (1 + experience.observation.reach**2))
+        return experience.mapped(lambda view: view, lambda reward: reward * (1 / self.value))

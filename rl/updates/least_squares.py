@@ -12,6 +12,7 @@ from optics.numbers import Number, positive
 from optics.wires import PyTree
 from optics.xla.indexing import total
 from optics.xla.kernel import settled
+from rl.features.view import View
 from rl.heads.actor import apart
 from rl.heads.head import Start
 from rl.losses import Clipped, PolicyGradient
@@ -90,6 +91,8 @@ class Linearise(Box):
                 "values in a batch, and rl.Optimiser for an actor"
             )
         weight = jnp.ones(()) if example.weight is None else example.weight
+        if isinstance(example.observation, View):  # A step counts for less, the further its window strays.
+            weight = jnp.where(weight > 0, weight / (1 + example.observation.reach**2), 0)
         step = Linearised(*linearised(critic), weight, jnp.asarray(example.last))
         if actor is None:
             return step

@@ -158,7 +158,6 @@ def test_the_update_at_every_step_is_doyas(hutchinson):
         )
         rate = float(experience.feedback.reward[t]) / dt
         delta = (rate + (critic @ then - critic @ now) / dt - critic @ then / foresight) * experience.feedback.valid[t]
-        delta /= 1 + float(experience.observation.reach[t]) ** 2
         noise = float(experience.action[t, 0] / unit) - actor @ now
         critic, actor = critic + critic_rate * dt * delta * now, actor + actor_rate * dt * delta * noise * now
     assert np.abs(actor).max() > 1e-3
@@ -299,3 +298,10 @@ def test_a_plant_that_starts_at_rest_learns_to_undo_a_push(hutchinson):
     control = rl.train(rl.value_gradient(hutchinson.replace(history=[0.0]))).controller()
     cost, _ = scipy_loop(control, lambda t: 0.2)
     assert cost < 1.1 * rl.optimal_control(hutchinson.replace(history=[0.2])).cost
+
+
+@pytest.mark.slow
+def test_a_gradient_step_at_every_step_controls_the_reactor():
+    """Jobard's best published cost is 0.027."""
+    diagram = rl.value_gradient(systems.make("reactor"), 2).swap(update=rl.GradientStep())
+    assert (rl.evaluate(rl.train(diagram, seeds=4)).costs < 0.03).all()

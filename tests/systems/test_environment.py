@@ -3,6 +3,7 @@ import numpy as np
 import pytest
 
 import optics
+import systems
 from systems import MDP
 from systems.returns import Ledger, bin_edges, curve
 
@@ -52,3 +53,26 @@ def test_wide_bins_hold_means():
     ledger, _, _ = watch(corridor(), 3 * 2051)
     episodes, returns = curve([ledger])
     assert (episodes[-1], set(returns[0])) == (2048, {6})
+
+
+def test_a_simulator_is_told_which_method_it_lacks():
+    class Stepless(systems.Simulator):
+        spaces = systems.Spaces(systems.Discrete(1), systems.Discrete(2))
+
+        def blank(self):
+            return jnp.int32(0)
+
+    class Startless(Stepless):
+        def step(self, state, action, noise):
+            return state, 0.0, True
+
+    with pytest.raises(TypeError, match="Stepless .*step"):
+        Stepless()
+    with pytest.raises(NotImplementedError, match="Startless must define reset"):
+        Startless().restart(0, True, None)
+
+
+def test_the_system_of_a_dataset_starts_where_its_own_does_and_offers_what_the_data_covers(cliff):
+    log = systems.Dataset.from_arrays([36, 24], [0, 1], [-1, -1], [24, 25], system=cliff)
+    start, info = systems.to_gymnasium(log).reset(seed=0)
+    assert (start, info["action_mask"].tolist()) == (36, [1, 0, 0, 0])

@@ -2,13 +2,13 @@
 
     python benchmarks/continuous.py [SYSTEM ...] [--seeds N]
 
-The defaults were tried on Pendulum alone, and on other seeds. The other two systems need the extra `gymnax`.
+The defaults were chosen on the first two systems, and on other seeds. All but Pendulum need the extra `gymnax`.
 """
 
 import argparse
 
 FIRST_SEED, STEPS = 100, 20_000
-SYSTEMS = "Pendulum-v1", "Reacher-misc", "MountainCarContinuous-v0"
+SYSTEMS = "Pendulum-v1", "MountainCarContinuous-v0", "Reacher-misc", "PointRobot-misc"
 
 
 def defaults(names, seeds):

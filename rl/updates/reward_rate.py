@@ -33,8 +33,10 @@ class RewardRate(Stateful):
 
     def backward(self, rate: Array, objective: Objective) -> tuple[Array, Objective]:
         examples = objective.examples
-        if examples.spans or examples.target is None or examples.advantage is not None:
-            raise TypeError("rl.RewardRate is for one head and single steps, so use rl.SampledStep, with no window")
+        if examples.spans or examples.target is None:
+            raise TypeError("rl.RewardRate is for single steps, so use rl.SampledStep, with no window")
         examples = examples._replace(target=examples.target - rate, error=examples.error - rate)
+        if examples.advantage is not None:
+            examples = examples._replace(advantage=examples.advantage - rate)
         error = examples.error if examples.weight is None else examples.error.T * examples.weight
         return rate + self.step_size * error.mean(), objective.on(examples)

@@ -37,7 +37,7 @@ def sensible(names):
         and not (target == "Retrace" and earlier)
         and not (head == "Quantiles" and (actor or target in ("a step alone", "Retrace") or update == "Newton"))
         and (head, memory, loss) != ("Quantiles", "Traces", "QuantileHuber")
-        and not ("RewardRate" in update and (actor or earlier or chained))
+        and not ("RewardRate" in update and (earlier or chained))
     )
 
 

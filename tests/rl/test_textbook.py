@@ -116,3 +116,14 @@ SAVED = {
 def test_a_run_that_is_saved_and_loaded_goes_on_as_if_unbroken(name, tmp_path):
     rl.train(SAVED[name](), steps=64, out=tmp_path)
     same(rl.load(tmp_path, SAVED[name]()).resume(steps=64), rl.train(SAVED[name](), steps=128))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("environments", [1, 4])
+def test_an_actor_critic_finds_the_best_reward_per_step(environments):
+    """Sutton and Barto, section 13.6. Staying pays 1 a step, and the round trip pays 4 in two."""
+    loop = systems.MDP.from_arrays(np.eye(2)[[[0, 1], [0, 0]]], [[1.0, 0.0], [4.0, 4.0]])
+    model = rl.Model(rl.Table(), rl.Softmax(), rl.SampledStep(1), actor=rl.Table())
+    learner = rl.StepSize(0.1) >> rl.RewardRate(0.01) >> model >> loop.environment()(rl.Agent())
+    run = rl.train(rl.batched(learner, environments=environments), steps=40_000)
+    assert run.memory("reward-rate")[0] == pytest.approx(2, abs=0.05)

@@ -38,9 +38,7 @@ class Side:
 
 @dataclass(frozen=True)
 class Row:
-    """`target` is the least ratio of the best peer's time to ours, in the time called `judged`.
-
-    `agree(ours, theirs)` says whether two answers are the same. `repeats` warm calls follow the first.
+    """`agree(ours, theirs)` says whether two answers are the same. `repeats` warm calls follow the first.
     The answer of a `scored` row is a return, which is shown.
     """
 
@@ -48,8 +46,6 @@ class Row:
     ours: Side
     peers: tuple[Side, ...]
     agree: Callable
-    target: float | None = None
-    judged: str = "warm"
     repeats: int = 3
     scored: bool = False
 

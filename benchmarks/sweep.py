@@ -1,4 +1,4 @@
-"""Seconds, first call and warm, for work that has no peer: at a small size, the usual size and ten times that.
+"""Seconds for work that has no peer: the first call at a small size, and warm calls at three sizes.
 
 python benchmarks/sweep.py [WORD ...]
 """
@@ -125,8 +125,9 @@ def seconds(work):
 
 
 if __name__ == "__main__":
-    print(f"JAX {jax.__version__}\n\n| Work | Sizes | Small | Usual | Large |\n|---|---|--:|--:|--:|")
+    print(f"JAX {jax.__version__}\n\n| Work | Sizes | First call | Small | Usual | Large |\n|---|---|--:|--:|--:|--:|")
     for name, (sizes, prepare) in CASES.items():
         if not sys.argv[1:] or any(word in name for word in sys.argv[1:]):
-            cells = [f"{seconds(work):.2g} / {seconds(work):.2g}" for work in map(prepare, sizes)]
+            first, warm = zip(*((seconds(work), seconds(work)) for work in map(prepare, sizes)), strict=True)
+            cells = [f"{x:.2g}" for x in (first[0], *warm)]
             print(f"| {name} | {'; '.join(f'{size:,}' for size in sizes)} | {' | '.join(cells)} |", flush=True)

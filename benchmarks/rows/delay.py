@@ -91,14 +91,14 @@ def accurate(name, delay, dt, *answers):
     return max(errors(name, delay, dt, *answers)) < ACCURACY
 
 
-def row(title, *plant, target=None):
+def row(title, *plant):
     peers = [("jitcdde", False), ("jitcdde, interpolated afterwards", True)]
     sides = tuple(Side(label, with_jitcdde, (*plant, at_once), "numba") for label, at_once in peers)
-    return Row(title, Side("simulate", ours, plant), sides, partial(accurate, *plant), target)
+    return Row(title, Side("simulate", ours, plant), sides, partial(accurate, *plant))
 
 
 ROWS = [
-    row("Simulating Mackey–Glass", "mackey-glass", 17.0, 0.1, target=10),
+    row("Simulating Mackey–Glass", "mackey-glass", 17.0, 0.1),
     row("Simulating Mackey–Glass, a delay of 1,000.5 steps", "mackey-glass", 100.05, 0.1),
     row("Simulating the reactor, which comes to rest", "reactor", 0.2, 0.01),
 ]

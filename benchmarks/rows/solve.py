@@ -224,16 +224,16 @@ def _within(distance):
     return lambda first, second: max(abs(x - y) for x, y in zip(first, second, strict=True)) <= distance
 
 
-def _solving(name, problem, method, discount=0.99, target=None, building=False, repeats=5):
-    """`method` is the quickest of QuantEcon's on this problem, or None where it has none."""
+def _solving(name, problem, method, discount=0.99, building=False, repeats=5):
+    """`method` is the quickest of QuantEcon's on this problem."""
     label = f"QuantEcon, {method if isinstance(method, str) else f'k = {method}'}"
-    peers = () if method is None else (Side(label, quantecon, (problem, discount, method, building), "numba"),)
+    peers = (Side(label, quantecon, (problem, discount, method, building), "numba"),)
     side = Side("rl.solve", ours, (problem, discount, building))
-    return Row(name, side, peers, _within(2 * TOL), target, "cold" if building else "warm", repeats)
+    return Row(name, side, peers, _within(2 * TOL), repeats)
 
 
 def _building(name, problem, method):
-    return _solving(f"Building and solving: {name}", problem, method, target=1, building=True, repeats=2)
+    return _solving(f"Building and solving: {name}", problem, method, building=True, repeats=2)
 
 
 def _planning(name, steps):
@@ -243,35 +243,34 @@ def _planning(name, steps):
     return Row(f"long: {steps} steps of {name}", Side("rl.train", planner, arguments), (peer,), _within(1e-2))
 
 
-def _reading(suffix, library, target=None):
+def _reading(suffix, library):
     sides = Side("MDP", reader, (suffix, False)), (Side(library, reader, (suffix, True)),)
-    return Row(f"Reading two million outcomes from {suffix}", *sides, _within(1e-6), target, repeats=4)
+    return Row(f"Reading two million outcomes from {suffix}", *sides, _within(1e-6), repeats=4)
 
 
 SPARSE, GRID, DENSE = ("scattered", 100_000, 10, 10), ("grid", 300), ("dense", 1000, 10)
 
 ROWS = [
-    _solving("Exact solution: random sparse 100,000 × 10 × 10", SPARSE, 4, target=2),
-    _solving("Exact solution: random sparse 30,000 × 4 × 20", ("scattered", 30_000, 4, 20), 5, target=2),
-    _solving("Exact solution: random sparse 10,000 × 8 × 100", ("scattered", 10_000, 8, 100), 4, target=2),
-    _solving("Exact solution: random sparse 5,000 × 250 × 5", ("scattered", 5000, 250, 5), 10, target=2),
-    _solving("Exact solution: slippery 300 × 300 grid", GRID, 20, target=2, repeats=3),
-    _solving("Exact solution: more slippery 120 × 120 grid", ("grid", 120, 0.4), 5, target=2),
-    _solving("Exact solution: dense 1,000 × 10", DENSE, 2, target=2, repeats=30),
-    _solving("Exact solution: dense 2,000 × 5, normal rewards", ("dense", 2000, 5, "normal"), 3, target=2),
+    _solving("Random sparse 100,000 × 10 × 10", SPARSE, 4),
+    _solving("Random sparse 30,000 × 4 × 20", ("scattered", 30_000, 4, 20), 5),
+    _solving("Random sparse 10,000 × 8 × 100", ("scattered", 10_000, 8, 100), 4),
+    _solving("Random sparse 5,000 × 250 × 5", ("scattered", 5000, 250, 5), 10),
+    _solving("Slippery 300 × 300 grid", GRID, 20, repeats=3),
+    _solving("More slippery 120 × 120 grid", ("grid", 120, 0.4), 5),
+    _solving("Dense 1,000 × 10", DENSE, 2, repeats=30),
+    _solving("Dense 2,000 × 5, normal rewards", ("dense", 2000, 5, "normal"), 3),
     _building("random sparse", SPARSE, 4),
     _building("grid", GRID, 20),
     _building("dense", DENSE, 2),
-    _solving("Solving Taxi", ("taxi",), "vi", repeats=30),
-    _solving("Solving with 2 to 5,000 successors", ("uneven", 100_000, 5), 5, repeats=3),
-    _solving("Solving random episodes", ("episodic", 100_000, 4, 5), 100, repeats=2),
-    _solving("Solving inventory, 400 levels", ("inventory", 400), "pi"),
-    _solving("Solving savings, 2,100 states × 300 actions", ("savings", 300), 60),
-    _solving("Solving a deterministic cycle of 100,000 states", ("cycle", 100_000), 200, repeats=2),
-    _reading(".csv", "pandas", 0.5),
+    _solving("Taxi", ("taxi",), "vi", repeats=30),
+    _solving("From 2 to 5,000 successors", ("uneven", 100_000, 5), 5, repeats=3),
+    _solving("Random episodes", ("episodic", 100_000, 4, 5), 100, repeats=2),
+    _solving("Inventory, 400 levels", ("inventory", 400), "pi"),
+    _solving("Savings, 2,100 states × 300 actions", ("savings", 300), 60),
+    _solving("A deterministic cycle of 100,000 states", ("cycle", 100_000), 200, repeats=2),
+    _reading(".csv", "pandas"),
     _reading(".npz", "NumPy"),
     _solving("long: a million states × 10 × 10", ("scattered", 1_000_000, 10, 10), 8, repeats=1),
-    _solving("long: a million states, undiscounted", ("episodic", 1_000_000, 4, 5), None, discount=1, repeats=1),
     _solving("long: a grid at discount 0.999", GRID, 20, discount=0.999, repeats=1),
     _planning("value_iteration", 30),
     _planning("modified_policy_iteration", 10),

@@ -81,7 +81,9 @@ class Compiled:
     ) -> Wrapped:
         shapes = tuple(getattr(argument, "shape", None) for argument in arguments)
         with _looking:
-            return _jit(function, self._skeleton, tuple(static.items()), shapes, donate, _transformed())
+            return _jit(function, self._skeleton, tuple(static.items()), shapes, donate, _transformed())(
+                self._numbers, *arguments
+            )
 
     def call(
         self, function: Callable[..., PyTree], *arguments: PyTree, donate: bool = False, **static: Hashable
@@ -123,7 +125,7 @@ def _jit(
     _shapes: Hashable,
     donate: bool,
     nested: bool,
-) -> Wrapped:
+) -> Callable[..., Wrapped]:
     """JAX keeps what it traces and compiles for as long as the function lives, so each key has its own function."""
     structure, rest, *_ = skeleton
 
@@ -132,8 +134,15 @@ def _jit(
         tree = structure.unflatten([other if x is None else x for x, other in zip(numbers, rest, strict=True)])
         return function(tree, *arguments, **dict(static))
 
-    # Only the outermost `jit` may give options to the compiler.
-    return jax.jit(call, donate_argnums=(1,) if donate else (), compiler_options=None if nested else compiler_options())
+    jit, made = partial(jax.jit, call, donate_argnums=(1,) if donate else ()), list[Wrapped]()
+
+    def jitted(*given: PyTree) -> Wrapped:
+        """Only the outermost `jit` may give options to the compiler. The two here share one trace."""
+        if not made:
+            made.append(jit(compiler_options=None if nested else compiler_options(jit().trace(*given).jaxpr.jaxpr)))
+        return made[0]
+
+    return jitted
 
 
 class Program(Compiled):

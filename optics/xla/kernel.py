@@ -34,6 +34,7 @@ WIDEST = 400
 
 _STRUCTURE = {"while", "scan", "cond", "jit", "closed_call", "custom_jvp_call", "custom_vmap_call"}
 _IN_PLACE = {"dynamic_slice", "dynamic_update_slice", "xla_metadata_value", "optimization_barrier"}
+_COSTLY = {"tanh", "logistic", "exp", "log", "sqrt", "rsqrt", "sin", "cos", "gather", "scatter", "scatter-add"}
 _SIMPLE = set(
     """abs add add_any and argmax argmin atan2 broadcast_in_dim ceil clamp clz concatenate convert_element_type
     cos cumsum div eq erf erf_inv exp expm1 floor gather ge gt integer_pow iota is_finite le log log1p logistic
@@ -45,9 +46,22 @@ _SIMPLE = set(
 )
 
 
-def compiler_options() -> dict[str, bool | int]:
-    """Without the analysis, JAX 0.10 copies a table at each step that both reads and writes it."""
-    return {"xla_cpu_copy_insertion_use_region_analysis": True, "xla_cpu_prefer_vector_width": 512}
+def compiler_options(jaxpr: Jaxpr | None = None) -> dict[str, bool | int]:
+    """Without the analysis, JAX 0.10 copies a table at each step that both reads and writes it.
+
+    Its older code generator takes a third less time, and is used for a program that has no need of the newer one.
+    """
+    options = {"xla_cpu_copy_insertion_use_region_analysis": True, "xla_cpu_prefer_vector_width": 512}
+    plain = jaxpr is not None and jax.__version_info__ < (0, 11) and not any(map(_vectorises, jaxpr.eqns))
+    return options | ({"xla_cpu_use_fusion_emitters": False} if plain else {})
+
+
+def _vectorises(equation: JaxprEqn) -> bool:
+    """Whether it works on an array so large that only the newer code generator makes it fast."""
+    if inner := [x for jaxpr in jaxprs_in_params(equation.params) for x in jaxpr.eqns]:
+        return any(map(_vectorises, inner))
+    most = 1000 if equation.primitive.name in _COSTLY else 100_000
+    return any(getattr(array.aval, "size", 0) > most for array in equation.outvars)
 
 
 def fits(jaxpr: Jaxpr) -> bool:

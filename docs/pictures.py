@@ -59,7 +59,7 @@ def upright():
 def report():
     page = Path(saved_by("ablation.md", "lake/report.html")).resolve()
     browser = ["chromium", "--headless", "--no-sandbox", "--hide-scrollbars", "--disable-background-networking"]
-    shot = ["--window-size=1000,1330", "--screenshot=report.png"]
+    shot = ["--window-size=1100,1400", "--screenshot=report.png"]
     subprocess.run([*browser, *shot, page.as_uri()], check=True, capture_output=True)
     return "report.png"
 

@@ -33,7 +33,8 @@ def fingerprint(diagram: object) -> dict[str, str]:
     """The class of each part by its path, and each of its settings by `path.field`, in words or as a hash.
 
     Numbers count to about single precision, and a user's function by its source and the values that it reads.
-    An object that is no pytree may give its own texts by name, as `traits`.
+    An object that is no pytree may give its own texts by name, as `traits`, and a module may give texts
+    in place of some fields, as `known_as`.
 
     >>> from optics import State
     >>> fingerprint(State(0.5))
@@ -58,7 +59,11 @@ def fingerprint(diagram: object) -> dict[str, str]:
                 note(f"{place}.{name}", text)
             for field in dataclasses.fields(value):
                 if field.name not in ("label", "dom", "cod", "accepts", "accepts_back"):
-                    visit(getattr(value, field.name), scope, f"{place}.{field.name}")
+                    visit(
+                        getattr(value, "known_as", {}).get(field.name, getattr(value, field.name)),
+                        scope,
+                        f"{place}.{field.name}",
+                    )
         elif isinstance(value, tuple | list) and any(isinstance(item, Part) for item in value):
             for item in value:
                 visit(item, scope, place)

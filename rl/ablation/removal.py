@@ -80,7 +80,7 @@ def without_each(diagram: Diagram) -> dict[str, Without]:
     """The variants for `ablate` that each leave out one removable part. Each is a function of a diagram.
 
     >>> import rl, systems
-    >>> diagram = rl.q_learning(systems.make("CliffWalking-v1")).insert(model=rl.Replay(1000, 8))
+    >>> diagram = rl.q_learning(systems.make("CliffWalking-v1"), step_size=0.1).insert(model=rl.Replay(1000, 8))
     >>> without_each(diagram)
     {'without replay': Without(path='replay', idea='')}
 

@@ -1,5 +1,7 @@
 """Logging a dataset from a system, through the interpreter."""
 
+from dataclasses import replace
+
 import jax
 import numpy as np
 
@@ -39,6 +41,7 @@ def record(system: System, samples: int = 100_000, seed: int = 0) -> Dataset:
     with serving(world.simulator) as host:
         _, experience = host.call(lambda: program.record(start, steps, _experience))
     observations, taken, (rewards, following, *ends, _), *_ = jax.device_get(experience)
-    return Dataset.from_arrays(
+    data = Dataset.from_arrays(
         bare(observations), taken, rewards, bare(following), *ends, spaces=world.simulator.spaces, system=system
     )
+    return data if isinstance(seen, Discrete) else replace(data, recipe=f"{steps} random steps from the seed {seed}")

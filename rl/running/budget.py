@@ -106,8 +106,8 @@ def ticks_left(setup: Setup, state: Seed) -> int:
     return max(0, -(-min(ends) // setup.steps_per_tick) - state.ticks)
 
 
-def moved_on(setup: Setup, state: Seed, snapshot: Snapshot, taken: int, finished: int) -> Seed:
-    idle = state.idle + taken * setup.steps_per_tick if finished == state.episodes else 0
+def moved_on(setup: Setup, state: Seed, snapshot: Snapshot, taken: int, finished: int, finite: int) -> Seed:
+    idle = state.idle + taken * setup.steps_per_tick if finite and finished == state.episodes else 0
     if state.goal.episodes is not None and idle > LONGEST_EPISODE:
         raise ValueError(f"an episode has not ended in {idle:,} steps; give a budget in steps, or a time limit")
     if state.goal.episodes is not None and idle > LONG_EPISODE >= state.idle:

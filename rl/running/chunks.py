@@ -134,7 +134,7 @@ def _after(setup: Setup, host: Host, state: Seed, ticks: int) -> tuple[Seed, boo
     call = partial(setup.program.call, chunk, donate=True, watched=setup.watched)
     snapshot, summary = host.call(lambda start: call(start, np.int32(ticks), enough(setup, state.goal)), state.snapshot)
     taken, finished, finite = np.asarray(summary).tolist()
-    return moved_on(setup, state, snapshot, taken, finished)._replace(open=host.position()), finite
+    return moved_on(setup, state, snapshot, taken, finished, finite)._replace(open=host.position()), finite
 
 
 def _failure(

@@ -102,6 +102,9 @@ def description(old: Mapping[str, str], new: Mapping[str, str]) -> dict[str, str
             key = re.sub(pattern, place, key) if key not in new else key
         pieces = [CLASSES.get(piece, piece) for piece in dict.fromkeys(text.split("; "))]
         found[key] = new[key] if pieces == list(dict.fromkeys(new.get(key, "").split("; "))) else "; ".join(pieces)
+    for key in found.keys() & new:  # A log that `record` made was known by its numbers.
+        if (rows := re.match(r"(\d+) random steps", new[key])) and f"shaped ({rows[1]}," in found[key]:
+            found[key] = new[key]
     kept = {key: text for key, text in found.items() if not STRUCTURE.search(key) or _is_swapped(key, text, new)}
     return {key: text for key, text in new.items() if STRUCTURE.search(key)} | kept
 

@@ -89,7 +89,7 @@ def _cohort(
     while states:
         snapshots, summaries = advanced(snapshots, min(pace.size, *(ticks_left(setup, x) for x in states.values())))
         states = {
-            number: moved_on(setup, state, state.snapshot, *summaries[rows[number]][:2])
+            number: moved_on(setup, state, state.snapshot, *summaries[rows[number]])
             for number, state in states.items()
             if summaries[rows[number]][2]
         }

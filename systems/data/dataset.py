@@ -31,6 +31,9 @@ LONG_HORIZON = 1000
 class Dataset:
     """Transitions that someone else experienced. `system`, if known, is where a policy is evaluated.
 
+    Saved work knows a log by its numbers, or by its `recipe` if `rl.record` made it of real observations, which
+    another version of JAX or another processor would round otherwise.
+
     >>> Dataset.from_arrays([0, 0, 1], [0, 1, 1], [-1, -5, -2], [1, 0, 1]).coverage.tolist()
     [[True, True], [False, True]]
     """
@@ -42,6 +45,7 @@ class Dataset:
     action_names: Names = None
     dead_end: float | None = None
     codings: tuple[Coding, Coding] | None = None
+    recipe: str | None = None
 
     @property
     def advice(self) -> str:
@@ -204,7 +208,7 @@ class Dataset:
         horizon = LONG_HORIZON if discount is None else discount / (1 - discount) if discount < 1 else len(self)
         worst = min(0.0, float(self.log.feedback.reward.min())) * horizon
         dead_end = worst if self.dead_end is None else self.dead_end
-        outside = self.codings, Naming(self.state_names, self.action_names)
+        outside = self.codings, Naming(self.state_names, self.action_names), self.recipe
         return Playback(self.log, self._source, self.spaces, self.coverage, self.dead_ends, dead_end, *outside)
 
     def environment(self) -> Environment:

@@ -53,8 +53,13 @@ class Playback(Simulator[Position]):
     dead_end: float
     logged_codings: tuple[Coding, Coding] | None
     naming: Naming
+    recipe: str | None = eqx.field(static=True, default=None)
     time_limit = None
     terminates = True
+
+    @property
+    def known_as(self) -> dict[str, str]:
+        return {"log": self.recipe} if self.recipe else {}
 
     @property
     def spaces(self) -> Spaces:

@@ -10,7 +10,7 @@ from scipy import sparse
 import optics
 import rl
 from optics.interpreter.program import advance
-from rl.algorithms import bandits, dynamic_programming, games, multistep, partial_observation, temporal_difference
+from rl.algorithms import bandits, dynamic_programming, games, partial_observation, tabular
 from systems import MDP
 from systems.builtin.bandits import contextual_bandit, linear_bandit, ten_armed_testbed
 from systems.builtin.games import prisoners_dilemma
@@ -20,10 +20,10 @@ from systems.finite.pomdp import t_maze
 
 WINDY = windy_gridworld()
 SAMPLERS = [
-    temporal_difference.double_q_learning,
-    multistep.n_step_sarsa,
-    multistep.sarsa_lambda,
-    multistep.monte_carlo,
+    tabular.double_q_learning,
+    tabular.n_step_sarsa,
+    tabular.sarsa_lambda,
+    tabular.monte_carlo,
 ]
 
 
@@ -32,7 +32,7 @@ SAMPLERS = [
     ("algorithm", "system"),
     [
         *((algorithm, WINDY) for algorithm in SAMPLERS),
-        (temporal_difference.td, random_walk()),
+        (tabular.td, random_walk()),
         (dynamic_programming.modified_policy_iteration, WINDY),
         (dynamic_programming.lqr, double_integrator()),
         (bandits.ucb, ten_armed_testbed()),
@@ -53,7 +53,7 @@ def ring():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("algorithm", [*SAMPLERS, temporal_difference.td, bandits.epsilon_greedy, bandits.ucb])
+@pytest.mark.parametrize("algorithm", [*SAMPLERS, tabular.td, bandits.epsilon_greedy, bandits.ucb])
 def test_no_step_copies_a_large_table(algorithm):
     system = contextual_bandit(arms=4, contexts=10_000) if algorithm.__module__ == bandits.__name__ else ring()
     program = optics.compile(algorithm(system))

@@ -228,13 +228,15 @@ def test_a_report_keeps_to_possible_scores_and_whole_labels(cliff, tmp_path):
 
 @pytest.mark.slow
 def test_the_command_leaves_out_each_part_on_two_systems(capsys, tmp_path):
-    mine = "import rl\ndef hopeful(system):\n    return rl.q_learning(system).swap(values=rl.Table(1))\n"
+    mine = "import rl\ndef hopeful(system):\n    return rl.q_learning(system, 0.99, 0.1).swap(values=rl.Table(1))\n"
     (tmp_path / "mine.py").write_text(mine)
     words = f"{tmp_path}/mine.py:hopeful FrozenLake-v1 --system FrozenLake8x8-v1 --without-each --steps 3000 --seeds 2"
     with pytest.raises(SystemExit) as stop:
         main(["ablate", *words.split(), "--json", "--tensorboard", str(tmp_path / "board")])
     found = json.loads(capsys.readouterr().out)
-    plain = rl.evaluate(rl.train(rl.q_learning(systems.make("FrozenLake-v1")), 3000, seeds=2)).returns.mean(1)
+    plain = rl.evaluate(rl.train(rl.q_learning(systems.make("FrozenLake-v1"), 0.99, 0.1), 3000, seeds=2)).returns.mean(
+        1
+    )
     assert found["systems"]["FrozenLake-v1"]["variants"]["without initial"]["returns"] == plain.tolist()
     assert stop.value.code == 0 and list(found["worth"]["final"]) == ["without initial"]
     assert b"final/return" in next(tmp_path.glob("board/*")).read_bytes()

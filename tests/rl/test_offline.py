@@ -1,3 +1,4 @@
+import dataclasses
 import itertools
 from functools import partial
 
@@ -228,3 +229,14 @@ def test_what_cannot_work_offline_says_what_would():
         fitted_q(CartPole(), samples=0)
     with pytest.raises(ValueError, match="features must give a vector"):
         rl.train(fitted_q(data).swap(values=LinearValues(lambda s: jnp.ones((2, 2)))))
+
+
+@pytest.mark.slow
+def test_a_run_on_a_recorded_log_opens_however_that_log_is_rounded(tmp_path):
+    pole = systems.make("CartPole-v1")
+    data = record(pole, 200)
+    rounded = dataclasses.replace(data, log=data.log._replace(observation=data.log.observation * np.float32(1.001)))
+    run = rl.train(fitted_q(data), steps=0, out=tmp_path)
+    np.testing.assert_array_equal(rl.load(tmp_path, fitted_q(rounded)).values, run.values)
+    with pytest.raises(ValueError, match="from the seed 0, and here is 200 random steps from the seed 1"):
+        rl.load(tmp_path, fitted_q(record(pole, 200, seed=1)))

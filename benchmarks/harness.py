@@ -39,7 +39,7 @@ class Side:
 @dataclass(frozen=True)
 class Row:
     """`agree(ours, theirs)` says whether two answers are the same. `repeats` warm calls follow the first.
-    The answer of a `scored` row is a return, which is shown.
+    The answer of a `scored` row is a return, which is shown. One that needs gymnax cannot have the `newest_jax`.
     """
 
     name: str
@@ -48,6 +48,7 @@ class Row:
     agree: Callable
     repeats: int = 3
     scored: bool = False
+    newest_jax: bool = True
 
 
 def python_of(environment):

@@ -27,7 +27,7 @@ def ratios(ours, theirs):
 
 def compare(row, also):
     """A line for each peer, or for the fastest of a peer's methods. Gives whether all the answers agree."""
-    ours, other = measure(row.ours, row.repeats), also and measure(row.ours, row.repeats, also)
+    ours, other = measure(row.ours, row.repeats), also and row.newest_jax and measure(row.ours, row.repeats, also)
     found = {side: measure(side, row.repeats) for side in row.peers}
     fastest = {}
     for side in sorted(found, key=lambda side: found[side]["warm"] or found[side]["cold"]):
@@ -39,7 +39,9 @@ def compare(row, also):
             f"{ours['warm']:.2g}" if ours["warm"] else "",
         ]
         cells += [f"{ours['memory']:,.0f}", f"{theirs['memory']:,.0f}", *ratios(ours, theirs)]
-        if also:
+        if also and not other:
+            cells += "", ""
+        elif also:
             cells += ratios(other, measure(side, row.repeats, also) if side.uses_our_jax else theirs)
         line(row.name, side.name, *cells, *(f"{x['answer']:.0f}" for x in (ours, theirs) if row.scored))
     agreed = all(row.agree(own["answer"], x["answer"]) for own in (ours, other or ours) for x in found.values())

@@ -15,6 +15,7 @@ REJAX = {
     "td3": REPLAYED,
 }
 BREAKOUT = "Breakout-MinAtar"
+GYMNAX = "Acrobot-v1", BREAKOUT
 RANDOM = {BREAKOUT: 0.5, "CartPole-v1": 22, "Acrobot-v1": -499, "Pendulum-v1": -1200}
 
 
@@ -24,7 +25,7 @@ def ours(algorithm, name, steps, width, seeds):
     import rl
     import systems
 
-    system = systems.from_gymnax(name) if name in ("Acrobot-v1", BREAKOUT) else systems.make(name)
+    system = systems.from_gymnax(name) if name in GYMNAX else systems.make(name)
     if algorithm in ("sac", "td3"):
         diagram = getattr(rl, algorithm)(system, width=width)
     else:
@@ -86,17 +87,19 @@ def row(algorithm, name, steps, width, seeds=1):
         lambda *returns: min(returns) > RANDOM[name],
         repeats=1,
         scored=True,
+        newest_jax=name not in GYMNAX,
     )
 
 
 ROWS = [
     row("ppo", "CartPole-v1", 204_800, 64),
-    row("ppo", "Acrobot-v1", 51_200, 256),
+    row("ppo", "CartPole-v1", 51_200, 256),
     row("ppo", "CartPole-v1", 102_400, 64, seeds=8),
     row("pqn", "CartPole-v1", 204_800, 64),
+    row("pqn", "Acrobot-v1", 102_400, 128),
     row("pqn", BREAKOUT, 25_600, 64),
     row("dqn", "CartPole-v1", 64_000, 64),
-    row("dqn", "Acrobot-v1", 32_000, 256),
+    row("dqn", "CartPole-v1", 32_000, 256),
     row("sac", "Pendulum-v1", 10_000, 64),
     row("sac", "Pendulum-v1", 3000, 256),
     row("td3", "Pendulum-v1", 10_000, 64),

@@ -6,13 +6,15 @@ loop out of a single kernel. These take indices that are known to be in range.
 
 import functools
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
+
+T = TypeVar("T")
 
 SHORT = 16
 """Axes up to this length are unrolled, so that a reduction fuses with what feeds it."""
@@ -36,6 +38,11 @@ def write(array: Array | np.ndarray, index: ArrayLike, value: ArrayLike) -> Arra
     [4, 0, 6]
     """
     return jax.lax.dynamic_update_index_in_dim(array, value, index, 0, allow_negative_indices=False)
+
+
+def in_place(written: T) -> T:
+    """The same arrays. JAX 0.12 would repeat a small write within each later read, and so copy them at every step."""
+    return jax.lax.optimization_barrier(written)
 
 
 def take(array: ArrayLike, indices: ArrayLike | tuple[ArrayLike | slice, ...]) -> Array:

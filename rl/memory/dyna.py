@@ -12,7 +12,7 @@ from optics.batching import Axes
 from optics.counts import whole
 from optics.iteration import is_blank
 from optics.wires import PyTree
-from optics.xla.indexing import read, take, write
+from optics.xla.indexing import in_place, read, take, write
 from optics.xla.packing import Packed
 from rl.memory.box import ExperienceBox
 from rl.wires import Sample
@@ -79,7 +79,7 @@ class Dyna(ExperienceBox):
             counts = write(counts.ravel(), pair, count).reshape(counts.shape)
             return Outcomes(steps, counts, write(tried, size, pair), size + new), None
 
-        learnt = jax.lax.scan(kept, learnt, (rows, pairs, real.feedback.valid))[0]
+        learnt = in_place(jax.lax.scan(kept, learnt, (rows, pairs, real.feedback.valid))[0])
         drawn = take(learnt.tried, (self.noise[0] * learnt.size).astype(jnp.int32))
         known = jnp.clip(take(learnt.counts.ravel(), drawn), 1, self.outcomes)[:, None]
         if self.expected:

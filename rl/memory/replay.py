@@ -11,7 +11,7 @@ from optics import Blank, Uniform
 from optics.batching import Axes
 from optics.counts import whole
 from optics.wires import PyTree
-from optics.xla.indexing import take
+from optics.xla.indexing import in_place, take
 from optics.xla.packing import Packed
 from rl.memory.box import ExperienceBox
 from systems.experience import Earlier, Transition
@@ -84,7 +84,7 @@ class Replay(ExperienceBox):
 
         kept, added = jax.tree.map(written, buffer.rows, new), count if wanted is None else wanted.sum(dtype=jnp.int32)
         cursor = jax.lax.rem(buffer.cursor + added, jnp.int32(self.capacity))
-        return Buffer(kept, cursor, jnp.minimum(buffer.size + added, self.capacity)), places.astype(jnp.int32)
+        return Buffer(in_place(kept), cursor, jnp.minimum(buffer.size + added, self.capacity)), places.astype(jnp.int32)
 
     def _empty(self, new: Packed) -> Buffer:
         fitting = MOST_BYTES // sum(x[0].nbytes for x in jax.tree.leaves(new))

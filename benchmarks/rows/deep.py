@@ -96,7 +96,7 @@ ROWS = [
     row("ppo", "CartPole-v1", 51_200, 256),
     row("ppo", "CartPole-v1", 102_400, 64, seeds=8),
     row("pqn", "CartPole-v1", 204_800, 64),
-    row("pqn", "Acrobot-v1", 102_400, 128),
+    row("ppo", "Acrobot-v1", 102_400, 128),
     row("pqn", BREAKOUT, 25_600, 64),
     row("dqn", "CartPole-v1", 64_000, 64),
     row("dqn", "CartPole-v1", 32_000, 256),

@@ -7,7 +7,7 @@ the attribute that XLA's own pass sets. It changes the speed and never the meani
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial
 from typing import TypeVar
 
@@ -46,20 +46,29 @@ _SIMPLE = set(
 )
 
 
-def compiler_options(jaxpr: Jaxpr | None = None) -> dict[str, bool | int]:
-    """Without the analysis, JAX 0.10 copies a table at each step that both reads and writes it.
+def compiler_options(jaxpr: Jaxpr | None = None) -> dict[str, bool | int | str]:
+    """Those that suit this program, or else any."""
+    # Without the analysis, JAX 0.10 copies a table at each step that both reads and writes it.
+    options: dict[str, bool | int | str] = {"xla_cpu_copy_insertion_use_region_analysis": True}
+    options["xla_cpu_prefer_vector_width"] = 512
+    equations = [] if jaxpr is None else list(_equations(jaxpr))
+    if any(equation.primitive.name == "buffer_callback" for equation in equations):
+        # Fewer operations are then ready at once, so a loop that calls Python more often stays in its thread.
+        options["xla_cpu_scheduler_type"] = "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED"
+    elif equations and jax.__version_info__ < (0, 11) and not any(map(_is_large, equations)):
+        # The older code generator takes a third less time, and is slower only on large arrays.
+        options["xla_cpu_use_fusion_emitters"] = False
+    return options
 
-    Its older code generator takes a third less time, and is used for a program that has no need of the newer one.
-    """
-    options = {"xla_cpu_copy_insertion_use_region_analysis": True, "xla_cpu_prefer_vector_width": 512}
-    plain = jaxpr is not None and jax.__version_info__ < (0, 11) and not any(map(_vectorises, jaxpr.eqns))
-    return options | ({"xla_cpu_use_fusion_emitters": False} if plain else {})
+
+def _equations(jaxpr: Jaxpr) -> Iterator[JaxprEqn]:
+    """The operations at every depth, without the loops and calls that hold them."""
+    for equation in jaxpr.eqns:
+        inner = [x for held in jaxprs_in_params(equation.params) for x in _equations(held)]
+        yield from inner or [equation]
 
 
-def _vectorises(equation: JaxprEqn) -> bool:
-    """Whether it works on an array so large that only the newer code generator makes it fast."""
-    if inner := [x for jaxpr in jaxprs_in_params(equation.params) for x in jaxpr.eqns]:
-        return any(map(_vectorises, inner))
+def _is_large(equation: JaxprEqn) -> bool:
     most = 1000 if equation.primitive.name in _COSTLY else 100_000
     return any(getattr(array.aval, "size", 0) > most for array in equation.outvars)
 

@@ -10,7 +10,7 @@ import re
 import sys
 import sysconfig
 from argparse import Namespace
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from datetime import date, timedelta
 from types import CodeType, FunctionType, MethodType, ModuleType, SimpleNamespace
@@ -82,7 +82,9 @@ def members(kind: type, by_source: bool = True) -> dict[str, str]:
 
 
 def stable_repr(value: object, by_source: bool = True) -> str:
-    """Numbers count to about single precision. A function is known by its source, or else by its bytecode.
+    """Numbers count to about single precision.
+
+    Without `by_source`, a function is known by its bytecode and every object by its insides, for use on one machine.
 
     >>> stable_repr({"b": [1, 1 / 3], "a": None})
     '((a, None), (b, (1, 0.3333333)))'
@@ -128,6 +130,8 @@ def _composite(value: Any, inner: Callable[[object], str], by_source: bool) -> s
         return _function(function, inner, by_source)
     if _is_record(value):
         return type(value).__name__ + inner((vars(value), type(value).__call__ if callable(value) else None))
+    if not by_source and not callable(value):
+        return inner((list(value) if isinstance(value, Sequence) else None, getattr(value, "__dict__", None)))
     return getattr(value, "__name__", type(value).__name__)
 
 

@@ -139,9 +139,8 @@ class Pool:
 
     def _try_workers(self, episode: Live) -> None:
         workers, self._starting = self._starting, []
-        footprint = self._source.footprint(self._made[0])
         for worker in workers:
-            worker.propose(self._source, footprint, episode.seed, bytes(episode.actions), episode.checksum)
+            worker.propose(self._source, self._made[0], episode.seed, bytes(episode.actions), episode.checksum)
         for worker in workers:
             if worker.agrees():
                 self._spare[worker] = []

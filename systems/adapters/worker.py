@@ -6,6 +6,8 @@ imports the user's script again. A worker has one message for all of its copies.
 
 from __future__ import annotations
 
+import io
+import logging
 import os
 import pickle
 import signal
@@ -14,7 +16,8 @@ import sys
 import threading
 import traceback
 from collections import deque
-from contextlib import ExitStack, closing, suppress
+from collections.abc import Iterator
+from contextlib import ExitStack, closing, contextmanager, redirect_stdout, suppress
 from itertools import count
 from typing import IO, TYPE_CHECKING, Any, NamedTuple, Self, cast
 
@@ -58,11 +61,11 @@ class Worker:
     def started(self) -> bool:
         return not self._greeting.is_alive()
 
-    def propose(self, source: Factory, *trial: object) -> None:
+    def propose(self, source: Factory, env: Env, *episode: object) -> None:
         from systems.adapters.copying import pickled
 
         with suppress(Exception):  # An environment that cannot be sent stays where it is.
-            self.send(pickled(source), *trial)
+            self.send(pickled(source), source.footprint(env), *episode)
             self._proposed = True
 
     def agrees(self) -> bool:
@@ -107,14 +110,38 @@ class Worker:
         self.close()
 
 
-def _repeats(source: Factory, footprint: str, seed: int, actions: bytes, checksum: int) -> bool:
-    """Whether the environment here is the same one, and leaves no trace outside itself."""
+def _repeats(sent: bytes, footprint: str, seed: int, actions: bytes, checksum: int) -> Factory | None:
+    """The environment, if it is the same one here and leaves no trace outside itself."""
     from systems.adapters.pool import Live
 
-    with closing(source.make()) as env:
-        episode = Live(source, env, seed, source.reset(env, seed))
-        episode.replay(actions)
-        return (episode.checksum, source.footprint(env)) == (checksum, footprint)
+    with _confined() as traces, suppress(Exception):
+        source = pickle.loads(sent)
+        with closing(source.make()) as env:
+            logging.root.setLevel(logging.DEBUG)
+            episode = Live(source, env, seed, source.reset(env, seed))
+            episode.replay(actions)
+            same = (episode.checksum, source.footprint(env)) == (checksum, footprint)
+        return source if same and not traces.tell() else None
+    return None
+
+
+@contextmanager
+def _confined() -> Iterator[io.StringIO]:
+    """Gathers what is printed or logged, and stops each attempt to write a file or reach a socket."""
+    traces, handlers, level = io.StringIO(), logging.root.handlers, logging.root.level
+
+    def audit(event: str, given: tuple[Any, ...]) -> None:
+        writes = event == "open" and given[2] & (os.O_WRONLY | os.O_RDWR) and not isinstance(given[0], int)
+        if not traces.closed and (writes or event in ("socket.connect", "socket.sendto", "sqlite3.connect")):
+            traces.write(event)
+            raise PermissionError(event)
+
+    sys.dont_write_bytecode, logging.root.handlers = True, [logging.StreamHandler(traces)]
+    sys.addaudithook(audit)
+    with traces, redirect_stdout(traces):
+        yield traces
+    logging.root.handlers = handlers
+    logging.root.setLevel(level)
 
 
 def _portable(error: BaseException) -> BaseException:
@@ -143,13 +170,9 @@ def main() -> None:
     envs: dict[int, Env] = {}
     with ExitStack() as copies, suppress(EOFError, BrokenPipeError):
         reply(b"\n")
-        sent, *trial = pickle.load(sys.stdin.buffer)
-        agreed = False
-        with suppress(Exception):
-            source = pickle.loads(sent)
-            agreed = _repeats(source, *trial)
-        reply(pickle.dumps(agreed))
-        while agreed:
+        source = _repeats(*pickle.load(sys.stdin.buffer))
+        reply(pickle.dumps(source is not None))
+        while source:
             method, calls = pickle.load(sys.stdin.buffer)
             try:
                 envs |= {n: copies.enter_context(closing(source.make())) for n, _ in calls if n not in envs}

@@ -1,7 +1,9 @@
 """Python environments are answered in the caller's thread, or in worker processes where that changes nothing."""
 
+import logging
 import os
 import threading
+from collections import deque
 from functools import partial
 
 import gymnasium
@@ -66,10 +68,36 @@ def test_workers_change_no_result_and_keep_a_changed_setting(eager):
 
 
 @pytest.mark.slow
-def test_an_environment_that_keeps_a_log_outside_itself_stays_in_the_process(eager):
-    log = []
+@pytest.mark.parametrize("kind", [list, deque])
+def test_an_environment_that_keeps_a_log_outside_itself_stays_in_the_process(eager, kind):
+    log = kind()
     trained(corridor(lambda env: log.append(env.at)), 2)
     assert eager == [False] and len(log) == 4 * 60
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("way", ["file", "logging", "print"])
+def test_an_environment_that_writes_stays_in_the_process_and_no_line_is_lost_or_added(
+    eager, way, tmp_path, caplog, capsys
+):
+    path = tmp_path / "steps"
+    path.touch()
+
+    def append():
+        with open(path, "a") as file:
+            file.write("step\n")
+
+    write = {
+        "file": append,
+        "logging": lambda: logging.getLogger("corridor").info("step"),
+        "print": lambda: print("step"),
+    }[way]
+    caplog.set_level(logging.INFO, "corridor")
+    trained(corridor(lambda env: write()), 2)
+    assert (
+        eager == [False]
+        and [*path.read_text().split(), *caplog.messages, *capsys.readouterr().out.split()] == ["step"] * 240
+    )
 
 
 @pytest.mark.slow

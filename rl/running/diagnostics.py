@@ -40,8 +40,6 @@ def _inner(distribution: Distribution) -> Distribution | None:
 
 def entropy(distribution: Distribution) -> Array:
     """One that is a function of another has that one's, unless it can `draw` with a log density of its own."""
-    if isinstance(distribution, DiagonalNormal):  # Its log density is linear in each squared noise, whose mean is 1.
-        return -distribution.log_probability(distribution.sample(jnp.ones_like(distribution.mean)))
     inner = _inner(distribution)
     return distribution.entropy if inner is None or hasattr(distribution, "draw") else entropy(inner)
 

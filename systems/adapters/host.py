@@ -11,6 +11,7 @@ import jax
 from optics.wires import PyTree
 from systems.adapters.pool import Live, Pool
 from systems.adapters.relay import Outside, Relay
+from systems.adapters.worker import Remote
 
 if TYPE_CHECKING:
     from systems.adapters.factory import Factory
@@ -62,9 +63,9 @@ class Host(Relay):
 
     def step(self, source: Factory, requests: bytes) -> bytes:
         """A request is the episode's seed, a word that is not read, and the action."""
-        if len(requests) == source.request.size:
-            return self._live[requests[:8]].step(requests[12:])
         live = self._live
+        if len(requests) == source.request.size and type((episode := live[requests[:8]]).env) is not Remote:
+            return episode.step(requests[12:])
         return self._pools[source].step([(live[seed], action) for seed, action in source.request.iter_unpack(requests)])
 
     def position(self) -> tuple[OpenEpisode, ...]:

@@ -16,6 +16,7 @@ from gymnasium.utils import EzPickle
 import rl
 import systems
 from systems.adapters import pool, relay, worker
+from systems.adapters.host import serving
 
 
 def corridor(on_step=lambda env: None):
@@ -131,3 +132,22 @@ def test_a_loop_that_moves_has_each_step_taken_once_and_in_the_callers_thread(mo
     relayed = rl.train(diagram, steps=200)
     jax.tree.map(np.testing.assert_array_equal, direct.snapshot(0), relayed.snapshot(0))
     assert threads == [threading.get_ident()] * 400
+
+
+@pytest.mark.slow
+def test_a_copy_in_a_worker_can_be_stepped_alone(eager):
+    """As when one diagram has an environment both in a batch and outside it. Five steps right end any episode."""
+    system, seeds = systems.from_gymnasium(corridor(), processes=2), [bytes([n]) * 8 for n in range(4)]
+
+    def right(seed):
+        return seed + bytes(4) + (1).to_bytes(4, "little")
+
+    with serving(system) as host:
+        host._begin(system.source, seeds[:2])
+        host.step(system.source, right(seeds[0]) + right(seeds[1]))
+        while not host._live[seeds[0]].over:
+            host.step(system.source, right(seeds[0]))
+        host._end(seeds[0])
+        (episode,) = host._begin(system.source, seeds[2:3])
+        assert eager == [True] and isinstance(episode.env, worker.Remote)
+        assert host.step(system.source, right(seeds[2]))[8] in (1, 2)
